@@ -1,0 +1,59 @@
+"""Hidden variables and causal graphs from intervention experiments."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from unbraid.errors import InputError
+
+if TYPE_CHECKING:
+    from unbraid import metrics, plot, simulate, survival, theory
+    from unbraid.experiment.experiment import Experiment
+    from unbraid.experiment.read import read
+    from unbraid.model.check import check
+    from unbraid.model.confounded import ConfoundedModel
+    from unbraid.model.fit_confounded import fit_confounded
+    from unbraid.model.fit_latent import fit_latent
+    from unbraid.model.latent import LatentModel
+    from unbraid.model.load import load
+
+__version__ = "0.1.0"
+__all__ = [
+    "ConfoundedModel",
+    "Experiment",
+    "InputError",
+    "LatentModel",
+    "check",
+    "fit_confounded",
+    "fit_latent",
+    "load",
+    "metrics",
+    "plot",
+    "read",
+    "simulate",
+    "survival",
+    "theory",
+]
+
+# Names resolve on first use, so that `unbraid --help` imports no numerical library.
+_HOMES = {
+    "ConfoundedModel": "model.confounded",
+    "Experiment": "experiment.experiment",
+    "LatentModel": "model.latent",
+    "check": "model.check",
+    "fit_confounded": "model.fit_confounded",
+    "fit_latent": "model.fit_latent",
+    "load": "model.load",
+    "read": "experiment.read",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"unbraid.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"unbraid.{name}")
+    raise AttributeError(f"module 'unbraid' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

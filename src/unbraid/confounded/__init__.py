@@ -1,0 +1,1 @@
+"""Array kernels of the confounded model."""

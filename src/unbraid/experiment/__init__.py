@@ -1,0 +1,1 @@
+"""Labelled rows to per-context moments."""

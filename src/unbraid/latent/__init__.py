@@ -1,0 +1,1 @@
+"""Array kernels of the latent model. docs/latent-method.md has the notation."""

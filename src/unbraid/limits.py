@@ -1,0 +1,9 @@
+"""Size limits. Each is checked before the work that it bounds; docs/limits.md lists them."""
+
+MAX_FEATURES = 10_000  # one pooled covariance of this size takes 0.8 GB
+MAX_CONTEXTS = 20_000
+MAX_LATENTS = 400  # the fit holds a few latents^3 arrays: 0.5 GB each at this size
+MAX_MODEL_BYTES = 1_000_000_000
+
+# With fewer rows, a context's own variance is too uncertain to test or to fit.
+MIN_ROWS = 10

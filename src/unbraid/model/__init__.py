@@ -1,0 +1,1 @@
+"""Fitted models: where names and tables are attached to arrays."""

@@ -1,0 +1,190 @@
+"""What both fitted models are and do."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from unbraid.arrays import Floats
+from unbraid.errors import InputError, listing
+from unbraid.experiment.experiment import Experiment
+from unbraid.experiment.omission import Omission
+from unbraid.experiment.preparation import Preparation
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+# The values of `contexts["status"]`.
+CONTROL = "control"
+FITTED = "fitted"
+NO_EFFECT = "no detectable effect"
+TOO_FEW_ROWS = "too few rows"
+SEVERAL_TARGETS = "several targets"
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """The features' mean and covariance under an intervention, in their units after `normalize`."""
+
+    mean: pd.Series
+    covariance: pd.DataFrame
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Model(ABC):
+    """A fitted model. Its fields, and a subclass's, are what a model file holds."""
+
+    kind: ClassVar[str]
+
+    control: str
+    preparation: Preparation
+    mean: pd.Series  # of each feature in the control
+    readout: pd.DataFrame  # hidden variables x features: scores are readout @ (x - mean)
+    # A row a context, by label: rows, status, target, effect_size, q_value, fit, fit_p_value,
+    # then a subclass's own columns. `fit` is the share of the context's change that is explained.
+    contexts: pd.DataFrame
+    edges: pd.DataFrame
+    verdict: str  # how well the model fits, in plain words
+    cautions: tuple[str, ...]  # what the data cannot tell, a plain sentence or two each
+    omissions: tuple[Omission, ...]
+    settings: Mapping[str, Any]  # "read" and "fit": the options of each, as JSON values
+
+    @property
+    @abstractmethod
+    def nodes(self) -> list[str]:
+        """The variables that edges join."""
+
+    @property
+    @abstractmethod
+    def loadings(self) -> pd.DataFrame:
+        """Features x hidden variables: each one's direct effect on each feature."""
+
+    @abstractmethod
+    def headline(self) -> str:
+        """What was found, in a plain sentence or two."""
+
+    @abstractmethod
+    def cross_covariance(self) -> pd.DataFrame:
+        """Features x hidden variables: their covariance in the control."""
+
+    @abstractmethod
+    def _moments_under(
+        self, contexts: Sequence[str], do: Mapping[str, float]
+    ) -> tuple[Floats, Floats]:
+        """The features' mean and covariance. The labels and names have been checked."""
+
+    @abstractmethod
+    def _score(self, experiment: Experiment) -> float:
+        """`score`, for an experiment with this model's features and scale, and known contexts."""
+
+    @property
+    def features(self) -> list[str]:
+        return list(self.preparation.features)
+
+    @property
+    def adjacency(self) -> pd.DataFrame:
+        """Edge weights: row causes column, 0 where there is no edge."""
+        nodes = pd.Index(self.nodes)
+        weights = np.zeros((len(nodes), len(nodes)))
+        cause, effect = (nodes.get_indexer(pd.Index(self.edges[k])) for k in ("cause", "effect"))
+        weights[cause, effect] = self.edges["weight"]
+        return pd.DataFrame(weights, index=nodes, columns=nodes)
+
+    def transform(self, data: Any, **options: Any) -> pd.DataFrame:
+        """Score each row of `data`, any source of `read`, on the hidden variables."""
+        from unbraid.experiment.project import project
+
+        return project(data, self.preparation, self.mean, self.readout, **options)
+
+    def score(self, experiment: Experiment) -> float:
+        """Mean log-likelihood gain a row, in nats, over "no intervention changes anything"."""
+        if unknown := [k for k in experiment.contexts if k not in self.contexts.index]:
+            raise InputError(
+                f"The model was not fitted to the contexts {listing(unknown)}. "
+                "Leave them out with `exclude`."
+            )
+        return self._score(experiment.prepared_as(self.preparation))
+
+    def predict(
+        self,
+        contexts: str | Sequence[str] = (),
+        *,
+        do: Mapping[str, float] | None = None,
+    ) -> Prediction:
+        """The features under all of `contexts` at once, with the nodes in `do` set to values."""
+        labels = [contexts] if isinstance(contexts, str) else list(dict.fromkeys(contexts))
+        if isinstance(contexts, Mapping):
+            raise InputError("Give values to set as `do={name: value}`.")
+        if unknown := [k for k in labels if k not in self.contexts.index]:
+            raise InputError(
+                f"No context is labelled {listing(unknown)}. "
+                f"The model has {listing(self.contexts.index)}."
+            )
+        if unfitted := [k for k in labels if self.contexts.loc[k, "status"] == TOO_FEW_ROWS]:
+            raise InputError(f"{listing(unfitted)} had too few rows to fit, so has no prediction.")
+        if unknown := [name for name in do or {} if name not in self.nodes]:
+            raise InputError(f"Cannot set {listing(unknown)}: the nodes are {listing(self.nodes)}.")
+        if unset := [name for name, value in (do or {}).items() if not np.isfinite(value)]:
+            raise InputError(f"The value given to {listing(unset)} is not a finite number.")
+        mean, covariance = self._moments_under(labels, do or {})
+        return Prediction(
+            pd.Series(mean, index=self.features),
+            pd.DataFrame(covariance, index=self.features, columns=self.features),
+        )
+
+    def sample(
+        self,
+        n: int,
+        contexts: str | Sequence[str] = (),
+        *,
+        do: Mapping[str, float] | None = None,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """Draw `n` Gaussian rows with the moments that `predict` gives."""
+        prediction = self.predict(contexts, do=do)
+        rows = np.random.default_rng(seed).multivariate_normal(
+            prediction.mean, prediction.covariance, size=n, method="eigh", check_valid="ignore"
+        )
+        return pd.DataFrame(rows, columns=self.features)
+
+    def to_networkx(self) -> "nx.DiGraph[str]":
+        """The graph on `nodes`. An edge carries its row of `edges`."""
+        import networkx as nx
+
+        graph = nx.DiGraph()
+        graph.add_nodes_from(self.nodes)
+        for row in self.edges.to_dict("records"):
+            graph.add_edge(row.pop("cause"), row.pop("effect"), **row)
+        return graph
+
+    def annotate(self, adata: Any, *, key_added: str = "unbraid") -> None:
+        """Store scores in `obsm`, loadings in `varm` and the tables in `uns`."""
+        from unbraid.model.annotate import annotate
+
+        annotate(self, adata, key_added)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write a self-contained HTML report."""
+        from unbraid.report.page import write_report
+
+        write_report(self, path)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as versioned JSON, which `unbraid.load` opens."""
+        from unbraid.model.storage import save
+
+        save(self, path)
+
+    def __repr__(self) -> str:
+        from unbraid.model.summary import summary
+
+        return summary(self)
+
+    def _repr_html_(self) -> str:
+        from unbraid.report.page import notebook_view
+
+        return notebook_view(self)

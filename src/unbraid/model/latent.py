@@ -1,0 +1,151 @@
+"""The fitted latent model: `x = mean + mixing @ z + noise`, with a causal graph on `z`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from unbraid.arrays import Floats
+from unbraid.errors import counted
+from unbraid.experiment.experiment import Experiment
+from unbraid.model.base import FITTED, SEVERAL_TARGETS, Model
+
+
+class PaperMatrices(NamedTuple):
+    """The paper's parameters: causes come last, and each row of `H` peaks at 1."""
+
+    H: pd.DataFrame
+    B0: pd.DataFrame
+    Bk: dict[str, pd.DataFrame]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class LatentModel(Model):
+    """Latents are listed causes first, and have mean 0 and variance 1 in the control."""
+
+    kind = "latent"
+
+    # A row a latent: `intervened` (some context hits it), `identified` (the interventions settle
+    # it, not just up to its ancestors), `reliability` (the share of its variance a row's score has).
+    latents: pd.DataFrame
+    unmixing: pd.DataFrame  # latents x features: H, with H @ G = I
+    mixing: pd.DataFrame  # features x latents: G
+    weights: pd.DataFrame  # latents x latents, row causes column: `adjacency` before any cut
+    noise_variance: pd.Series
+    # A row for each context and latent that it hits: the latent's new `intercept`, `variance`, and
+    # its weights on the other latents in `mechanism_weights`, all 0 if the intervention is perfect.
+    mechanisms: pd.DataFrame  # context, latent, intercept, variance
+    mechanism_weights: pd.DataFrame
+    shifts: pd.DataFrame  # contexts x latents: each context's measured mean
+    # The features' noise has covariance noise_factors @ noise_factors.T + diag(feature_noise).
+    noise_factors: pd.DataFrame
+    feature_noise: pd.Series
+
+    @property
+    def nodes(self) -> list[str]:
+        return list(self.latents.index)
+
+    @property
+    def loadings(self) -> pd.DataFrame:
+        return self.mixing
+
+    @property
+    def soft(self) -> bool:
+        """Whether edges mean ancestry, not direct effects."""
+        return self.settings["fit"]["interventions"] == "soft"
+
+    @property
+    def targets(self) -> dict[str, str | None]:
+        """The latent that each context other than the control mainly hits, or None."""
+        hit = self.contexts["target"].drop(self.control)
+        return {str(label): None if pd.isna(name) else name for label, name in hit.items()}
+
+    def headline(self) -> str:
+        active = int(self.contexts["status"].isin([FITTED, SEVERAL_TARGETS]).sum())
+        tested = counted(len(self.contexts) - 1, "context")
+        if not self.nodes:
+            return f"No effect was detected in {tested}, so there is no latent and no graph."
+        links = counted(len(self.edges), "ancestry link" if self.soft else "edge")
+        return (
+            f"{active} of {tested} had a detectable effect. "
+            f"Found {counted(len(self.nodes), 'latent')} and {links}."
+        )
+
+    def cross_covariance(self) -> pd.DataFrame:
+        return self.mixing.dot(
+            pd.DataFrame(self._latent_moments((), {})[1], index=self.nodes, columns=self.nodes)
+        )
+
+    def paper_matrices(self) -> PaperMatrices:
+        """`H`, `B_0` and each `B_k`, in the paper's order and scaling, with no cut on weights."""
+        unmixing, order = self.unmixing.to_numpy(), self.nodes[::-1]
+        peak = unmixing[np.arange(len(unmixing)), np.abs(unmixing).argmax(axis=1)]
+
+        def scaled(contexts: Sequence[str]) -> pd.DataFrame:
+            weights, _, variance = self._equations(contexts, {})
+            row_scale = np.sign(peak) / np.sqrt(variance)
+            matrix = row_scale[:, None] * (np.eye(len(peak)) - weights.T) * peak
+            return pd.DataFrame(matrix[::-1, ::-1] + 0.0, index=order, columns=order)
+
+        return PaperMatrices(
+            self.unmixing.div(peak, axis=0).loc[order],
+            scaled(()),
+            {label: scaled([label]) for label in self.mechanisms["context"].unique()},
+        )
+
+    def _equations(
+        self, contexts: Sequence[str], do: Mapping[str, float]
+    ) -> tuple[Floats, Floats, Floats]:
+        """Weights (row causes column), intercepts and noise variances under interventions."""
+        weights, variance = self.weights.to_numpy(copy=True), self.noise_variance.to_numpy(copy=True)
+        intercept = np.zeros(len(variance))
+        rows = np.flatnonzero(self.mechanisms["context"].isin(contexts))
+        hit = self.latents.index.get_indexer(pd.Index(self.mechanisms["latent"]))
+        intercepts = self.mechanisms["intercept"].to_numpy()
+        # Two contexts on one latent cannot both replace its mechanism: the stronger one wins.
+        for row in rows[np.argsort(np.abs(intercepts[rows]), kind="stable")]:
+            weights[:, hit[row]] = self.mechanism_weights.iloc[row]
+            intercept[hit[row]] = intercepts[row]
+            variance[hit[row]] = self.mechanisms["variance"].iloc[row]
+        for name, value in do.items():
+            node = self.nodes.index(name)
+            weights[:, node], intercept[node], variance[node] = 0.0, value, 0.0
+        return weights, intercept, variance
+
+    def _latent_moments(
+        self, contexts: Sequence[str], do: Mapping[str, float]
+    ) -> tuple[Floats, Floats]:
+        weights, intercept, variance = self._equations(contexts, do)
+        total = np.linalg.inv(np.eye(len(variance)) - weights.T)
+        return total @ intercept, (total * variance) @ total.T
+
+    def _moments_under(
+        self, contexts: Sequence[str], do: Mapping[str, float]
+    ) -> tuple[Floats, Floats]:
+        mean, covariance = self._latent_moments(contexts, do)
+        mixing, factors = self.mixing.to_numpy(), self.noise_factors.to_numpy()
+        noise = factors @ factors.T + np.diag(self.feature_noise)
+        return self.mean.to_numpy() + mixing @ mean, mixing @ covariance @ mixing.T + noise
+
+    def _score(self, experiment: Experiment) -> float:
+        # The unmixed scores are sufficient: what is left of a row has one law in every context.
+        unmixing = self.unmixing.to_numpy()
+        factors = unmixing @ self.noise_factors.to_numpy()
+        noise = factors @ factors.T + (unmixing * self.feature_noise.to_numpy()) @ unmixing.T
+        offsets = (experiment.means - self.mean.to_numpy()) @ unmixing.T
+
+        def log_likelihood(contexts: Sequence[str], offset: Floats, spread: Floats) -> float:
+            mean, covariance = self._latent_moments(contexts, {})
+            scatter = spread + np.outer(offset - mean, offset - mean)
+            misfit = np.trace(np.linalg.solve(covariance + noise, scatter))
+            return -0.5 * float(np.linalg.slogdet(covariance + noise)[1] + misfit)
+
+        gains = [
+            log_likelihood([label], offset, spread) - log_likelihood([], offset, spread)
+            for label, offset, spread in zip(
+                experiment.contexts, offsets, experiment.covariances(unmixing.T), strict=True
+            )
+        ]
+        return float(np.average(gains, weights=None if experiment.exact else experiment.counts))

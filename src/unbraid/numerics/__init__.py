@@ -1,0 +1,1 @@
+"""Array kernels that both models use."""

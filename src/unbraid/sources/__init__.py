@@ -1,0 +1,1 @@
+"""Readers: files and in-memory containers to blocks of labelled rows."""

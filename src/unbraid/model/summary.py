@@ -1,0 +1,146 @@
+"""What `print(model)` shows: a screenful, whatever the model's size."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+
+from unbraid.errors import counted
+from unbraid.model.base import CONTROL, FITTED, Model
+from unbraid.model.features import top_features
+from unbraid.model.latent import LatentModel
+
+WIDTH = 100
+MOST_ROWS = 8  # of each list, so that the whole fits on a screen
+MOST_NAMES = 4
+LONGEST_NAME = 28
+
+
+def summary(model: Model) -> str:
+    """What was found, how well it fits, what is unidentified and what was left out."""
+    sections = [
+        [*_wrapped(describe(model)), *_wrapped(model.headline()), *_wrapped(model.verdict)],
+        _hidden_variables(model),
+        _edges(model),
+        _bullets("Other contexts", _other_contexts(model)),
+        _bullets("What the data cannot tell", limits(model)),
+        _bullets("Left out or changed", [omission.message for omission in model.omissions]),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def describe(model: Model) -> str:
+    """One line on the kind of model and the data behind it."""
+    total = model.contexts["rows"].astype(float).sum()
+    rows = counted(int(total), "row") if 0 < total < float("inf") else "exact moments"
+    return (
+        f"{model.kind.capitalize()} model of {counted(len(model.features), 'feature')}, "
+        f"from {rows} in {counted(len(model.contexts), 'context')} (control: {model.control})."
+    )
+
+
+def limits(model: Model) -> list[str]:
+    """The model's cautions, and the count of unidentified edges unless they speak of those."""
+    unsettled = len(model.edges) - int(model.edges["identified"].sum())
+    if not unsettled or any("edge" in caution for caution in model.cautions):
+        return list(model.cautions)
+    count = (
+        f"The interventions do not settle {unsettled:,} of {counted(len(model.edges), 'edge')}: "
+        "other graphs explain the data as well, so these are not findings."
+    )
+    return [count, *model.cautions]
+
+
+def is_ancestry(model: Model) -> bool:
+    """Whether an edge says only that its cause is somewhere upstream of its effect."""
+    return isinstance(model, LatentModel) and model.soft
+
+
+def hidden_noun(model: Model) -> str:
+    return "latent" if isinstance(model, LatentModel) else "confounder"
+
+
+def strongest_first(edges: pd.DataFrame) -> pd.DataFrame:
+    """Identified edges first, and within each kind the largest weights."""
+    ranked = edges.assign(size=edges["weight"].astype(float).abs())
+    order = ranked.sort_values(["identified", "size"], ascending=False, kind="stable").index
+    return edges.loc[order]
+
+
+def shortened(name: str, most: int = LONGEST_NAME) -> str:
+    """One printable line. The middle is what goes, since related names differ at their ends."""
+    line = "".join(letter if letter.isprintable() else " " for letter in name)
+    tail = (most - 1) // 2
+    return line if len(line) <= most else f"{line[: most - 1 - tail]}…{line[-tail:]}"
+
+
+def some_names(names: Sequence[str], most: int = MOST_NAMES) -> str:
+    """The first few names, and a count of the rest."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(shortened(name) for name in names[:most]) + rest
+
+
+def _hidden_variables(model: Model) -> list[str]:
+    rows = []
+    for name, top in top_features(model, MOST_NAMES).items():
+        row = [shortened(name), some_names(list(top.index))]
+        if isinstance(model, LatentModel):
+            hits = list(model.contexts.index[model.contexts["target"] == name])
+            settled = "" if model.latents.loc[name, "identified"] else "not identified"
+            row = [row[0], some_names(hits, 3) or "no context", row[1], settled]
+        rows.append(row)
+    if isinstance(model, LatentModel):
+        return _table(["Latent", "Hit by", "Top features", ""], rows, "latents")
+    return _table(["Confounder", "Top features"], rows, "loadings")
+
+
+def _edges(model: Model) -> list[str]:
+    rows = [
+        [
+            f"{shortened(edge['cause'])} -> {shortened(edge['effect'])}",
+            f"{edge['weight']:+.3g}"
+            + (f" ± {edge['std_error']:.2g}" if edge["std_error"] > 0 else ""),
+            f"in {edge['frequency']:.0%} of refits" if "frequency" in edge else "",
+            "" if edge["identified"] else "not identified",
+        ]
+        for edge in strongest_first(model.edges).to_dict("records")
+    ]
+    title = "Ancestry, not direct effects" if is_ancestry(model) else "Edge"
+    return _table([title, "Weight", "", ""], rows, "edges")
+
+
+def _other_contexts(model: Model) -> list[str]:
+    others = model.contexts[~model.contexts["status"].isin([CONTROL, FITTED])]
+    return [
+        f"{str(status).capitalize()}: {some_names(list(group.index), MOST_ROWS)}"
+        for status, group in others.groupby("status", observed=True)
+    ]
+
+
+def _table(header: list[str], rows: list[list[str]], attribute: str) -> list[str]:
+    if not rows:
+        return []
+    shown = [header, *([f"  {row[0]}", *row[1:]] for row in rows[:MOST_ROWS])]
+    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
+    lines = [
+        "   ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width)
+        for row in shown
+    ]
+    if len(rows) > MOST_ROWS:
+        lines.append(f"  and {len(rows) - MOST_ROWS:,} more in `{attribute}`")
+    return [line.rstrip() for line in lines]
+
+
+def _bullets(title: str, items: Iterable[str]) -> list[str]:
+    lines = [line for item in items for line in _wrapped(item, "  - ")]
+    return [title, *lines] if lines else []
+
+
+def _wrapped(text: str, bullet: str = "") -> list[str]:
+    return textwrap.wrap(
+        text,
+        WIDTH,
+        initial_indent=bullet,
+        subsequent_indent=" " * len(bullet),
+        break_on_hyphens=False,
+    )

@@ -1,0 +1,161 @@
+"""How far a fitted model is from a known one."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import linear_sum_assignment
+
+from unbraid.arrays import Floats, Ints
+from unbraid.errors import InputError
+from unbraid.latent.scaling import peaks
+from unbraid.numerics.closure import transitive_closure
+
+if TYPE_CHECKING:
+    from unbraid.model.confounded import ConfoundedModel
+    from unbraid.model.latent import LatentModel
+    from unbraid.simulate.confounded import ConfoundedTruth
+    from unbraid.simulate.latent_truth import LatentTruth
+
+
+class LatentErrors(NamedTuple):
+    """Frobenius norms of the errors in the paper's scaling, and the pairs with a wrong edge."""
+
+    H: float
+    B0: float
+    shd: int
+
+
+class ConfoundedErrors(NamedTuple):
+    """Relative Frobenius norms of the errors, and the pairs with a wrong edge."""
+
+    B: float
+    A: float
+    shd: int
+
+
+def shd(estimate: ArrayLike, truth: ArrayLike) -> int:
+    """Structural Hamming distance: the pairs whose edge is missing, extra or reversed."""
+    found, real = _same_shape(estimate, truth)
+    wrong = (found != 0) != (real != 0)
+    return int(np.triu(wrong | wrong.T, 1).sum())
+
+
+def mcc(estimate: ArrayLike, truth: ArrayLike) -> float:
+    """Mean absolute correlation of each column of `truth` with its best match in `estimate`.
+
+    Rows are samples. Matches are one to one, and a true column left without one counts as 0.
+    """
+    found, real = np.asarray(estimate, dtype=float), np.asarray(truth, dtype=float)
+    if found.ndim != 2 or real.ndim != 2 or len(found) != len(real):
+        raise InputError(f"Give two tables with the same rows, not {found.shape} and {real.shape}.")
+    size = np.abs(_cosines((real - real.mean(axis=0)).T, (found - found.mean(axis=0)).T))
+    return float(size[linear_sum_assignment(size, maximize=True)].sum() / real.shape[1])
+
+
+def relative_error(estimate: ArrayLike, truth: ArrayLike) -> float:
+    """`|estimate - truth| / |truth|` in the Frobenius norm; `|estimate|` if the truth is 0."""
+    found, real = _same_shape(estimate, truth)
+    return float(np.linalg.norm(found - real) / (np.linalg.norm(real) or 1.0))
+
+
+def loadings_error(estimate: ArrayLike, truth: ArrayLike) -> float:
+    """`relative_error` under the best order and signs of the columns; absent ones count as 0."""
+    found, real = np.asarray(estimate, dtype=float), np.asarray(truth, dtype=float)
+    width = max(found.shape[1], real.shape[1])
+    found, real = _same_shape(*(_padded(part, len(part), width) for part in (found, real)))
+    overlap = real.T @ found
+    pairs = linear_sum_assignment(np.abs(overlap), maximize=True)
+    return relative_error(found[:, pairs[1]] * np.where(overlap[pairs] < 0, -1, 1), real)
+
+
+def confounded_errors(model: "ConfoundedModel", truth: "ConfoundedTruth") -> ConfoundedErrors:
+    """Errors in the selected edges and in the loadings, under their best order and signs."""
+    names = list(truth.features)
+    adjacency = model.adjacency.reindex(index=names, columns=names, fill_value=0.0)
+    return ConfoundedErrors(
+        relative_error(adjacency, truth.adjacency),
+        loadings_error(model.loadings.reindex(index=names, fill_value=0.0), truth.A),
+        shd(adjacency, truth.adjacency),
+    )
+
+
+def match_latents(model: "LatentModel", truth: "LatentTruth") -> list[str | None]:
+    """The model's name for each true latent, or None if it has too few.
+
+    Latents are matched by the contexts that hit them, and by their rows of `H` where that ties.
+    """
+    order = _matching(model, truth)[: len(truth.H)]
+    return [model.nodes[i] if i < len(model.nodes) else None for i in order]
+
+
+def same_grouping(model: "LatentModel", truth: "LatentTruth") -> bool:
+    """Whether the model finds exactly the inert contexts, and which others share a target."""
+    names, found = match_latents(model, truth), model.targets
+    return all(
+        found.get(label) is None if node is None else found.get(label) == (names[node] or "")
+        for label, node in truth.targets.items()
+    )
+
+
+def latent_errors(model: "LatentModel", truth: "LatentTruth") -> LatentErrors:
+    """Errors after matching latents and their signs. One that either side lacks counts as 0.
+
+    A model of soft interventions is compared with the truth's ancestry.
+    """
+    order, nodes = _matching(model, truth), model.nodes
+    size, width = len(order), truth.H.shape[1]
+    true_unmixing = _padded(truth.H, size, width)
+    unmixing = _padded(_unmixing(model, truth), size, width)[order]
+    # A row that nearly peaks at both 1 and -1 gets its sign from noise.
+    signs = np.where(np.sum(unmixing * true_unmixing, axis=1) < 0, -1.0, 1.0)
+
+    def aligned(square: ArrayLike) -> Floats:
+        return _padded(square, size, size)[np.ix_(order, order)]
+
+    control = aligned(model.paper_matrices().B0.loc[nodes, nodes] if nodes else np.eye(0))
+    edges = truth.adjacency != 0
+    graph = transitive_closure(edges) if model.soft else edges
+    return LatentErrors(
+        float(np.linalg.norm(signs[:, None] * unmixing - true_unmixing)),
+        float(np.linalg.norm(np.outer(signs, signs) * control - _padded(truth.B0, size, size))),
+        shd(aligned(model.adjacency), _padded(graph, size, size)),
+    )
+
+
+def _matching(model: "LatentModel", truth: "LatentTruth") -> Ints:
+    """For each true latent an index into `model.nodes`, the shorter list padded to the longer."""
+    nodes, found = model.nodes, model.targets
+    size = max(len(nodes), len(truth.H))
+    # Scaled so that all the likenesses together weigh less than one context.
+    votes = _padded(np.abs(_cosines(truth.H, _unmixing(model, truth))), size, size) / (size + 1)
+    for label, hit in truth.hits.items():
+        if (name := found.get(label)) is not None:
+            votes[list(hit), nodes.index(name)] += 1
+    return linear_sum_assignment(votes, maximize=True)[1]
+
+
+def _unmixing(model: "LatentModel", truth: "LatentTruth") -> Floats:
+    """The model's `H`, with rows as in `model.nodes` and the truth's features."""
+    if not set(model.features) <= set(truth.features):
+        raise InputError("The model has features that the truth lacks. Fit it to the truth's data.")
+    rows = model.unmixing.reindex(columns=truth.features, fill_value=0.0).to_numpy()
+    return rows / peaks(rows)[:, None]
+
+
+def _cosines(left: Floats, right: Floats) -> Floats:
+    """The cosine of each row of `left` with each row of `right`; 0 for a row of zeros."""
+    lengths = np.outer(np.linalg.norm(left, axis=1), np.linalg.norm(right, axis=1))
+    return left @ right.T / np.where(lengths > 0, lengths, 1.0)
+
+
+def _padded(matrix: ArrayLike, height: int, width: int) -> Floats:
+    values = np.asarray(matrix, dtype=float)
+    return np.pad(values, ((0, height - values.shape[0]), (0, width - values.shape[1])))
+
+
+def _same_shape(estimate: ArrayLike, truth: ArrayLike) -> tuple[Floats, Floats]:
+    found, real = np.asarray(estimate, dtype=float), np.asarray(truth, dtype=float)
+    if found.shape != real.shape:
+        raise InputError(f"The estimate is {found.shape} and the truth {real.shape}: align them.")
+    return found, real

@@ -1,4 +1,4 @@
-"""Which features a hidden variable shows in, on a scale that does not depend on their units."""
+"""Loadings and weights on a scale that does not depend on the features' units, for ranking."""
 
 import numpy as np
 import pandas as pd
@@ -7,19 +7,24 @@ from unbraid.model.base import Model
 from unbraid.model.latent import LatentModel
 
 
-def correlations(model: Model) -> pd.DataFrame:
-    """Features x hidden variables: their correlation in the control, under the model."""
-    cross = model.cross_covariance()
+def spreads(model: Model) -> pd.Series:
+    """Each feature's standard deviation in the control, under the model."""
     if isinstance(model, LatentModel):
         # The diagonal alone: with thousands of features the whole covariance is most of a GB.
         variance = (
-            (cross.to_numpy(float) * model.mixing.to_numpy(float)).sum(axis=1)
+            (model.cross_covariance().to_numpy(float) * model.mixing.to_numpy(float)).sum(axis=1)
             + np.square(model.noise_factors.to_numpy(float)).sum(axis=1)
             + model.feature_noise.to_numpy(float)
         )
     else:
         variance = np.diag(model.predict().covariance)
-    return cross.div(np.sqrt(np.where(variance > 0, variance, np.inf)), axis=0)
+    # A feature that never varies in the control has no scale of its own.
+    return pd.Series(np.sqrt(np.where(variance > 0, variance, 1.0)), index=model.features)
+
+
+def correlations(model: Model) -> pd.DataFrame:
+    """Features x hidden variables: their correlation in the control, under the model."""
+    return model.cross_covariance().div(spreads(model).to_numpy(), axis=0)
 
 
 def top_features(model: Model, n: int) -> dict[str, pd.Series]:
@@ -28,3 +33,13 @@ def top_features(model: Model, n: int) -> dict[str, pd.Series]:
         str(name): column.iloc[np.argsort(-np.abs(column.to_numpy()), kind="stable")[:n]]
         for name, column in correlations(model).items()
     }
+
+
+def strongest_first(model: Model, edges: pd.DataFrame) -> pd.DataFrame:
+    """Add `strength`, the weight in standard deviations; sort by it, identified edges first."""
+    strength = edges["weight"].to_numpy(float)
+    if not isinstance(model, LatentModel):
+        spread = spreads(model)
+        strength = strength * spread[edges["cause"]].to_numpy() / spread[edges["effect"]].to_numpy()
+    order = np.lexsort([-np.abs(strength), ~edges["identified"].to_numpy(bool)])
+    return edges.assign(strength=strength).iloc[order]

@@ -3,11 +3,9 @@
 import textwrap
 from collections.abc import Iterable, Sequence
 
-import pandas as pd
-
 from unbraid.errors import counted
 from unbraid.model.base import CONTROL, FITTED, Model
-from unbraid.model.features import top_features
+from unbraid.model.features import strongest_first, top_features
 from unbraid.model.latent import LatentModel
 
 WIDTH = 100
@@ -60,13 +58,6 @@ def hidden_noun(model: Model) -> str:
     return "latent" if isinstance(model, LatentModel) else "confounder"
 
 
-def strongest_first(edges: pd.DataFrame) -> pd.DataFrame:
-    """Identified edges first, and within each kind the largest weights."""
-    ranked = edges.assign(size=edges["weight"].astype(float).abs())
-    order = ranked.sort_values(["identified", "size"], ascending=False, kind="stable").index
-    return edges.loc[order]
-
-
 def shortened(name: str, most: int = LONGEST_NAME) -> str:
     """One printable line. The middle is what goes, since related names differ at their ends."""
     line = "".join(letter if letter.isprintable() else " " for letter in name)
@@ -103,7 +94,7 @@ def _edges(model: Model) -> list[str]:
             f"in {edge['frequency']:.0%} of refits" if "frequency" in edge else "",
             "" if edge["identified"] else "not identified",
         ]
-        for edge in strongest_first(model.edges).to_dict("records")
+        for edge in strongest_first(model, model.edges).to_dict("records")
     ]
     title = "Ancestry, not direct effects" if is_ancestry(model) else "Edge"
     return _table([title, "Weight", "", ""], rows, "edges")

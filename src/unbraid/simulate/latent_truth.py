@@ -74,7 +74,7 @@ class LatentTruth:
         return self._experiment({label: self.moments(label) for label in self.contexts}, None)
 
     def sample(self, n: int, seed: int = 0, *, n_control: int | None = None) -> Rows:
-        """Draw `n` rows a context; the control gets `n_control`, by default as the protocol says."""
+        """Draw `n` rows a context, and for the control `n_control` or what the protocol says."""
         rng, counts = np.random.default_rng(seed), self._counts(n, n_control)
         blocks = []
         for label, count in counts.items():
@@ -94,7 +94,7 @@ class LatentTruth:
         return Rows(table, pd.DataFrame(latents, columns=names), self.control)
 
     def sample_moments(self, n: int, seed: int = 0, *, n_control: int | None = None) -> Experiment:
-        """The moments of a sample, drawn at a cost that is free of `n`, as if noise were Gaussian."""
+        """A sample's moments, drawn at the same cost for any `n`, as if noise were Gaussian."""
         rng, counts, mixing = np.random.default_rng(seed), self._counts(n, n_control), self.G
         moments = {}
         for label, count in counts.items():

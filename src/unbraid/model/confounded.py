@@ -1,0 +1,117 @@
+"""The fitted confounded model: `x = B x + A h + noise`, with hidden confounders `h`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from unbraid.arrays import Floats
+from unbraid.errors import InputError, counted, listing
+from unbraid.experiment.experiment import Experiment
+from unbraid.model.base import Model
+
+# One more value of `contexts["status"]`: the context names no measured feature, and is left out.
+NO_TARGET = "target not measured"
+
+# Below this share of its variance in the control, a feature is clamped and has no density.
+CLAMPED = 1e-6
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ConfoundedModel(Model):
+    """Edges join measured features. Confounders have mean 0 and variance 1.
+
+    `contexts["target"]` joins a context's targets with ", ", and `contexts["gain"]` is the share of
+    their usual mechanism that is left: 0 for a do, 1 for a shift, between for a knock-down.
+    """
+
+    kind = "confounded"
+
+    # A row a confounder: `skewness`, `kurtosis` (excess), `reliability` (the share of its variance
+    # a row's score has), `identified` (told apart from the others, not just up to a rotation).
+    confounders: pd.DataFrame
+    confounder_loadings: pd.DataFrame  # features x confounders: A, also known as `loadings`
+    weights: pd.DataFrame  # features x features, row causes column: `adjacency` before any cut
+    identified: pd.DataFrame  # like `adjacency`: whether the interventions alone settle the entry
+    total_effects: pd.DataFrame  # like `edges`, for each intervened cause and every other feature
+    next_interventions: pd.DataFrame  # feature, settles: how many unidentified edges; best first
+    noise_variance: pd.Series
+    residual_covariance: pd.DataFrame  # of A h + noise
+    # A row for each context and feature that it hits. About the control's mean, the feature follows
+    # gain * (its usual mechanism) + intercept + fresh noise of `added_variance`.
+    mechanisms: pd.DataFrame  # context, target, gain, intercept, added_variance
+
+    @property
+    def nodes(self) -> list[str]:
+        return self.features
+
+    @property
+    def loadings(self) -> pd.DataFrame:
+        return self.confounder_loadings
+
+    @property
+    def targets(self) -> dict[str, tuple[str, ...]]:
+        """The features that each fitted context intervenes on."""
+        hits = self.mechanisms.groupby("context", sort=False)["target"]
+        return {str(label): tuple(names) for label, names in hits}
+
+    def headline(self) -> str:
+        intervened = self.mechanisms["target"].nunique()
+        settled = int(self.edges["identified"].sum())
+        others = len(self.edges) - settled
+        unsettled = f", and {others:,} more that the interventions do not settle" if others else ""
+        return (
+            f"Interventions moved {intervened} of {counted(len(self.nodes), 'feature')}. "
+            f"Found {counted(len(self.confounders), 'hidden confounder')} "
+            f"and {counted(settled, 'identified edge')}{unsettled}."
+        )
+
+    def cross_covariance(self) -> pd.DataFrame:
+        reduced = np.linalg.solve(np.eye(len(self.nodes)) - self.weights.T, self.loadings)
+        return pd.DataFrame(reduced, index=self.loadings.index, columns=self.loadings.columns)
+
+    def _moments_under(
+        self, contexts: Sequence[str], do: Mapping[str, float]
+    ) -> tuple[Floats, Floats]:
+        if unknown := [k for k in contexts if self.contexts.loc[k, "status"] == NO_TARGET]:
+            raise InputError(
+                f"{listing(unknown)} targets no measured feature, so has no prediction."
+            )
+        gain = pd.Series(1.0, index=self.nodes)
+        intercept, added = 0 * gain, 0 * gain
+        chosen = self.mechanisms[self.mechanisms["context"].isin(contexts)]
+        # Two contexts on one feature cannot both replace its mechanism: the stronger one wins.
+        for row in chosen.sort_values("intercept", key=abs, kind="stable").to_dict("records"):
+            name = row["target"]
+            gain[name], intercept[name] = row["gain"], row["intercept"]
+            added[name] = row["added_variance"]
+        for name, value in do.items():
+            gain[name], intercept[name], added[name] = 0.0, value - self.mean[name], 0.0
+        kept = gain.to_numpy()[:, None]
+        total = np.linalg.inv(np.eye(len(kept)) - kept * self.weights.to_numpy().T)
+        sources = kept * self.residual_covariance.to_numpy() * kept.T + np.diag(added)
+        return self.mean.to_numpy() + total @ intercept.to_numpy(), total @ sources @ total.T
+
+    def _score(self, experiment: Experiment) -> float:
+        usual = self._moments_under((), {})
+        scale = np.sqrt(np.diag(usual[1]))
+        targets = self.targets
+
+        def gain(label: str, mean: Floats, covariance: Floats) -> float:
+            if label not in targets:
+                return 0.0
+            expected = self._moments_under([label], {})
+            # A clamped feature would earn an infinite gain, so it is left out of both sides.
+            free = np.diag(expected[1]) > CLAMPED * scale**2
+            block, units = np.ix_(free, free), np.outer(scale, scale)
+
+            def log_likelihood(centre: Floats, spread: Floats) -> float:
+                scatter = (covariance + np.outer(mean - centre, mean - centre)) / units
+                misfit = np.trace(np.linalg.solve((spread / units)[block], scatter[block]))
+                return -0.5 * float(np.linalg.slogdet((spread / units)[block])[1] + misfit)
+
+            return log_likelihood(*expected) - log_likelihood(*usual)
+
+        gains = list(map(gain, experiment.contexts, experiment.means, experiment.covariances()))
+        return float(np.average(gains, weights=None if experiment.exact else experiment.counts))

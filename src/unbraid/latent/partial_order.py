@@ -10,6 +10,7 @@ import numpy as np
 
 from unbraid.arrays import Bools, Floats, Ints
 from unbraid.latent.rank_one import RankOneSearch, bordered_is_rank_one
+from unbraid.numerics.closure import transitive_closure
 
 EPSILON = float(np.finfo(float).eps)
 ROUNDING_MARGIN = 30.0  # how far rounding error may exceed its first-order estimate
@@ -26,6 +27,13 @@ class PartialOrder:
     Q: Floats  # (d, p) unit rows: row i is latent i, less its part in the span of its ancestors
     ancestors: Bools  # (d, d), transitive: whether the row is an ancestor of the column
     targets: Ints  # (K,) the row that each context gave
+
+
+def spanned(matrix: Floats) -> tuple[Floats, Floats]:
+    """A semidefinite matrix's eigenvalues, ascending, and eigenvectors, less its null space."""
+    values, vectors = np.linalg.eigh(matrix)
+    kept = values > max(len(values), ROUNDING_MARGIN) * EPSILON * values[-1]
+    return values[kept], vectors[:, kept]
 
 
 def partial_order_rq(matrix: Floats, ancestors: Bools) -> tuple[Floats, Floats]:
@@ -77,27 +85,26 @@ def exact_order(precisions: Floats) -> PartialOrder:
     Algorithm 5.
     """
     d, precisions = len(precisions) - 1, (precisions + precisions.mT) / 2
-    values, vectors = np.linalg.eigh(precisions[0])
-    kept = values > np.sqrt(len(values)) * EPSILON * values[-1]
-    if kept.sum() < d:
+    values, vectors = spanned(precisions[0])
+    if len(values) < d:
         raise np.linalg.LinAlgError("The control's precision has too low a rank.")
-    roots, vectors = np.sqrt(values[kept]), vectors[:, kept]
+    roots = np.sqrt(values)
     whitened = (vectors / roots).T @ (precisions[1:] - precisions[0]) @ (vectors / roots)
     spans, rounding = _row_spans(whitened, (roots[-1] / roots[0]) ** 2)
-    # Halfway, in digits, between rounding error and an effect of ordinary size.
-    tolerance = min(np.sqrt(rounding), LARGEST_ROUNDING)
 
     waiting, order = list(range(d)), np.empty(d, dtype=int)
-    rows, ancestors = np.zeros((d, len(roots))), np.zeros((d, d), dtype=bool)
+    rows = np.zeros((d, len(roots)))
     for step in range(d):
         projected = spans[waiting] - spans[waiting] @ rows.T @ rows
         _, sizes, directions = np.linalg.svd(projected, full_matrices=False)
         best = int(np.argmin(sizes[:, 1:].sum(axis=1) - sizes[:, 0]))
         order[step] = waiting.pop(best)
-        needed = np.linalg.norm(spans[order[step]] @ rows.T, axis=0) > tolerance
-        ancestors[:, step] = needed | ancestors[:, needed].any(axis=1)
         # The QR step changes nothing unless the context brought no new direction.
         rows[step] = np.linalg.qr(np.vstack([rows[:step], directions[best, 0]]).T)[0][:, -1]
+    # A span has no part along the rows found after its own, so those parts measure rounding.
+    parts = np.linalg.norm(spans[order] @ rows.T, axis=1).T
+    rounding = max(rounding, ROUNDING_MARGIN * np.tril(parts, -1).max())
+    ancestors = transitive_closure(np.triu(parts > min(rounding, LARGEST_ROUNDING), 1))
     return _causes_last(partial_order_rq(rows * roots @ vectors.T, ancestors)[1], ancestors, order)
 
 

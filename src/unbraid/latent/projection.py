@@ -6,10 +6,11 @@ docs/paper-methods.md lists the corrections to the printed text.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import lapack
 
 from unbraid.arrays import Bools, Floats, Ints
 from unbraid.errors import InputError
-from unbraid.latent.partial_order import PartialOrder, exact_order, sample_order
+from unbraid.latent.partial_order import PartialOrder, exact_order, sample_order, spanned
 from unbraid.latent.scaling import peaks
 
 
@@ -30,10 +31,33 @@ class Projection:
         return self.order.ancestors
 
 
+def precision_matrices(covariances: Floats) -> Floats:
+    """The pseudoinverses of covariances (K + 1, p, p) that share one range.
+
+    They are built from Cholesky factors: the rounding error of a plain inverse is not that of any
+    nearby covariance, and costs the algorithm up to three digits.
+    """
+    sd = np.sqrt(np.einsum("kii->i", covariances))
+    sd[sd == 0] = 1.0
+    span = sd[:, None] * spanned(covariances.sum(axis=0) / np.outer(sd, sd))[1]
+    basis = np.linalg.qr(span)[0] if span.shape[1] < len(span) else None
+    try:
+        factors = np.linalg.cholesky(
+            covariances if basis is None else basis.T @ covariances @ basis
+        )
+    except np.linalg.LinAlgError as error:
+        raise _too_few_directions(len(covariances) - 1) from error
+    roots = np.array([lapack.dtrtri(factor, lower=True)[0] for factor in factors])
+    roots = roots if basis is None else roots @ basis.T
+    return roots.mT @ roots
+
+
 def partial_order(precisions: Floats, *, gamma: float = 0.99, exact: bool = False) -> PartialOrder:
     """The ancestry of the latents, which soft interventions also identify (Theorem 1).
 
-    `precisions` is (K + 1, p, p), the control's first, and each context hits a latent of its own.
+    `precisions` is (K + 1, p, p), best from `precision_matrices`. The control's comes first, and
+    each other context hits a latent of its own.
+
     A matrix counts as rank one if its top singular value has more than `gamma` of its energy. For
     a population's moments set `exact`: ranks are then tested to rounding error.
     """

@@ -24,6 +24,8 @@ def spreads(model: Model) -> pd.Series:
 
 def correlations(model: Model) -> pd.DataFrame:
     """Features x hidden variables: their correlation in the control, under the model."""
+    if model.loadings.empty:
+        return model.loadings
     return model.cross_covariance().div(spreads(model).to_numpy(), axis=0)
 
 

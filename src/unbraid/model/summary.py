@@ -2,9 +2,13 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from typing import cast
+
+import pandas as pd
 
 from unbraid.errors import counted
 from unbraid.model.base import CONTROL, FITTED, Model
+from unbraid.model.confounded import ConfoundedModel
 from unbraid.model.features import strongest_first, top_features
 from unbraid.model.latent import LatentModel
 
@@ -54,6 +58,16 @@ def is_ancestry(model: Model) -> bool:
     return isinstance(model, LatentModel) and model.soft
 
 
+def hidden_table(model: Model) -> pd.DataFrame:
+    """A row for each latent or confounder, with `identified` and `reliability`."""
+    return model.latents if isinstance(model, LatentModel) else as_confounded(model).confounders
+
+
+def as_confounded(model: Model) -> ConfoundedModel:
+    """Tell the type checker that a model which is not latent is of the one other kind."""
+    return cast(ConfoundedModel, model)
+
+
 def hidden_noun(model: Model) -> str:
     return "latent" if isinstance(model, LatentModel) else "confounder"
 
@@ -74,15 +88,15 @@ def some_names(names: Sequence[str], most: int = MOST_NAMES) -> str:
 def _hidden_variables(model: Model) -> list[str]:
     rows = []
     for name, top in top_features(model, MOST_NAMES).items():
-        row = [shortened(name), some_names(list(top.index))]
+        settled = "" if hidden_table(model)["identified"][name] else "not identified"
+        row = [shortened(name), some_names(list(top.index)), settled]
         if isinstance(model, LatentModel):
             hits = list(model.contexts.index[model.contexts["target"] == name])
-            settled = "" if model.latents.loc[name, "identified"] else "not identified"
-            row = [row[0], some_names(hits, 3) or "no context", row[1], settled]
+            row.insert(1, some_names(hits, 3) or "no context")
         rows.append(row)
     if isinstance(model, LatentModel):
         return _table(["Latent", "Hit by", "Top features", ""], rows, "latents")
-    return _table(["Confounder", "Top features"], rows, "loadings")
+    return _table(["Confounder", "Top features", ""], rows, "confounders")
 
 
 def _edges(model: Model) -> list[str]:

@@ -1,0 +1,94 @@
+"""Top features, heat maps and the fit of each context. Each chart is a list of panels."""
+
+import numpy as np
+import pandas as pd
+
+from unbraid.model.base import FITTED, SEVERAL_TARGETS, Model
+from unbraid.model.features import top_features
+from unbraid.model.summary import shortened
+from unbraid.report.drawing import (
+    ACCENT,
+    FAINT,
+    MUTED,
+    NEGATIVE,
+    POSITIVE,
+    RULE,
+    SMALL_FONT_SIZE,
+    WASH,
+    Box,
+    Drawing,
+    Line,
+    Mark,
+    Text,
+    paragraph,
+    signed,
+    stack,
+    text_width,
+)
+
+ROW = 16.0
+PANEL_WIDTH = 216.0
+LONGEST_LABEL = 18
+MOST_FIT_ROWS = 30
+
+
+def feature_panels(model: Model, n: int) -> dict[str, Drawing]:
+    """For each hidden variable, bars of its `n` largest correlations. A full bar is 1."""
+    return {name: _feature_panel(name, top) for name, top in top_features(model, n).items()}
+
+
+def _feature_panel(name: str, top: pd.Series) -> Drawing:
+    labels = [shortened(str(feature), LONGEST_LABEL) for feature in top.index]
+    left = max(64.0, *(text_width(label) + 4 for label in labels))
+    room = max(PANEL_WIDTH - left - 40, 40.0)
+    width = max(left + room + 40, text_width(shortened(name), 14))
+    marks: list[Mark] = [
+        Drawing(0, 0, [Text(0, 9, shortened(name), size=13, bold=True)], tip=name),
+        Line([(0, 21), (width, 21)], RULE),
+    ]
+    for k, (label, (feature, value)) in enumerate(zip(labels, top.items(), strict=True)):
+        row = [
+            Text(0, ROW / 2, label),
+            *_bar(left, room, abs(value), POSITIVE if value > 0 else NEGATIVE),
+            Text(width, ROW / 2, signed(value), MUTED, "right", SMALL_FONT_SIZE),
+        ]
+        marks.append(Drawing(width, ROW, row, y=26 + k * ROW, tip=str(feature)))
+    return Drawing(width, 26 + len(top) * ROW, marks)
+
+
+def fit_chart(model: Model) -> Drawing:
+    """For each context with an effect, its size and the share of it that the model explains."""
+    active = model.contexts[model.contexts["status"].isin([FITTED, SEVERAL_TARGETS])]
+    table = active[["effect_size", "fit"]].astype(float).sort_values("fit", kind="stable")
+    if table.empty:
+        return paragraph("No context had an effect to explain.")
+    shown = table.head(MOST_FIT_ROWS)
+    labels = [shortened(str(label)) for label in shown.index]
+    first, room = max(map(text_width, labels)) + 14, 200.0
+    second = first + room + 70
+    largest = max((size for size in table["effect_size"] if 0 < size < np.inf), default=1.0)
+    marks: list[Mark] = [
+        Text(first, ROW / 2, "Share of its change explained", MUTED, size=SMALL_FONT_SIZE),
+        Text(second, ROW / 2, "Effect size", MUTED, size=SMALL_FONT_SIZE),
+    ]
+    for k, (label, (size, fit)) in enumerate(zip(labels, shown.to_numpy(), strict=True)):
+        row: list[Mark] = [Text(0, ROW / 2, label)]
+        for left, share, text, colour in (
+            (first, fit, f"{fit:.0%}", ACCENT),
+            (second, size / largest, f"{size:.3g}", FAINT),
+        ):
+            known = not np.isnan(share)
+            row += _bar(left, room, share if known else 0.0, colour)
+            words = text if known else "n/a"
+            row.append(Text(left + room + 6, ROW / 2, words, MUTED, size=SMALL_FONT_SIZE))
+        marks.append(Drawing(0, ROW, row, y=(k + 1.25) * ROW, tip=str(shown.index[k])))
+    chart = Drawing(second + room + 56, (len(shown) + 1.25) * ROW, marks)
+    note = (
+        f"Only the {len(shown)} worst fitted of {len(table):,} contexts with an effect are drawn."
+    )
+    return stack([chart, paragraph(note if len(shown) < len(table) else "", chart.width)], 8)
+
+
+def _bar(left: float, room: float, share: float, colour: str) -> list[Mark]:
+    filled = room * min(max(share, 0.0), 1.0)
+    return [Box(left, 4, room, ROW - 8, WASH), Box(left, 4, filled, ROW - 8, colour)]

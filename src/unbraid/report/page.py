@@ -1,0 +1,136 @@
+"""The report: one HTML file that needs no network, and its short form for notebooks."""
+
+import os
+import platform
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+import unbraid
+from unbraid.errors import counted
+from unbraid.files import atomic
+from unbraid.model import summary
+from unbraid.model.base import CONTROL, NO_EFFECT, TOO_FEW_ROWS, Model
+from unbraid.model.confounded import ConfoundedModel
+from unbraid.model.features import strongest_first, top_features
+from unbraid.model.latent import LatentModel
+from unbraid.report.charts import feature_panels, fit_chart
+from unbraid.report.graph import graph_svg
+from unbraid.report.heatmap import heat_map
+from unbraid.report.network import contexts_by_target
+from unbraid.report.svg import to_svg
+from unbraid.report.tables import table
+
+MOST_FINDINGS = 6  # of each kind, so that the opening stays on the first screen
+TOP_FEATURES = 8
+LIBRARIES = ("numpy", "scipy", "pandas")  # those that a fit's numbers depend on
+
+
+def write_report(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write the report atomically."""
+    page = report_html(model, graph_svg(model))
+    with atomic(path) as scratch:
+        scratch.write_text(page, encoding="utf-8")
+
+
+def report_html(model: Model, graph: str) -> str:
+    """The whole page, around the SVG of the model's graph."""
+    panels = feature_panels(model, TOP_FEATURES)
+    return _render(
+        "report.html",
+        **_opening(model),
+        graph=graph,
+        panels=[to_svg(panel, f"Top features of {name}") for name, panel in panels.items()],
+        heat_map=[to_svg(panel, "Heat map of effects") for panel in heat_map(model)],
+        fit_chart=to_svg(fit_chart(model), "Fit of each context"),
+        tables={name: table(frame) for name, frame in _frames(model).items()},
+        too_few_rows=list(model.contexts.index[model.contexts["status"] == TOO_FEW_ROWS]),
+        settings=_settings(model),
+    )
+
+
+def notebook_view(model: Model) -> str:
+    """The report's opening and its graph, with no script and no style that reaches the notebook."""
+    return _render("notebook.html", **_opening(model), graph=graph_svg(model))
+
+
+def _render(name: str, **values: Any) -> str:
+    return _templates().get_template(name).render(values)
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("unbraid.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(some_names=summary.some_names, counted=counted)
+    return templates
+
+
+def _opening(model: Model) -> dict[str, Any]:
+    """What the first screen says."""
+    latent = isinstance(model, LatentModel)
+    hits = contexts_by_target(model) if latent else {}
+    tops = top_features(model, 4)
+    hidden = [
+        {
+            "name": name,
+            "contexts": hits.get(name, []),
+            "features": list(top.index),
+            "identified": summary.hidden_table(model)["identified"][name],
+        }
+        for name, top in tops.items()
+    ]
+    size = model.contexts["effect_size"].astype(float).fillna(0.0).to_dict()
+    if latent:
+        hidden.sort(key=lambda item: -max((size[k] for k in item["contexts"]), default=0.0))
+    edges = strongest_first(model, model.edges)
+    return {
+        "model": model,
+        "latent": latent,
+        "noun": summary.hidden_noun(model),
+        "ancestry": summary.is_ancestry(model),
+        "description": summary.describe(model),
+        "limits": summary.limits(model),
+        "hidden": hidden,
+        "identified_edges": edges[edges["identified"].to_numpy(bool)].to_dict("records"),
+        "inert": list(model.contexts.index[model.contexts["status"] == NO_EFFECT]),
+        "most": MOST_FINDINGS,
+    }
+
+
+def _frames(model: Model) -> dict[str, pd.DataFrame]:
+    contexts = model.contexts.rename_axis("context").reset_index()
+    order = {CONTROL: 0, NO_EFFECT: 2, TOO_FEW_ROWS: 3}
+    ranked = contexts.assign(rank=[order.get(status, 1) for status in contexts["status"]])
+    ranked = ranked.sort_values(["rank", "effect_size"], ascending=[True, False], kind="stable")
+    frames = {
+        "contexts": ranked.drop(columns="rank"),
+        "edges": strongest_first(model, model.edges).drop(columns="strength"),
+        "hidden": summary.hidden_table(model).rename_axis(summary.hidden_noun(model)).reset_index(),
+    }
+    if isinstance(model, ConfoundedModel):
+        effects = strongest_first(model, model.total_effects)
+        frames["total_effects"] = effects.drop(columns="strength")
+    return frames
+
+
+def _settings(model: Model) -> dict[str, dict[str, str]]:
+    """The options as Python would take them, and the versions in use."""
+    used = {"normalize": model.preparation.normalize, "control": model.control}
+    options = {"read": {**(model.settings.get("read") or {}), **used}, "fit": model.settings["fit"]}
+    versions = {"unbraid": unbraid.__version__, "Python": platform.python_version()}
+    return {
+        **{
+            step: {name: repr(value) for name, value in values.items()}
+            for step, values in options.items()
+        },
+        "versions": versions | {name: version(name) for name in LIBRARIES},
+    }

@@ -4,6 +4,7 @@ MAX_FEATURES = 10_000  # one pooled covariance of this size takes 0.8 GB
 MAX_CONTEXTS = 20_000
 MAX_LATENTS = 400  # the fit holds a few latents^3 arrays: 0.5 GB each at this size
 MAX_MODEL_BYTES = 1_000_000_000
+MAX_TENSOR_BYTES = 1_000_000_000  # of fourth cumulants: 41 features, each with a context
 
 # With fewer rows, a context's own variance is too uncertain to test or to fit.
 MIN_ROWS = 10

@@ -117,8 +117,10 @@ def _row_spans(differences: Floats, condition: float) -> tuple[Floats, float]:
     ranked = np.argsort(-np.abs(values))
     sizes = np.abs(np.take_along_axis(values, ranked, axis=1))
     # Past the second, eigenvalues show whatever rounding the caller's own steps have added.
-    seen = np.median(sizes[:, 2:].max(axis=1, initial=0.0) / (1 + sizes[:, 0]))
-    rounding = max(ROUNDING_MARGIN * max(EPSILON * condition, float(seen)), SMALLEST_ROUNDING)
+    third = sizes[:, 2:].max(axis=1, initial=0.0) / (1 + sizes[:, 0])
+    rounding = max(
+        ROUNDING_MARGIN * max(EPSILON * condition, float(third.max())), SMALLEST_ROUNDING
+    )
     real = sizes[:, :2] > np.minimum(rounding * (1 + sizes[:, :1]), LARGEST_ROUNDING)
     return np.take_along_axis(vectors.mT, ranked[:, :2, None], axis=1) * real[..., None], rounding
 

@@ -1,1 +1,1 @@
-"""Array kernels of the confounded model."""
+"""Array kernels of the confounded model. docs/confounded-method.md has the notation."""

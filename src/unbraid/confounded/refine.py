@@ -1,0 +1,134 @@
+"""Maximum likelihood for a given graph and number of confounders."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from unbraid.arrays import Bools, Floats, Ints
+from unbraid.confounded.information import Information, information
+from unbraid.confounded.likelihood import Evaluation, Parameters, evaluate, inverse_and_log_det
+from unbraid.confounded.moments import Moments
+from unbraid.numerics.lbfgs import minimize
+
+TOLERANCE = 1e-3  # nats over all rows: each parameter is then within 0.05 standard errors
+MAX_ITERATIONS = 150
+LARGEST_LOG_STEP = 1.5  # in a noise variance, whose information vanishes with it
+
+
+@dataclass(frozen=True)
+class Fit:
+    data: Moments
+    at: Parameters
+    graph: Bools  # the entries of B that are free
+    found: Evaluation
+
+    @cached_property
+    def information(self) -> Information:
+        return information(self.at, self.found, self.data)
+
+    @cached_property
+    def criterion(self) -> float:
+        """Twice the negative log-likelihood, plus the charges for edges and for `Psi`."""
+        size, m = self.at.A.shape
+        in_Psi = size * m - m * (m - 1) // 2 + size * self.at.restricted
+        charges = in_Psi * np.log(self.data.rows) + self.graph.sum() * edge_charge(self.data)
+        return float(2 * self.data.rows * self.found.value + charges)
+
+    @property
+    def imputed(self) -> Floats:
+        """The residuals' pooled covariance, with those that were overwritten filled in."""
+        Psi = self.at.Psi
+        return Psi - 2 * Psi @ self.found.by_Psi @ Psi
+
+    def score(self) -> Floats:
+        """The gradient by the table `[B | mu | log d]`, with `A` profiled out."""
+        return self.information.profiled(*_gradients(self.at, self.found, self.data))
+
+    def edge_covariance(self) -> Floats:
+        """Of the free entries of `B`, in row order."""
+        count = int(self.graph.sum())
+        matrix = self.information.matrix(free_entries(self.graph, self.at))
+        return inverse_and_log_det(matrix)[0][:count, :count] / self.data.rows
+
+
+def edge_charge(data: Moments) -> float:
+    """The extended BIC: the usual `log N`, and `2 log n` for the search over pairs."""
+    return float(np.log(data.rows) + 2 * np.log(data.size))
+
+
+def free_entries(graph: Bools, at: Parameters) -> Ints:
+    """Flat indices into the table: first the graph's, then those of `mu` and `log d`."""
+    size = len(graph)
+    starts, (effect, cause) = np.arange(size) * (2 * size + 1), np.nonzero(graph)
+    noise = (starts + size + 1 + np.arange(size))[: size * at.restricted]
+    return np.concatenate([starts[effect] + cause, starts + size, noise])
+
+
+def moved(at: Parameters, table: Floats, A: Floats) -> Parameters:
+    size = len(at.B)
+    log_step = table[:, size + 1 :].diagonal().clip(-LARGEST_LOG_STEP, LARGEST_LOG_STEP)
+    return Parameters(
+        at.B + table[:, :size], at.mu + table[:, size], at.A + A, at.d * np.exp(log_step)
+    )
+
+
+def as_table(values: Floats, entries: Ints, size: int) -> Floats:
+    table = np.zeros((size, 2 * size + 1))
+    table.flat[entries] = values
+    return table
+
+
+def refine(start: Parameters, graph: Bools, data: Moments) -> Fit:
+    """Entries of `B` outside `graph` keep their values. `start` must be feasible."""
+    size, entries = data.size, free_entries(graph, start)
+    latest = Fit(data, start, graph, evaluate(start, data))
+
+    def visit(at: Parameters) -> Fit:
+        nonlocal latest
+        if latest.at is not at:
+            latest = replace(latest, at=at, found=evaluate(at, data))
+        return latest
+
+    def objective(at: Parameters) -> tuple[float, Floats]:
+        try:
+            found = visit(at).found
+        except np.linalg.LinAlgError:
+            return np.inf, np.empty(0)
+        by_table, by_A = _gradients(at, found, data)
+        barrier = np.log(at.d).sum() / (2 * data.rows) if at.restricted else 0.0
+        return found.value - barrier, np.concatenate([by_table.flat[entries], by_A.ravel()])
+
+    def split(vector: Floats) -> tuple[Floats, Floats]:
+        head, tail = vector[: len(entries)], vector[len(entries) :]
+        return as_table(head, entries, size), tail.reshape(start.A.shape)
+
+    def preconditioner(at: Parameters) -> Callable[[Floats], Floats]:
+        curvature = visit(at).information
+        inverse = inverse_and_log_det(curvature.matrix(entries))[0]
+
+        def solve(gradient: Floats) -> Floats:
+            by_table, by_A = split(gradient)
+            step = inverse @ curvature.profiled(by_table, by_A).flat[entries]
+            A = curvature.loadings_step(by_A) + curvature.absorbed(as_table(step, entries, size))
+            return np.concatenate([step, A.ravel()])
+
+        return solve
+
+    best = minimize(
+        objective,
+        start,
+        move=lambda at, step: moved(at, *split(step)),
+        preconditioner=preconditioner,
+        tolerance=TOLERANCE / data.rows,
+        max_iterations=MAX_ITERATIONS,
+    )
+    return visit(best.point)
+
+
+def _gradients(at: Parameters, found: Evaluation, data: Moments) -> tuple[Floats, Floats]:
+    """By the table and by `A`. A barrier worth one row keeps each noise variance off zero."""
+    by_log_d = at.d * found.by_Psi.diagonal() - at.restricted / (2 * data.rows)
+    table = np.hstack([found.by_B, found.by_mu[:, None], np.diag(by_log_d)])
+    return table, 2 * found.by_Psi @ at.A

@@ -1,0 +1,79 @@
+"""Starting points: a graph from the contexts' means, and confounders from the residuals."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import eigh
+
+from unbraid.arrays import Floats
+from unbraid.confounded.graphs import closes_cycle
+from unbraid.confounded.likelihood import Parameters
+from unbraid.confounded.moments import Moments
+from unbraid.confounded.refine import edge_charge
+from unbraid.confounded.stepwise import stepwise
+
+FACTOR_SWEEPS = 12  # enough to count the clear factors; the likelihood settles the rest
+LEAST_NOISE = 1e-3  # of a residual's variance given the others, so that a start is interior
+FAINT = 0.01  # the strength against the noise with which a factor that is asked for starts
+
+
+def from_means(data: Moments, cycles: bool) -> Floats:
+    """`B`, by regressing each feature's context means on the intervened features' context means.
+
+    A feature's own interventions are left out. This needs no causal order.
+    """
+    size, causes = data.size, np.flatnonzero(data.hit.any(axis=0))
+    within = data.shares @ np.einsum("kii->ki", data.covariances)
+    B, strength = np.zeros((size, size)), np.zeros((size, size))
+    for effect in range(size):
+        others, shares = causes[causes != effect], data.shares * ~data.hit[:, effect]
+        if not len(others):
+            continue
+        centred = data.means - shares @ data.means / shares.sum()
+        weighted = centred[:, others].T * (shares * data.rows / within[effect])
+        curvature = weighted @ centred[:, others] + np.eye(len(others))
+        curvature[np.diag_indices(len(others))] *= 1 + np.finfo(float).eps ** 0.5
+        pull, none = weighted @ centred[:, effect], np.zeros(len(others), dtype=bool)
+        for _, weights in stepwise(curvature, pull, none, len(others), edge_charge(data)):
+            B[effect, others], strength[effect, others] = weights, weights**2 * curvature.diagonal()
+    return B if cycles else _acyclic(B, strength)
+
+
+def unrestricted(B: Floats, data: Moments) -> Parameters:
+    """`mu` and `Psi` from the residuals where they are not overwritten, given `B`."""
+    W, kept = np.eye(data.size) - B, data.shares[:, None] * ~data.hit
+    mu = np.sum(kept * (data.means @ W.T), axis=0) / kept.sum(axis=0)
+    Psi = W @ np.tensordot(data.shares, data.covariances, 1) @ W.T
+    return Parameters(B, mu, np.linalg.cholesky(Psi), np.zeros(data.size))
+
+
+def factored(at: Parameters, covariance: Floats, count: int | None, rows: float) -> Parameters:
+    """`at` with `count` confounders that explain `covariance`, or as many as clearly pay their way."""
+    size = len(covariance)
+    alone = 1 / np.linalg.inv(covariance).diagonal()  # an upper bound on the noise
+    noise, most = alone, most_confounders(size) if count is None else count
+    for _ in range(FACTOR_SWEEPS):
+        root = np.sqrt(noise)
+        values, vectors = eigh(covariance / np.outer(root, root))
+        values, vectors = np.maximum(values[::-1][:most], 1 + FAINT), vectors[:, ::-1][:, :most]
+        pays = rows * (values - 1 - np.log(values)) > (size - np.arange(most)) * np.log(rows)
+        m = int(np.cumprod(pays).sum()) if count is None else count
+        A = root[:, None] * vectors[:, :m] * np.sqrt(values[:m] - 1)
+        # Newton's step for each noise variance alone; plain iteration creeps when factors are strong.
+        outside = np.maximum(1 - np.sum(vectors[:, :m] ** 2, axis=1), 0.5)
+        gap = covariance.diagonal() - np.sum(A**2, axis=1) - noise
+        noise = np.maximum(noise + gap / outside**2, np.maximum(noise / 2, LEAST_NOISE * alone))
+    return replace(at, A=A, d=noise)
+
+
+def most_confounders(size: int) -> int:
+    """Ledermann's bound: with more, covariances cannot tell the confounders from the noise."""
+    return max(m for m in range(size) if (size - m) ** 2 >= size + m)
+
+
+def _acyclic(B: Floats, strength: Floats) -> Floats:
+    """Keep edges, strongest first, unless they close a cycle."""
+    graph = np.zeros(B.shape, dtype=bool)
+    for effect, cause in np.argwhere(B)[np.argsort(-strength[B != 0], kind="stable")]:
+        graph[effect, cause] = not closes_cycle(graph, effect, cause)
+    return B * graph

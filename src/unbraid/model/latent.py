@@ -10,6 +10,8 @@ import pandas as pd
 from unbraid.arrays import Floats
 from unbraid.errors import counted
 from unbraid.experiment.experiment import Experiment
+from unbraid.latent.scaling import peaks
+from unbraid.latent.solution import equilibrium
 from unbraid.model.base import FITTED, SEVERAL_TARGETS, Model
 
 
@@ -31,6 +33,7 @@ class LatentModel(Model):
     # it, not just up to its ancestors), `reliability` (the share of its variance a row's score has).
     latents: pd.DataFrame
     unmixing: pd.DataFrame  # latents x features: H, with H @ G = I
+    unmixing_noise: pd.DataFrame  # latents x latents: the covariance of H @ noise
     mixing: pd.DataFrame  # features x latents: G
     weights: pd.DataFrame  # latents x latents, row causes column: `adjacency` before any cut
     noise_variance: pd.Series
@@ -81,7 +84,7 @@ class LatentModel(Model):
     def paper_matrices(self) -> PaperMatrices:
         """`H`, `B_0` and each `B_k`, in the paper's order and scaling, with no cut on weights."""
         unmixing, order = self.unmixing.to_numpy(), self.nodes[::-1]
-        peak = unmixing[np.arange(len(unmixing)), np.abs(unmixing).argmax(axis=1)]
+        peak = peaks(unmixing)
 
         def scaled(contexts: Sequence[str]) -> pd.DataFrame:
             weights, _, variance = self._equations(contexts, {})
@@ -99,7 +102,10 @@ class LatentModel(Model):
         self, contexts: Sequence[str], do: Mapping[str, float]
     ) -> tuple[Floats, Floats, Floats]:
         """Weights (row causes column), intercepts and noise variances under interventions."""
-        weights, variance = self.weights.to_numpy(copy=True), self.noise_variance.to_numpy(copy=True)
+        weights, variance = (
+            self.weights.to_numpy(copy=True),
+            self.noise_variance.to_numpy(copy=True),
+        )
         intercept = np.zeros(len(variance))
         rows = np.flatnonzero(self.mechanisms["context"].isin(contexts))
         hit = self.latents.index.get_indexer(pd.Index(self.mechanisms["latent"]))
@@ -118,8 +124,7 @@ class LatentModel(Model):
         self, contexts: Sequence[str], do: Mapping[str, float]
     ) -> tuple[Floats, Floats]:
         weights, intercept, variance = self._equations(contexts, do)
-        total = np.linalg.inv(np.eye(len(variance)) - weights.T)
-        return total @ intercept, (total * variance) @ total.T
+        return equilibrium(weights.T, intercept, variance)
 
     def _moments_under(
         self, contexts: Sequence[str], do: Mapping[str, float]
@@ -131,9 +136,9 @@ class LatentModel(Model):
 
     def _score(self, experiment: Experiment) -> float:
         # The unmixed scores are sufficient: what is left of a row has one law in every context.
-        unmixing = self.unmixing.to_numpy()
-        factors = unmixing @ self.noise_factors.to_numpy()
-        noise = factors @ factors.T + (unmixing * self.feature_noise.to_numpy()) @ unmixing.T
+        if not self.nodes:
+            return 0.0
+        unmixing, noise = self.unmixing.to_numpy(), self.unmixing_noise.to_numpy()
         offsets = (experiment.means - self.mean.to_numpy()) @ unmixing.T
 
         def log_likelihood(contexts: Sequence[str], offset: Floats, spread: Floats) -> float:

@@ -1,0 +1,188 @@
+"""The likelihood method, from the contexts that have an effect to a fitted graph."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from unbraid.arrays import Bools, Floats
+from unbraid.latent.algebra import polar
+from unbraid.latent.directions import (
+    Changes,
+    Group,
+    alone,
+    changes,
+    group_contexts,
+    leftover_dispersion,
+    shrunk,
+    stacked,
+)
+from unbraid.latent.hidden import is_supported, next_hidden
+from unbraid.latent.information import Curvature, Links
+from unbraid.latent.likelihood import Problem
+from unbraid.latent.moments import Moments
+from unbraid.latent.noise import with_noise
+from unbraid.latent.order import causal_order
+from unbraid.latent.reversal import reorder
+from unbraid.latent.search import Fit, ancestry, optimise, select_links
+from unbraid.latent.start import first_state
+from unbraid.latent.targets import find_targets
+
+FINAL_TOLERANCE = 1e-5  # nats
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The contexts that have an effect, in coordinates that make the control standard normal."""
+
+    whitening: Floats  # (r, r) from the workspace to these coordinates
+    origin: Floats
+    baseline: Moments
+    contexts: Moments
+    each: Changes
+    noise: (
+        Floats  # (K,) how far chi-squares exceed their size for Gaussian rows and a known control
+    )
+    dispersion: Floats  # (K,) the same for a covariance's entries, misfit included
+    feature_noise: Floats | None  # (r, r)
+    noise_holds_for: int
+
+
+@dataclass(frozen=True)
+class Estimate:
+    problem: Problem
+    fit: Fit
+    members: list[int]  # the contexts in `problem`, as indices of the evidence's
+    targets: list[list[int]]  # each context's nodes, strongest first
+    doubtful: Bools  # (d, d) pairs whose edge fits almost as well reversed
+
+
+def weigh(
+    baseline: Moments,
+    contexts: Moments,
+    kurtosis: Floats,
+    feature_noise: Floats | None,
+    noise_holds_for: int,
+) -> Evidence:
+    """Take moments in the workspace, whose covariance within contexts is the identity."""
+    rows = baseline.counts[0]
+    values, vectors = np.linalg.eigh(shrunk(baseline).covariances[0])
+    # The pool is a biased but quiet estimate of the control: move toward it as James and Stein do.
+    share = min(len(values) ** 2 / rows / max(((1 / values - 1) ** 2).sum(), 1e-300), 1.0)
+    whitening = vectors / np.sqrt((1 - share) * values + share) @ vectors.T
+    origin = baseline.means[0]
+    contexts = contexts.mapped(whitening, origin)
+    each = changes(shrunk(contexts))
+    worth = min(rows / max(1 - share, 1e-9), rows + contexts.counts.sum())
+    return Evidence(
+        whitening,
+        origin,
+        baseline.mapped(whitening, origin),
+        contexts,
+        each,
+        kurtosis * (1 + contexts.counts / rows),
+        leftover_dispersion(each, worth, kurtosis),
+        None if feature_noise is None else whitening @ feature_noise @ whitening.T,
+        noise_holds_for,
+    )
+
+
+def estimate(evidence: Evidence, *, soft: bool, n_latents: int | None) -> Estimate:
+    width, size = evidence.contexts.width, len(evidence.noise)
+    if n_latents == size:
+        groups = [alone(evidence.each, int(k)) for k in np.argsort(-evidence.each.gains)]
+    else:
+        groups = group_contexts(evidence.each, evidence.noise, soft)
+    hidden = np.zeros((0, width))
+    problem, fit, members = _fit_groups(evidence, groups, hidden, soft, n_latents)
+    while problem.n_nodes < min(n_latents or width, width):
+        direction, promising = next_hidden(problem, fit)
+        if not promising and n_latents is None:
+            break
+        known = np.vstack(
+            [fit.state.whitening[problem.n_nodes - len(hidden) :][: len(hidden)], direction]
+        )
+        trial = _fit_groups(evidence, groups, polar(known), soft, n_latents)
+        if trial[0].n_nodes <= problem.n_nodes:
+            break
+        if n_latents is None and not is_supported(trial[0], trial[1], fit):
+            break
+        hidden, (problem, fit, members) = known, trial
+    return _settled(evidence, problem, fit, members)
+
+
+def _fit_groups(
+    evidence: Evidence, groups: list[Group], hidden: Floats, soft: bool, n_latents: int | None
+) -> tuple[Problem, Fit, list[int]]:
+    def noise(groups: list[Group]) -> Floats:
+        return np.array([evidence.noise[group.members].max() for group in groups])
+
+    keep_all = n_latents is not None and len(groups) <= n_latents
+    order = causal_order(stacked(groups), noise(groups), hidden, keep_all=keep_all)
+    if n_latents is not None and len(order.groups) > n_latents:
+        strongest = sorted((groups[g] for g in order.groups), key=lambda group: -group.gain)
+        return _fit_groups(evidence, strongest[:n_latents], hidden, soft, n_latents)
+    groups = [groups[g] for g in order.groups]
+    node_of = {k: node for node, group in enumerate(groups) for k in group.members}
+    problem = _problem(evidence, node_of, len(groups) + len(hidden), soft)
+    state = first_state(problem, order.axes, hidden, stacked(groups), noise(groups))
+    return problem, _searched(evidence, problem, optimise(problem, state)), list(node_of)
+
+
+def _problem(evidence: Evidence, node_of: dict[int, int], n_nodes: int, soft: bool) -> Problem:
+    members, nodes = list(node_of), np.array(list(node_of.values()))
+    contexts = evidence.contexts[members]
+    return Problem(
+        evidence.baseline,
+        contexts,
+        contexts.counts / evidence.dispersion[members],
+        np.arange(len(nodes)) if soft else nodes,
+        nodes if soft else np.arange(nodes.max() + 1),
+        n_nodes,
+        soft,
+    )
+
+
+def _searched(evidence: Evidence, problem: Problem, fit: Fit) -> Fit:
+    noise = evidence.feature_noise if problem.n_nodes <= evidence.noise_holds_for else None
+    if noise is not None:
+        fit = optimise(problem, with_noise(problem, fit, noise))
+    fit = select_links(problem, fit)
+    if noise is not None or fit.state.overlapping.any():
+        fit = select_links(problem, optimise(problem, with_noise(problem, fit, noise)))
+    return fit
+
+
+def _settled(evidence: Evidence, problem: Problem, fit: Fit, members: list[int]) -> Estimate:
+    """Let contexts change node, now that all are known, then settle the order and converge."""
+    targets = _targets(evidence, problem, fit)
+    before = dict(zip(members, problem.target[problem.mechanism].tolist(), strict=True))
+    node_of = {k: nodes[0] for k, nodes in enumerate(targets) if len(nodes) == 1 and k in before}
+    for node in set(before.values()) - set(node_of.values()):
+        node_of |= {k: node for k in members if before[k] == node}
+    if node_of != before and not problem.soft and set(node_of.values()) == set(before.values()):
+        problem, members = _problem(evidence, node_of, problem.n_nodes, False), list(node_of)
+        fit = _searched(evidence, problem, optimise(problem, fit.state))
+    fit, doubtful = reorder(problem, fit)
+    state, information = fit.state, fit.information
+    if problem.soft:
+        state, information = (
+            replace(state, edges=ancestry(problem, state.edges)[problem.target]),
+            None,
+        )
+    fit = optimise(problem, state, FINAL_TOLERANCE)
+    if information is None:
+        links = Links.of(state.edges, state.overlapping)
+        information = Curvature(problem, fit.state, fit.at).link_information(links)
+    for k, node in zip(members, problem.target[problem.mechanism].tolist(), strict=True):
+        targets[k] = [node, *(other for other in targets[k][1:] if other != node)]
+    return Estimate(problem, replace(fit, information=information), members, targets, doubtful)
+
+
+def whitened(contexts: Moments, fit: Fit) -> Moments:
+    """Moments of `u`, from moments in the evidence's coordinates."""
+    state = fit.state
+    return contexts.mapped(state.whitening, -np.linalg.solve(state.whitening, state.offset))
+
+
+def _targets(evidence: Evidence, problem: Problem, fit: Fit) -> list[list[int]]:
+    return find_targets(problem, fit.state, whitened(evidence.each.moments, fit), evidence.noise)

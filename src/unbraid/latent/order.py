@@ -1,0 +1,111 @@
+"""A first causal order: repeatedly take the group that one new direction explains best.
+
+A group's change lies in three dimensions (its covariance's extreme axes and its mean shift), so
+each step works on 3 x 3 matrices, whatever the number of latents.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unbraid.arrays import Bools, Floats
+from unbraid.latent.algebra import applied, critical, dots, unit
+from unbraid.latent.directions import Changes
+
+SWEEPS = 2
+OVERLAP_CHARGE = 0.1  # a row, on shifts that resemble several others, as a double hit's does
+NOTHING_NEW = 0.1  # share of a misfitting group's change that may lie beyond its targets
+MISFIT = 0.03  # share of a group's change that one direction may miss by chance or by rounding
+ERROR_ALLOWANCE = 2.0  # the chosen directions are as uncertain as the group's own
+
+
+@dataclass(frozen=True)
+class Order:
+    groups: list[int]  # causes first; those left out move only latents that others hit
+    axes: Floats  # (len(groups), r) orthonormal
+
+
+def causal_order(groups: Changes, noise: Floats, known: Floats, *, keep_all: bool) -> Order:
+    """Order `groups`, after the orthonormal directions `known` of latents that nothing hits."""
+    moments, width = groups.moments, groups.moments.width
+    counts = moments.counts
+    extremes = np.concatenate([groups.vectors[:, :, [0, -1]], moments.means[..., None]], axis=2)
+    planes = np.linalg.qr(extremes)[0].swapaxes(1, 2)
+    identity = np.eye(planes.shape[1])
+    spread = planes @ moments.covariances @ planes.swapaxes(1, 2)
+    shift = applied(planes, moments.means)
+    second = spread + shift[:, :, None] * shift[:, None] - identity
+    precision = np.linalg.inv(spread) - identity
+    change = counts * (np.einsum("kii->k", second) - np.linalg.slogdet(spread)[1])
+    misfit = _misfit(groups, noise)
+    handicap = (
+        change + misfit + OVERLAP_CHARGE * counts * (shift_cosines(groups, noise) ** 4).sum(1)
+    )
+
+    planes = planes - planes @ known.T @ known
+    waiting, chosen, axes = np.arange(len(counts)), [], []
+    while len(waiting) and len(known) + len(axes) < width:
+        gains, directions = _new_directions(planes, second[waiting], precision[waiting])
+        gains = gains * counts[waiting]
+        noise_level = ERROR_ALLOWANCE * critical(2 * (width - len(known) - len(axes)))
+        little = np.where(misfit[waiting] > MISFIT * change[waiting], NOTHING_NEW, 0)
+        bar = np.maximum(noise_level * noise[waiting], little * change[waiting])
+        # A weak group is under the noise level from the start, so it must also have lost most.
+        new = (gains > np.minimum(bar, change[waiting] / 4)) | keep_all | (not axes)
+        if not new.any():
+            break
+        best = int(np.argmin(np.where(new, handicap[waiting] - gains, np.inf)))
+        chosen.append(int(waiting[best]))
+        axes.append(_orthogonal_to(np.vstack([known, *axes]), directions[best]))
+        planes, waiting = np.delete(planes, best, axis=0), np.delete(waiting, best)
+        planes -= (planes @ axes[-1])[..., None] * axes[-1]
+    return Order(chosen, np.array(axes).reshape(len(axes), width))
+
+
+def shifted(groups: Changes, noise: Floats) -> Bools:
+    """Whose mean moved by clearly more than noise."""
+    moments = groups.moments
+    return moments.counts * dots(moments.means, moments.means) > noise * critical(moments.width)
+
+
+def shift_cosines(groups: Changes, noise: Floats) -> Floats:
+    """(G, G) cosines between different groups' mean shifts, 0 where one has none."""
+    shifts = unit(groups.moments.means) * shifted(groups, noise)[:, None]
+    return shifts @ shifts.T * (1 - np.eye(len(shifts)))
+
+
+def _misfit(groups: Changes, noise: Floats) -> Floats:
+    """The deviance that one direction leaves, beyond what noise could."""
+    moments, values = groups.moments, groups.values
+    total = (values - 1 - np.log(values)).sum(axis=1) + dots(moments.means, moments.means)
+    degrees = moments.width * (moments.width - 1) / 2
+    return np.maximum(moments.counts * total - groups.gains - noise * critical(degrees), 0)
+
+
+def _new_directions(planes: Floats, second: Floats, precision: Floats) -> tuple[Floats, Floats]:
+    """Each group's best direction orthogonal to the chosen ones, and its gain a row.
+
+    The gain is `E (q' x)^2 - log Var(q' x | chosen) - 1`. Bounding the logarithm by its tangent
+    makes each sweep an eigenproblem; one start expects the variance to fall, the other to rise.
+    """
+    identity = np.eye(planes.shape[1])
+    lengths, turn = np.linalg.eigh(planes @ planes.swapaxes(1, 2))
+    lengths = np.sqrt(np.maximum(lengths, np.finfo(float).eps))[:, None]
+    root = turn * lengths
+    moment = identity + root.swapaxes(1, 2) @ second @ root
+    conditional = np.linalg.inv(identity + root.swapaxes(1, 2) @ precision @ root)
+    variance = np.linalg.eigvalsh(conditional)[:, [0, -1]].T
+    for _ in range(SWEEPS):
+        q = np.linalg.eigh(moment - conditional / variance[..., None, None])[1][..., -1]
+        variance = dots(q, applied(conditional, q))
+    gains = dots(q, applied(moment, q)) - np.log(variance) - 1
+    q = np.where((gains[0] >= gains[1])[:, None], q[0], q[1])
+    return gains.max(axis=0), applied(planes.swapaxes(1, 2), applied(turn / lengths, q))
+
+
+def _orthogonal_to(axes: Floats, direction: Floats) -> Floats:
+    """The unit part of `direction` beyond `axes`; any direction beyond them if it has none."""
+    rest = direction - axes.T @ (axes @ direction)
+    if rest @ rest < np.finfo(float).eps:
+        return np.linalg.svd(np.vstack([axes, rest]))[2][-1]
+    return unit(rest)

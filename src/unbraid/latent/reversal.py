@@ -1,0 +1,100 @@
+"""Moves between causal orders: turn an edge round, turn its plane to suit, and refit."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from unbraid.arrays import Bools
+from unbraid.latent.algebra import dots
+from unbraid.latent.likelihood import Problem, State
+from unbraid.latent.search import Fit, ancestry, link_charge, optimise, select_links
+
+ANGLES = np.linspace(-np.pi / 2, np.pi / 2, 360, endpoint=False)
+HOPELESS = 1.5  # charges that a reversal may lose on its own plane, since sparsity may repay them
+PINNED = 3.0  # times an edge's evidence: mean shifts this strong keep its plane from turning
+CLEAR = 4.0  # of the criterion: a reversal that loses less leaves the direction in doubt
+MAX_PASSES = 6
+
+
+def reorder(problem: Problem, fit: Fit) -> tuple[Fit, Bools]:
+    """Keep each reversal that lowers the criterion.
+
+    Also returns the pairs, (d, d), whose edge fits almost as well the other way round.
+    """
+    margins = np.full((problem.n_nodes, problem.n_nodes), np.inf)
+    for _ in range(MAX_PASSES):
+        before = fit
+        for child, parent in np.argwhere(_reversible(problem, fit) & np.isinf(margins)).tolist():
+            if fit is not before and not _reversible(problem, fit)[child, parent]:
+                continue
+            loss, angle = _plane_loss(problem, fit.state, child, parent)
+            margins[child, parent] = CLEAR
+            if loss > HOPELESS * link_charge(problem):
+                continue
+            start = _reversed(problem, fit.state, child, parent, angle)
+            trial = select_links(problem, optimise(problem, start))
+            margin = trial.criterion - fit.criterion
+            if margin < -1e-2 * CLEAR:
+                fit = trial
+                margins[[child, parent]] = margins[:, [child, parent]] = np.inf
+            if ancestry(problem, trial.state.edges)[parent, child]:
+                margins[child, parent] = margins[parent, child] = abs(margin)
+        if fit is before:
+            break
+    return fit, margins < CLEAR
+
+
+def _reversible(problem: Problem, fit: Fit) -> Bools:
+    """(d, d) child by parent: edges with no other path beside them, and some chance of turning."""
+    state, d = fit.state, problem.n_nodes
+    above = ancestry(problem, state.edges)
+    direct = above & (above.astype(float) @ above == 0)
+    node = problem.target[problem.mechanism]
+    pinning = np.bincount(node, problem.contexts.counts * fit.at.shifts**2, d)
+    evidence = np.zeros((d, d))
+    strength = problem.weights / np.maximum(fit.at.variances, 1) * state.reliability[node]
+    np.add.at(evidence, node, strength[:, None] * state.weights[problem.mechanism] ** 2)
+    charge = link_charge(problem)
+    pinned = (pinning + pinning[:, None] > PINNED * evidence) & (evidence > 2 * charge)
+    return direct & np.isin(np.arange(d), problem.target) & ~pinned
+
+
+def _plane_loss(problem: Problem, state: State, child: int, parent: int) -> tuple[float, float]:
+    """The deviance lost by putting `child` first, if only their plane turns, and the best angle."""
+    above = ancestry(problem, state.edges)[child] & (np.arange(problem.n_nodes) != parent)
+    axes = [child, parent, *np.flatnonzero(above)]
+    turned = {
+        child: np.stack([np.cos(ANGLES), np.sin(ANGLES)], axis=1),
+        parent: np.stack([-np.sin(ANGLES), np.cos(ANGLES)], axis=1),
+    }
+    gains = {child: np.zeros(len(ANGLES)), parent: np.zeros(len(ANGLES))}  # by which goes first
+    whitening = state.whitening[axes]
+    for node, other in [(child, parent), (parent, child)]:
+        q = turned[node]
+        for k in np.flatnonzero(problem.target[problem.mechanism] == node):
+            spread = whitening @ problem.contexts.covariances[k] @ whitening.T
+            spread += problem.variance_floor[k] * np.eye(len(axes))
+            precision = np.linalg.inv(spread)[:2, :2]
+            shift = whitening[:2] @ problem.contexts.means[k] + state.offset[axes[:2]]
+            rows = problem.weights[k]
+            moment = (
+                rows * dots(q @ spread[:2, :2], q) + problem.contexts.counts[k] * (q @ shift) ** 2
+            )
+            gains[node] += moment - rows * np.log(dots(q @ np.linalg.inv(precision), q))
+            gains[other] += moment + rows * np.log(dots(q @ precision, q))
+    return float(gains[parent].max() - gains[child].max()), float(ANGLES[gains[child].argmax()])
+
+
+def _reversed(problem: Problem, state: State, child: int, parent: int, angle: float) -> State:
+    """Both nodes take all their parents, so that the reversal alone imposes no new constraint."""
+    pair, of_child, of_parent = [child, parent], problem.target == child, problem.target == parent
+    edges = state.edges.copy()
+    edges[of_child | of_parent] = edges[of_child | of_parent].any(axis=0)
+    edges[np.ix_(of_child | of_parent, pair)] = False
+    edges[of_parent, child] = True
+    turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+    whitening, offset = state.whitening.copy(), state.offset.copy()
+    whitening[pair], offset[pair] = turn @ whitening[pair], turn @ offset[pair]
+    return replace(
+        state, whitening=whitening, offset=offset, edges=edges, weights=state.weights * edges
+    )

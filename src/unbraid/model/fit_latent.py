@@ -1,0 +1,151 @@
+"""`fit_latent`: from an experiment to a latent model."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from numbers import Integral
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from unbraid.arrays import Floats
+from unbraid.errors import InputError
+from unbraid.experiment.experiment import Experiment
+from unbraid.limits import MAX_LATENTS
+from unbraid.model.latent import LatentModel
+from unbraid.model.latent_assembly import assemble
+from unbraid.model.latent_notes import control_cautions
+from unbraid.model.latent_solvers import by_likelihood, by_projection, find_control
+from unbraid.model.screening import Screening, screen
+from unbraid.model.stability import check_bootstrap, with_stability
+from unbraid.numerics.fdr import q_values
+
+ONE_THREAD_WIDTH = 150  # on smaller matrices, waking BLAS threads costs more than they save
+
+
+@dataclass(frozen=True)
+class Options:
+    method: str
+    interventions: str
+    n_latents: int | None
+    fdr: float
+    gamma: float
+    seed: int
+
+    def __post_init__(self) -> None:
+        if self.method not in ("likelihood", "projection"):
+            raise InputError(f"`method` must be 'likelihood' or 'projection', not {self.method!r}.")
+        if self.interventions not in ("perfect", "soft"):
+            raise InputError(
+                f"`interventions` must be 'perfect' or 'soft', not {self.interventions!r}."
+            )
+        if self.n_latents is not None and not 1 <= self.n_latents <= MAX_LATENTS:
+            raise InputError(f"`n_latents` must be from 1 to {MAX_LATENTS}, not {self.n_latents}.")
+        check_share("fdr", self.fdr)
+        check_share("gamma", self.gamma)
+
+
+def fit_latent(
+    experiment: Experiment,
+    *,
+    method: str = "likelihood",
+    interventions: str = "perfect",
+    n_latents: int | None = None,
+    fdr: float = 0.01,
+    gamma: float = 0.99,
+    bootstrap: int = 0,
+    seed: int = 0,
+) -> LatentModel:
+    """Find the hidden variables that the contexts hit, and the causal graph between them.
+
+    Args:
+        experiment: from `unbraid.read`. If it names no control, one is found.
+        method: "likelihood", or "projection" for the algorithm of Squires et al. (2023).
+        interventions: "perfect" if a context cuts its target from its causes; "soft" if it only
+            changes how they act, which identifies ancestry but not direct edges.
+        n_latents: by default as many as the data show. One for each context other than the
+            control skips the tests and the grouping.
+        fdr: the false discovery rate at which a context is said to have an effect.
+        gamma: the projection method's threshold for calling a matrix rank one.
+        bootstrap: refits on resampled rows, which give each edge and grouping a `frequency`.
+        seed: of those refits. The fit itself draws no random numbers.
+    """
+    require_experiment(experiment)
+    if not isinstance(n_latents, Integral | None):
+        raise InputError(f"`n_latents` must be a whole number, not {n_latents!r}.")
+    size = None if n_latents is None else int(n_latents)
+    options = Options(method, interventions, size, float(fdr), float(gamma), int(seed))
+    check_bootstrap(experiment, bootstrap)
+    model = _fit(experiment, options)
+    refit = partial(_fit, options=options, control=model.control)
+    return with_stability(model, experiment, refit, n=bootstrap, seed=seed)
+
+
+def require_experiment(experiment: object) -> None:
+    if not isinstance(experiment, Experiment):
+        raise InputError(
+            f"Expected an Experiment, not a {type(experiment).__name__}. "
+            "Make one with `unbraid.read(data, context=..., control=...)`."
+        )
+
+
+def check_share(name: str, value: float) -> None:
+    if not 0 < value < 1:
+        raise InputError(f"`{name}` must lie between 0 and 1, not {value}.")
+
+
+def screen_with_control(
+    experiment: Experiment, control: str | None, fdr: float, soft: bool, least: int = 0
+) -> tuple[Screening, list[str] | None]:
+    """Also returns the control's rivals, or None if it was named."""
+    if control is not None:
+        return screen(experiment, control, least), None
+    first = screen(experiment, None, least)
+    with threadpool_limits(1):
+        found, rivals = find_control(first, fdr, soft)
+    screening = first if found == first.control else screen(experiment, first.labels[found], least)
+    return screening, [first.labels[k] for k in rivals]
+
+
+def _fit(experiment: Experiment, options: Options, control: str | None = None) -> LatentModel:
+    soft, n_latents = options.interventions == "soft", options.n_latents
+    by_paper = options.method == "projection"
+    size = len(experiment.features)
+    least = (
+        size
+        if by_paper and experiment.counts.min() > size + 1 and size <= MAX_LATENTS
+        else n_latents or 0
+    )
+    control = experiment.control if control is None else control
+    screening, rivals = screen_with_control(experiment, control, options.fdr, soft, least)
+    width = screening.moments.width
+    if (n_latents or 0) > width:
+        raise InputError(
+            f"The rows vary in {width} directions, so `n_latents` cannot be {n_latents}."
+        )
+    q, gaussian = _q_values(screening, options)
+    # A latent for every context is the paper's setting, and asking for it overrides the tests.
+    active = ~np.isnan(q) if n_latents == len(q) - 1 else q < options.fdr
+    with threadpool_limits(1 if width <= ONE_THREAD_WIDTH else None):
+        if by_paper:
+            solution, standing_in = by_projection(
+                screening, active, soft=soft, n_latents=n_latents, gamma=options.gamma
+            )
+        else:
+            solution, standing_in = (
+                by_likelihood(screening, active, soft=soft, n_latents=n_latents),
+                {},
+            )
+        kurtosis = np.ones(len(q)) if gaussian else screening.kurtosis
+        model = assemble(screening, solution, q, standing_in, kurtosis, asdict(options))
+    return replace(model, cautions=control_cautions(model, rivals) + model.cautions)
+
+
+def _q_values(screening: Screening, options: Options) -> tuple[Floats, bool]:
+    """Also says whether the rows went unread: the paper's method needs no more than moments, so
+    it skips the pass if the means alone show that every context has an effect."""
+    if options.method == "projection":
+        by_mean = np.minimum(2 * screening.mean_p_values(screening.control), 1)
+        by_mean[screening.control] = np.nan
+        if not (q_values(by_mean) >= options.fdr).any():
+            return q_values(by_mean), True
+    return q_values(screening.p_values()), False

@@ -1,0 +1,126 @@
+"""Run either method on the contexts that a screening found to have an effect."""
+
+import re
+
+import numpy as np
+
+from unbraid.arrays import Bools, Ints
+from unbraid.errors import InputError
+from unbraid.latent.algebra import critical
+from unbraid.latent.control import control_candidates
+from unbraid.latent.directions import group_contexts, shrunk
+from unbraid.latent.estimate import Evidence, estimate, weigh
+from unbraid.latent.from_projection import solve_by_projection
+from unbraid.latent.goodness import goodness
+from unbraid.latent.projection import precision_matrices
+from unbraid.latent.readoff import read_off
+from unbraid.latent.solution import Solution, no_latents
+from unbraid.model.screening import Screening
+from unbraid.numerics.fdr import q_values
+
+TIE = 0.1  # share of the best control's excess misfit within which another is as good
+
+
+def by_likelihood(
+    screening: Screening, active: Bools, *, soft: bool, n_latents: int | None
+) -> Solution:
+    if not active.any():
+        return _empty(screening)
+    evidence = _evidence(screening, active)
+    found = estimate(evidence, soft=soft, n_latents=n_latents)
+    return read_off(evidence, found, np.flatnonzero(active))
+
+
+def by_projection(
+    screening: Screening, active: Bools, *, soft: bool, n_latents: int | None, gamma: float
+) -> tuple[Solution, dict[int, int]]:
+    """Also returns, for each context that was set aside, the one that stands for it."""
+    if not active.any():
+        return _empty(screening), {}
+    workspace, labels = screening.workspace, screening.labels
+    chosen, standing_in = np.flatnonzero(active), {}
+    if len(chosen) > (most := n_latents or screening.moments.width):
+        chosen, standing_in = _representatives(screening, active, soft, most)
+    # The method takes contexts greedily, so their order matters: guide2 comes before guide10.
+    chosen = np.array(
+        sorted(chosen, key=lambda k: re.sub(r"\d+", lambda n: n[0].zfill(20), labels[k]))
+    )
+    taken = np.append(screening.control, chosen)
+    moments = screening.moments[taken]
+    if workspace.outside_p_values is None and moments.counts.min() > moments.width + 1:
+        covariances, embedding = (
+            screening.experiment.covariances()[screening.usable[taken]],
+            workspace.embedding,
+        )
+    else:
+        covariances, embedding = shrunk(moments).covariances, np.eye(moments.width)
+    solution = solve_by_projection(
+        precision_matrices(covariances),
+        embedding,
+        moments,
+        chosen,
+        gamma=gamma,
+        soft=soft,
+        population=screening.experiment.exact,
+    )
+    return solution, standing_in
+
+
+def find_control(screening: Screening, fdr: float, soft: bool) -> tuple[int, list[int]]:
+    """The likeliest control, and other contexts that differ from it and would do as well."""
+    moments = screening.moments
+    if not moments.width:
+        return int(moments.counts.argmax()), []
+    candidates = control_candidates(moments, screening.kurtosis)
+    if len(candidates) == 1:
+        return candidates[0], []
+    charge = float(critical(1))
+    costs = {}
+    for candidate in candidates:
+        active = q_values(screening.p_values(candidate)) < fdr
+        solution = by_likelihood(screening, active, soft=soft, n_latents=None)
+        fit = goodness(solution, moments, screening.kurtosis)
+        unhit = len(solution.weights) - len({new.node for new in solution.mechanisms})
+        parts = np.count_nonzero(solution.edges) + len(solution.overlapping) + unhit
+        excess = fit.statistics.sum() - fit.degrees * len(active)
+        costs[candidate] = excess + charge * (parts + 2 * len(solution.mechanisms)), excess
+    best, excess = min(costs.values())
+    tied = [k for k in candidates if costs[k][0] <= best + charge / 2 + TIE * max(excess, 0)]
+    # Experimenters tend to measure the control most.
+    winner = min(tied, key=lambda k: (-moments.counts[k], costs[k][0]))
+    return winner, [k for k in tied if k != winner]
+
+
+def _empty(screening: Screening) -> Solution:
+    everything = screening.moments.merged()
+    return no_latents(everything.means[0], everything.covariances[0])
+
+
+def _evidence(screening: Screening, active: Bools) -> Evidence:
+    workspace, noise = screening.workspace, None
+    if workspace.feature_noise is not None:
+        noise = workspace.basis.T * workspace.feature_noise @ workspace.basis
+    return weigh(
+        screening.moments[~active].merged(),
+        screening.moments[active],
+        screening.kurtosis[active],
+        noise,
+        workspace.noise_holds_for,
+    )
+
+
+def _representatives(
+    screening: Screening, active: Bools, soft: bool, most: int
+) -> tuple[Ints, dict[int, int]]:
+    """The strongest context of each latent, since the method takes only one."""
+    evidence, index = _evidence(screening, active), np.flatnonzero(active)
+    groups = group_contexts(evidence.each, evidence.noise, soft)
+    if len(groups) > most:
+        raise InputError(
+            f"The contexts change {len(groups)} different directions, and the projection method "
+            f"has room for {most} latents. Use the likelihood method, or fewer contexts."
+        )
+    leaders = {
+        int(index[k]): int(index[group.members[0]]) for group in groups for k in group.members[1:]
+    }
+    return index[[group.members[0] for group in groups]], leaders

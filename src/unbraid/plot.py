@@ -10,14 +10,14 @@ from matplotlib.figure import Figure
 
 from unbraid.errors import InputError, listing
 from unbraid.model.base import Model
-from unbraid.model.summary import hidden_noun
+from unbraid.model.kinds import hidden_noun
 from unbraid.report.charts import feature_panels, fit_chart
 from unbraid.report.drawing import flow, padded, paragraph, stack
 from unbraid.report.figure import to_figure
 from unbraid.report.graph import graph_drawing
-from unbraid.report.heatmap import heat_map
+from unbraid.report.heatmap import edge_map, heat_map
 
-__all__ = ["fit", "graph", "heatmap", "top_features"]
+__all__ = ["adjacency", "fit", "graph", "heatmap", "top_features"]
 
 _MARGIN = 14.0
 _PANELS_WIDTH = 980.0  # four panels a row
@@ -46,6 +46,11 @@ def top_features(
 def heatmap(model: Model, *, ax: Axes | None = None) -> Figure:
     """Each context's shift in each latent, or the total effects of a confounded model."""
     return to_figure(padded(stack(heat_map(model), 14), _MARGIN), ax)
+
+
+def adjacency(model: Model, *, ax: Axes | None = None) -> Figure:
+    """The identified edges as a heat map in which row causes column."""
+    return to_figure(padded(stack(edge_map(model), 14), _MARGIN), ax)
 
 
 def fit(model: Model, *, ax: Axes | None = None) -> Figure:

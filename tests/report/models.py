@@ -47,6 +47,7 @@ def latent_model(weights, nodes=None, features=None, *, guides=1, inert=2, unhit
         edges=edge_table(nodes, weights != 0, weights, np.full((d, d), 0.03), np.outer(hit, hit)),
         latents=pd.DataFrame({"intervened": hit, "identified": hit, "reliability": 0.8}, nodes),
         unmixing=unmixing,
+        unmixing_noise=pd.DataFrame(unmixing.to_numpy() @ unmixing.to_numpy().T, nodes, nodes),
         mixing=pd.DataFrame(mixing, features, nodes),
         weights=pd.DataFrame(weights, nodes, nodes),
         noise_variance=pd.Series(spread**-2, nodes),

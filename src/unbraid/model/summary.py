@@ -2,14 +2,15 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import cast
-
-import pandas as pd
 
 from unbraid.errors import counted
 from unbraid.model.base import CONTROL, FITTED, Model
-from unbraid.model.confounded import ConfoundedModel
 from unbraid.model.features import strongest_first, top_features
+from unbraid.model.kinds import (
+    contexts_by_target,
+    hidden_table,
+    is_ancestry,
+)
 from unbraid.model.latent import LatentModel
 
 WIDTH = 100
@@ -42,34 +43,15 @@ def describe(model: Model) -> str:
 
 
 def limits(model: Model) -> list[str]:
-    """The model's cautions, and the count of unidentified edges unless they speak of those."""
+    """The model's cautions, after a count of the edges that are not identified."""
     unsettled = len(model.edges) - int(model.edges["identified"].sum())
-    if not unsettled or any("edge" in caution for caution in model.cautions):
+    if not unsettled:
         return list(model.cautions)
     count = (
         f"The interventions do not settle {unsettled:,} of {counted(len(model.edges), 'edge')}: "
         "other graphs explain the data as well, so these are not findings."
     )
     return [count, *model.cautions]
-
-
-def is_ancestry(model: Model) -> bool:
-    """Whether an edge says only that its cause is somewhere upstream of its effect."""
-    return isinstance(model, LatentModel) and model.soft
-
-
-def hidden_table(model: Model) -> pd.DataFrame:
-    """A row for each latent or confounder, with `identified` and `reliability`."""
-    return model.latents if isinstance(model, LatentModel) else as_confounded(model).confounders
-
-
-def as_confounded(model: Model) -> ConfoundedModel:
-    """Tell the type checker that a model which is not latent is of the one other kind."""
-    return cast(ConfoundedModel, model)
-
-
-def hidden_noun(model: Model) -> str:
-    return "latent" if isinstance(model, LatentModel) else "confounder"
 
 
 def shortened(name: str, most: int = LONGEST_NAME) -> str:
@@ -86,13 +68,12 @@ def some_names(names: Sequence[str], most: int = MOST_NAMES) -> str:
 
 
 def _hidden_variables(model: Model) -> list[str]:
-    rows = []
+    rows, hits = [], contexts_by_target(model)
     for name, top in top_features(model, MOST_NAMES).items():
         settled = "" if hidden_table(model)["identified"][name] else "not identified"
         row = [shortened(name), some_names(list(top.index)), settled]
         if isinstance(model, LatentModel):
-            hits = list(model.contexts.index[model.contexts["target"] == name])
-            row.insert(1, some_names(hits, 3) or "no context")
+            row.insert(1, some_names(hits[name], 3) or "no context")
         rows.append(row)
     if isinstance(model, LatentModel):
         return _table(["Latent", "Hit by", "Top features", ""], rows, "latents")
@@ -110,8 +91,10 @@ def _edges(model: Model) -> list[str]:
         ]
         for edge in strongest_first(model, model.edges).to_dict("records")
     ]
-    title = "Ancestry, not direct effects" if is_ancestry(model) else "Edge"
-    return _table([title, "Weight", "", ""], rows, "edges")
+    if is_ancestry(model):
+        unweighted = [[row[0], *row[2:]] for row in rows]
+        return _table(["Ancestry, not direct effects", "", ""], unweighted, "edges")
+    return _table(["Edge", "Weight", "", ""], rows, "edges")
 
 
 def _other_contexts(model: Model) -> list[str]:

@@ -5,10 +5,11 @@ import pandas as pd
 
 from unbraid.model.base import FITTED, SEVERAL_TARGETS, Model
 from unbraid.model.features import top_features
-from unbraid.model.summary import shortened
+from unbraid.model.summary import LONGEST_NAME, shortened
 from unbraid.report.drawing import (
     ACCENT,
     FAINT,
+    FONT_SIZE,
     MUTED,
     NEGATIVE,
     POSITIVE,
@@ -28,7 +29,7 @@ from unbraid.report.drawing import (
 
 ROW = 16.0
 PANEL_WIDTH = 216.0
-LONGEST_LABEL = 18
+LONGEST_LABEL = 130.0
 MOST_FIT_ROWS = 30
 
 
@@ -38,12 +39,11 @@ def feature_panels(model: Model, n: int) -> dict[str, Drawing]:
 
 
 def _feature_panel(name: str, top: pd.Series) -> Drawing:
-    labels = [shortened(str(feature), LONGEST_LABEL) for feature in top.index]
-    left = max(64.0, *(text_width(label) + 4 for label in labels))
-    room = max(PANEL_WIDTH - left - 40, 40.0)
-    width = max(left + room + 40, text_width(shortened(name), 14))
+    labels = [_fitted(str(feature), LONGEST_LABEL, FONT_SIZE) for feature in top.index]
+    width, left = PANEL_WIDTH, max(60.0, *(text_width(label) + 4 for label in labels))
+    room = width - left - 38
     marks: list[Mark] = [
-        Drawing(0, 0, [Text(0, 9, shortened(name), size=13, bold=True)], tip=name),
+        Drawing(0, 0, [Text(0, 9, _fitted(name, width, 14), size=13, bold=True)], tip=name),
         Line([(0, 21), (width, 21)], RULE),
     ]
     for k, (label, (feature, value)) in enumerate(zip(labels, top.items(), strict=True)):
@@ -54,6 +54,11 @@ def _feature_panel(name: str, top: pd.Series) -> Drawing:
         ]
         marks.append(Drawing(width, ROW, row, y=26 + k * ROW, tip=str(feature)))
     return Drawing(width, 26 + len(top) * ROW, marks)
+
+
+def _fitted(name: str, width: float, size: float) -> str:
+    tries = (shortened(name, most) for most in range(LONGEST_NAME, 2, -1))
+    return next(text for text in tries if text_width(text, size) <= width)
 
 
 def fit_chart(model: Model) -> Drawing:

@@ -1,7 +1,6 @@
 """A drawing as a matplotlib figure, made without pyplot."""
 
 from io import BytesIO
-from typing import cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -28,10 +27,10 @@ def to_figure(drawing: Drawing, ax: Axes | None = None) -> Figure:
     """Paint on `ax`, scaled to fit it, or on a new figure of the drawing's own size."""
     if ax is None:
         size = drawing.width / POINTS_AN_INCH, drawing.height / POINTS_AN_INCH
-        ax = _NotebookFigure(size, facecolor=PAPER, layout="none").add_axes((0, 0, 1, 1))
+        ax = _NotebookFigure(size, facecolor=PAPER).add_axes((0, 0, 1, 1))
     ax.set(xlim=(0, drawing.width), ylim=(drawing.height, 0), aspect="equal")
     ax.set_axis_off()
-    figure = cast(Figure, ax.figure.figure)
+    figure = ax.figure.figure
     scale = ax.get_position().width * ax.figure.bbox.width / figure.dpi * POINTS_AN_INCH
     _paint(ax, drawing, 0.0, 0.0, scale / drawing.width)
     return figure

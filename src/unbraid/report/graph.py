@@ -9,16 +9,16 @@ import numpy as np
 
 from unbraid.arrays import Floats
 from unbraid.model.base import Model
-from unbraid.report.drawing import Drawing, flow, padded, paragraph, stack
+from unbraid.report.drawing import Drawing, Point, flow, padded, paragraph, stack
 from unbraid.report.glyphs import arrow, key, link_label, node_glyph
-from unbraid.report.layout import lay_out
+from unbraid.report.layout import Pair, columns, lay_out
 from unbraid.report.network import Link, Network, network
 from unbraid.report.svg import to_svg
 
 LEAST_WIDTH = 680.0  # so that the key takes a line or two under even the smallest graph
 MOST_LABELLED = 24  # with more edges than this, their numbers run into each other
-COLUMN_GAP = 44.0
-LABELLED_COLUMN_GAP = 84.0
+PAGE_WIDTH = 1000.0
+LABELLED_GAP = (96.0, 20.0)
 MARGIN = 14.0
 
 
@@ -34,8 +34,10 @@ def graph_drawing(model: Model, highlight: Collection[str] = ()) -> Drawing:
         lines = [model.headline(), *shown.notes]
         return padded(stack((paragraph(line, LEAST_WIDTH) for line in lines), 2), MARGIN)
     parts = _parts(shown)
-    width = max(LEAST_WIDTH, *(part.width for part in parts))
-    width = max(width, sum(part.width * part.height for part in parts) ** 0.5)
+    width = max(
+        LEAST_WIDTH if len(shown.nodes) <= MOST_LABELLED else PAGE_WIDTH,
+        *(part.width for part in parts),
+    )
     notes = stack((paragraph(note, width) for note in shown.notes), 2)
     caption = stack([flow(key(shown), width, (22, 4)), notes], 8)
     return padded(stack([flow(parts, width, (28, 24)), caption], 28), MARGIN)
@@ -52,10 +54,11 @@ def _parts(shown: Network) -> list[Drawing]:
     for members in sorted(nx.connected_components(graph), key=lambda k: (-len(k), min(k))):
         glyphs = {k: node_glyph(shown.nodes[k], shared) for k in sorted(members)}
         links = [link for link in shown.links if link.cause in members]
+        pairs = [(link.cause, link.effect) for link in links]
         layout = lay_out(
             {k: (glyph.width, glyph.height) for k, glyph in glyphs.items()},
-            [(link.cause, link.effect) for link in links],
-            LABELLED_COLUMN_GAP if labelled else COLUMN_GAP,
+            pairs,
+            LABELLED_GAP if labelled else _tight_gap(glyphs.values(), pairs),
         )
         # The strongest links come first in the list, and must be painted last.
         drawn = list(zip(links, layout.curves, strict=True))[::-1]
@@ -66,6 +69,13 @@ def _parts(shown: Network) -> list[Drawing]:
         ]
         parts.append(Drawing(layout.width, layout.height, marks))
     return parts
+
+
+def _tight_gap(glyphs: Collection[Drawing], pairs: Sequence[Pair]) -> Point:
+    """Rows close together, and columns as far apart as the page allows if many edges pass."""
+    n_columns = max(columns(pairs).values(), default=0) + 1
+    spare = PAGE_WIDTH / n_columns - np.mean([glyph.width for glyph in glyphs])
+    return float(np.clip(min(spare, len(pairs)), 40, 140)), 7.0
 
 
 def _labels(drawn: Sequence[tuple[Link, Floats]]) -> list[tuple[Link, Drawing]]:

@@ -1,4 +1,4 @@
-"""What each context moves, as a heat map in blocks that each fit a printed page."""
+"""Effects and edges as heat maps, in blocks that each fit a printed page."""
 
 from collections.abc import Collection
 
@@ -6,9 +6,15 @@ import numpy as np
 import pandas as pd
 
 from unbraid.model.base import Model
+from unbraid.model.confounded import ConfoundedModel
 from unbraid.model.features import strongest_first
+from unbraid.model.kinds import (
+    as_confounded,
+    contexts_by_target,
+    is_ancestry,
+)
 from unbraid.model.latent import LatentModel
-from unbraid.model.summary import as_confounded, shortened
+from unbraid.model.summary import shortened
 from unbraid.report.drawing import (
     INK,
     LINE_HEIGHT,
@@ -21,6 +27,7 @@ from unbraid.report.drawing import (
     Box,
     Cells,
     Drawing,
+    Line,
     Mark,
     Text,
     blend,
@@ -29,12 +36,12 @@ from unbraid.report.drawing import (
     stack,
     text_width,
 )
-from unbraid.report.network import contexts_by_target
 
 DETECTED = 0.01  # the q-value at which a total effect earns a colour
 MOST_ROWS = 240
 MOST_COLUMNS = 100
-BLOCK_ROWS = 80
+BLOCK_ROWS = 100
+RULE_EVERY = 5  # cells between the faint lines that lead the eye to a label
 GRID_WIDTH = 860.0
 SMALLEST_CELL = 10.0
 NUMBERED_CELL = 36.0  # the narrowest that holds a number
@@ -55,16 +62,35 @@ def heat_map(model: Model) -> list[Drawing]:
         values = model.shifts.loc[rows].dropna(how="all")
         meaning = "Mean shift, in standard deviations of the control. Outlined: the target."
         return _panels(values, framed, meaning, ("contexts", "latents"))
-    effects = strongest_first(model, as_confounded(model).total_effects)
-    found = effects["strength"].where(~(effects["q_value"] > DETECTED), 0.0)
-    values = effects.assign(found=found).pivot(index="cause", columns="effect", values="found")
-    rows = [name for name in model.nodes if name in values.index]
+    effects = detected_effects(as_confounded(model))
     meaning = (
         "Total effect of raising the row by one standard deviation, in standard deviations of "
-        f"the column. Blank unless q is at most {DETECTED}."
+        f"the column. Only effects with q up to {DETECTED} are drawn."
     )
-    values = values.reindex(index=rows, columns=model.nodes)
-    return _panels(values, (), meaning, ("intervened features", "features"))
+    return _panels(_matrix(model, effects), (), meaning, ("causes", "effects"))
+
+
+def detected_effects(model: ConfoundedModel) -> pd.DataFrame:
+    """The total effects that pass their test, or that the method does not test, largest first."""
+    effects = model.total_effects
+    return strongest_first(model, effects[~(effects["q_value"] > DETECTED)])
+
+
+def edge_map(model: Model) -> list[Drawing]:
+    """Causes x effects, which stays readable where lines tangle. The last panel is the key."""
+    edges = strongest_first(model, model.edges[model.edges["identified"].to_numpy(bool)])
+    if is_ancestry(model):
+        edges, meaning = edges.assign(strength=1.0), "Filled: the row is upstream of the column."
+    else:
+        meaning = "Direct effect of the row on the column, in standard deviations."
+    meaning += " Only identified edges are drawn."
+    return _panels(_matrix(model, edges), (), meaning, ("causes", "effects"))
+
+
+def _matrix(model: Model, edges: pd.DataFrame) -> pd.DataFrame:
+    values = edges.pivot(index="cause", columns="effect", values="strength")
+    rows, columns = ([name for name in model.nodes if name in axis] for axis in values.axes)
+    return values.loc[rows, columns]
 
 
 def _panels(
@@ -100,35 +126,39 @@ def _largest(values: pd.DataFrame, most: int) -> list[int]:
 def _block(
     values: pd.DataFrame, framed: Collection[tuple[str, str]], limit: float, left: float
 ) -> Drawing:
-    names = [shortened(str(name)) for name in values.columns]
+    columns, numbers = values.columns.tolist(), values.to_numpy()
+    names = [shortened(str(name)) for name in columns]
     longest = max(map(text_width, names))
     width = float(np.clip(GRID_WIDTH // len(names), SMALLEST_CELL, np.clip(longest + 8, 52, 110)))
     numbered, upright = width >= NUMBERED_CELL, longest > width
     height = 18.0 if numbered else 12.0
     size = SMALL_FONT_SIZE if width > SMALLEST_CELL + 1 else 9.0
     top = (longest if upright else LINE_HEIGHT) + 6
-    shades = np.rint(np.clip(values.to_numpy() / limit, -1, 1) * STEPS).astype(int)
+    shades = np.rint(np.clip(numbers / limit, -1, 1) * STEPS).astype(int)
 
     xs, ys = left + width * np.arange(len(names)), top + height * np.arange(len(values))
+    right, bottom = xs[-1] + width, ys[-1] + height
     marks: list[Mark] = [
         Cells(left, top, width, height, shades + STEPS, PALETTE),
-        Box(left, top, width * len(xs), height * len(ys), stroke=RULE),
+        *(Line([(x, top), (x, bottom)], RULE, 0.5) for x in xs[RULE_EVERY::RULE_EVERY]),
+        *(Line([(left, y), (right, y)], RULE, 0.5) for y in ys[RULE_EVERY::RULE_EVERY]),
+        Box(left, top, right - left, bottom - top, stroke=RULE),
     ]
     for x, name in zip(xs + width / 2, names, strict=True):
         y = top - (5 if upright else 10)
         marks.append(Text(x, y, name, INK, "left" if upright else "center", size, upright=upright))
     for i, (y, label) in enumerate(zip(ys, values.index, strict=True)):
         marks.append(Text(left - 6, y + height / 2, shortened(str(label)), INK, "right", size))
-        for j, name in enumerate(values.columns):
+        for j, name in enumerate(columns):
             if (label, name) in framed:
                 marks.append(Box(xs[j], y, width, height, stroke=INK))
             if numbered and shades[i, j]:
                 colour = PAPER if abs(shades[i, j]) > 0.7 * STEPS else INK
-                number = signed(values.to_numpy()[i, j], ".1f")
+                number = signed(numbers[i, j], ".1f")
                 marks.append(
                     Text(xs[j] + width / 2, y + height / 2, number, colour, "center", size)
                 )
-    return Drawing(xs[-1] + width + 1, ys[-1] + height + 1, marks)
+    return Drawing(right + 1, bottom + 1, marks)
 
 
 def _colour_key(limit: float) -> Drawing:

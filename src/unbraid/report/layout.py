@@ -27,25 +27,27 @@ class Layout:
     curves: Sequence[Floats]
 
 
+def columns(pairs: Sequence[Pair]) -> dict[int, int]:
+    """The leftmost column that each node can take."""
+    generations = nx.topological_generations(nx.DiGraph(_rightward(pairs)))
+    return {node: k for k, nodes in enumerate(generations) for node in nodes}
+
+
 def columns_crossed(pairs: Sequence[Pair]) -> int:
     """Summed over edges. Graphviz adds a node at each crossing, so this sets its running time."""
-    graph = nx.DiGraph(_rightward(pairs))
-    column = {
-        node: k for k, nodes in enumerate(nx.topological_generations(graph)) for node in nodes
-    }
+    column = columns(pairs)
     return sum(abs(column[cause] - column[effect]) for cause, effect in pairs)
 
 
-def lay_out(sizes: Mapping[int, Point], pairs: Sequence[Pair], column_gap: float) -> Layout:
+def lay_out(sizes: Mapping[int, Point], pairs: Sequence[Pair], gap: Point) -> Layout:
     """Place causes left of their effects. Edges meet the lowest `NODE_HEIGHT` of a node."""
     if not pairs:
         (node, (width, height)), *_ = sizes.items()
         return Layout(width, height, {node: (0.0, 0.0)}, [])
-    # Graphviz takes gaps in inches. The two limits stop its searches where they cease to show.
+    across, down = np.divide(gap, 72)  # Graphviz takes gaps in inches
     graph = pygraphviz.AGraph(
-        directed=True, strict=False, rankdir="LR", ranksep=column_gap / 72, nodesep=0.2
+        directed=True, strict=False, rankdir="LR", ranksep=across, nodesep=down
     )
-    graph.graph_attr.update(nslimit=5, mclimit=0.5)
     for node, size in sizes.items():
         graph.add_node(node, shape="plain", label=_empty_box(*size))
     rightward = _rightward(pairs)

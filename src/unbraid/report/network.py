@@ -10,12 +10,17 @@ import numpy as np
 from unbraid.errors import InputError, counted, listing
 from unbraid.model.base import CONTROL, Model
 from unbraid.model.features import spreads, strongest_first
+from unbraid.model.kinds import (
+    contexts_by_target,
+    hidden_table,
+    is_ancestry,
+)
 from unbraid.model.latent import LatentModel
-from unbraid.model.summary import as_confounded, hidden_table, is_ancestry, some_names
+from unbraid.model.summary import some_names
 from unbraid.report.layout import columns_crossed
 
 MOST_EDGES = 160  # past this the eye can no longer follow a line
-MOST_COLUMNS_CROSSED = 700  # keeps the layout to a fraction of a second
+MOST_COLUMNS_CROSSED = 420  # past this long edges bury the nodes, and the layout grows slow
 MOST_LOOSE_FEATURES = 40
 MOST_LOADINGS = 3  # drawn for each confounder
 
@@ -72,22 +77,6 @@ def network(model: Model, highlight: Collection[str] = ()) -> Network:
         loose = set()
     notes += _boxless_contexts(model, {label for node in nodes for label in node.contexts})
     return Network({k: node for k, node in enumerate(nodes) if k not in loose}, links, notes)
-
-
-def contexts_by_target(model: Model) -> dict[str, list[str]]:
-    """The contexts that hit each node, strongest first."""
-    if isinstance(model, LatentModel):
-        main = model.contexts["target"].drop(model.control).dropna().items()
-        hits = {*main, *zip(model.mechanisms["context"], model.mechanisms["latent"], strict=True)}
-    else:
-        hits = {
-            (label, name) for label, names in as_confounded(model).targets.items() for name in names
-        }
-    size = model.contexts["effect_size"].astype(float).fillna(0.0).to_dict()
-    grouped: dict[str, list[str]] = {name: [] for name in model.nodes}
-    for label, name in sorted(hits, key=lambda hit: (-size[hit[0]], str(hit[0]))):
-        grouped[name].append(str(label))
-    return grouped
 
 
 def _nodes(model: Model, highlight: Sequence[str]) -> list[Node]:

@@ -16,16 +16,22 @@ from unbraid.model import summary
 from unbraid.model.base import CONTROL, NO_EFFECT, TOO_FEW_ROWS, Model
 from unbraid.model.confounded import ConfoundedModel
 from unbraid.model.features import strongest_first, top_features
+from unbraid.model.kinds import (
+    contexts_by_target,
+    hidden_noun,
+    hidden_table,
+    is_ancestry,
+)
 from unbraid.model.latent import LatentModel
 from unbraid.report.charts import feature_panels, fit_chart
-from unbraid.report.graph import graph_svg
-from unbraid.report.heatmap import heat_map
-from unbraid.report.network import contexts_by_target
+from unbraid.report.graph import MOST_LABELLED, graph_svg
+from unbraid.report.heatmap import DETECTED, MOST_COLUMNS, detected_effects, edge_map, heat_map
 from unbraid.report.svg import to_svg
 from unbraid.report.tables import table
 
 MOST_FINDINGS = 6  # of each kind, so that the opening stays on the first screen
 TOP_FEATURES = 8
+CLEAR_SHIFT = 0.25  # standard deviations; a context that moves the mean less may act on the spread
 LIBRARIES = ("numpy", "scipy", "pandas")  # those that a fit's numbers depend on
 
 
@@ -39,15 +45,20 @@ def write_report(model: Model, path: str | os.PathLike[str]) -> None:
 def report_html(model: Model, graph: str) -> str:
     """The whole page, around the SVG of the model's graph."""
     panels = feature_panels(model, TOP_FEATURES)
+    tangled = model.edges["identified"].sum() > MOST_LABELLED and len(model.nodes) <= MOST_COLUMNS
     return _render(
         "report.html",
         **_opening(model),
         graph=graph,
         panels=[to_svg(panel, f"Top features of {name}") for name, panel in panels.items()],
         heat_map=[to_svg(panel, "Heat map of effects") for panel in heat_map(model)],
+        edge_map=[to_svg(panel, "Heat map of edges") for panel in edge_map(model)]
+        if tangled
+        else [],
         fit_chart=to_svg(fit_chart(model), "Fit of each context"),
         tables={name: table(frame) for name, frame in _frames(model).items()},
         too_few_rows=list(model.contexts.index[model.contexts["status"] == TOO_FEW_ROWS]),
+        detected=DETECTED,
         settings=_settings(model),
     )
 
@@ -83,8 +94,10 @@ def _opening(model: Model) -> dict[str, Any]:
         {
             "name": name,
             "contexts": hits.get(name, []),
-            "features": list(top.index),
-            "identified": summary.hidden_table(model)["identified"][name],
+            "rising": list(top.index[top > 0]),
+            "falling": list(top.index[top < 0]),
+            "moved": _direction(model, name, hits.get(name, [])),
+            "identified": hidden_table(model)["identified"][name],
         }
         for name, top in tops.items()
     ]
@@ -95,8 +108,8 @@ def _opening(model: Model) -> dict[str, Any]:
     return {
         "model": model,
         "latent": latent,
-        "noun": summary.hidden_noun(model),
-        "ancestry": summary.is_ancestry(model),
+        "noun": hidden_noun(model),
+        "ancestry": is_ancestry(model),
         "description": summary.describe(model),
         "limits": summary.limits(model),
         "hidden": hidden,
@@ -104,6 +117,17 @@ def _opening(model: Model) -> dict[str, Any]:
         "inert": list(model.contexts.index[model.contexts["status"] == NO_EFFECT]),
         "most": MOST_FINDINGS,
     }
+
+
+def _direction(model: Model, name: str, labels: list[str]) -> str:
+    """What the contexts do to their latent's mean, if they agree."""
+    if isinstance(model, LatentModel) and labels:
+        shifts = model.shifts[name].reindex(labels)
+        if (shifts > CLEAR_SHIFT).all():
+            return "raised"
+        if (shifts < -CLEAR_SHIFT).all():
+            return "lowered"
+    return "hit"
 
 
 def _frames(model: Model) -> dict[str, pd.DataFrame]:
@@ -114,11 +138,10 @@ def _frames(model: Model) -> dict[str, pd.DataFrame]:
     frames = {
         "contexts": ranked.drop(columns="rank"),
         "edges": strongest_first(model, model.edges).drop(columns="strength"),
-        "hidden": summary.hidden_table(model).rename_axis(summary.hidden_noun(model)).reset_index(),
+        "hidden": hidden_table(model).rename_axis(hidden_noun(model)).reset_index(),
     }
     if isinstance(model, ConfoundedModel):
-        effects = strongest_first(model, model.total_effects)
-        frames["total_effects"] = effects.drop(columns="strength")
+        frames["total_effects"] = detected_effects(model).drop(columns="strength")
     return frames
 
 

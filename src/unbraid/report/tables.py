@@ -41,17 +41,18 @@ class Table:
 
 def table(frame: pd.DataFrame) -> Table:
     """The first `MOST_ROWS` rows of the columns that hold anything."""
-    shown = frame.head(MOST_ROWS).dropna(axis="columns", how="all")
-    columns = [[_cell(str(name), value) for value in shown[name].tolist()] for name in shown]
+    shown = frame.head(MOST_ROWS)
+    cells = {str(name): [_cell(str(name), x) for x in shown[name].tolist()] for name in shown}
+    columns = {name: column for name, column in cells.items() if any(x.text for x in column)}
     faint = np.zeros(len(shown), dtype=bool)
     if "identified" in shown:
         faint |= ~shown["identified"].to_numpy(bool)
     if "status" in shown:
         faint |= shown["status"].isin([NO_EFFECT, TOO_FEW_ROWS]).to_numpy()
     return Table(
-        titles=[_TITLES.get(name, name.replace("_", " ").capitalize()) for name in shown.columns],
-        numeric=[any(cell.value for cell in column) for column in columns],
-        rows=[list(row) for row in zip(*columns, strict=True)],
+        titles=[_TITLES.get(name, name.replace("_", " ").capitalize()) for name in columns],
+        numeric=[any(cell.value for cell in column) for column in columns.values()],
+        rows=[list(row) for row in zip(*columns.values(), strict=True)],
         faint=faint.tolist(),
         total=len(frame),
     )

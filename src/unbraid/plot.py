@@ -31,16 +31,17 @@ def graph(model: Model, *, highlight: Collection[str] = (), ax: Axes | None = No
 def top_features(
     model: Model, *, names: str | Sequence[str] | None = None, n: int = 8, ax: Axes | None = None
 ) -> Figure:
-    """The `n` features most correlated with each latent or confounder, or with those in `names`."""
+    """The `n` features that each latent or confounder moves most, or each of those in `names`."""
     if n < 1:
         raise InputError(f"`n` is the number of features to show, so at least 1, not {n}.")
     panels, noun = feature_panels(model, n), hidden_noun(model)
     chosen = list(panels) if names is None else [names] if isinstance(names, str) else names
     if unknown := [name for name in chosen if name not in panels]:
         raise InputError(f"No {noun} is named {listing(unknown)}. The model has {listing(panels)}.")
-    note = f"Correlation with the {noun} in the control." if panels else f"No {noun} was found."
+    meaning = f"Change in the feature as the {noun} rises by one, both in standard deviations."
+    note = meaning if panels else f"No {noun} was found."
     grid = flow((panels[name] for name in chosen), _PANELS_WIDTH, (32, 20))
-    return to_figure(padded(stack([grid, paragraph(note)], 12), _MARGIN), ax)
+    return to_figure(padded(stack([grid, paragraph(note, _PANELS_WIDTH)], 12), _MARGIN), ax)
 
 
 def heatmap(model: Model, *, ax: Axes | None = None) -> Figure:

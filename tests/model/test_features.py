@@ -4,16 +4,17 @@ import numpy as np
 import pandas as pd
 
 from tests.report.models import confounded_model, latent_model, random_weights
-from unbraid.model.features import correlations, strongest_first, top_features
+from unbraid.model.features import responses, strongest_first, top_features
 
 
-def test_correlations_match_those_of_simulated_rows():
+def test_responses_match_simulated_rows():
     model, rng, n = latent_model(random_weights(3, 1)), np.random.default_rng(0), 100_000
     noise = rng.normal(size=(n, 3)) * np.sqrt(model.noise_variance.to_numpy())
     latents = noise @ np.linalg.inv(np.eye(3) - model.weights)
     rows = latents @ model.mixing.to_numpy().T + rng.normal(size=(n, len(model.features)))
-    expected = np.corrcoef(rows.T, latents.T)[:-3, -3:]
-    np.testing.assert_allclose(correlations(model), expected, atol=0.015)
+    # Moving a latent's own noise moves it and what is downstream, and nothing upstream.
+    slopes = np.linalg.lstsq(noise, rows / rows.std(axis=0))[0]
+    np.testing.assert_allclose(responses(model), slopes.T, atol=0.015)
 
 
 def test_a_loud_feature_does_not_lead_a_faithful_one():

@@ -22,18 +22,28 @@ def spreads(model: Model) -> pd.Series:
     return pd.Series(np.sqrt(np.where(variance > 0, variance, 1.0)), index=model.features)
 
 
-def correlations(model: Model) -> pd.DataFrame:
-    """Features x hidden variables: their correlation in the control, under the model."""
-    if model.loadings.empty:
-        return model.loadings
-    return model.cross_covariance().div(spreads(model).to_numpy(), axis=0)
+def responses(model: Model) -> pd.DataFrame:
+    """Features x hidden variables: the total effect of raising each, all in standard deviations.
+
+    For a hidden variable with no causes this is its correlation with the feature. For any other,
+    the correlation would also credit it with the features of everything upstream.
+    """
+    if isinstance(model, LatentModel):
+        total = np.linalg.inv(np.eye(len(model.nodes)) - model.weights.to_numpy(float).T)
+        effects = pd.DataFrame(model.mixing.to_numpy(float) @ total, model.features, model.nodes)
+    else:
+        effects = model.cross_covariance()
+    return effects.div(spreads(model).to_numpy(), axis=0) if effects.size else effects
 
 
 def top_features(model: Model, n: int) -> dict[str, pd.Series]:
-    """Each hidden variable's `n` largest correlations in size, largest first."""
+    """Each hidden variable's `n` largest responses. The latents that are hit hardest come first."""
+    size = model.contexts["effect_size"].astype(float).groupby(model.contexts["target"]).max()
+    hardest = size.dropna().to_dict() if isinstance(model, LatentModel) else {}
+    columns = sorted(responses(model).items(), key=lambda item: -hardest.get(item[0], 0.0))
     return {
         str(name): column.iloc[np.argsort(-np.abs(column.to_numpy()), kind="stable")[:n]]
-        for name, column in correlations(model).items()
+        for name, column in columns
     }
 
 

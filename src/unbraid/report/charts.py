@@ -34,11 +34,13 @@ MOST_FIT_ROWS = 30
 
 
 def feature_panels(model: Model, n: int) -> dict[str, Drawing]:
-    """For each hidden variable, bars of its `n` largest correlations. A full bar is 1."""
-    return {name: _feature_panel(name, top) for name, top in top_features(model, n).items()}
+    """For each hidden variable, bars of its `n` largest responses, all on one scale."""
+    tops = top_features(model, n)
+    longest = max((abs(top.iloc[0]) for top in tops.values()), default=0.0) or 1.0
+    return {name: _feature_panel(name, top, longest) for name, top in tops.items()}
 
 
-def _feature_panel(name: str, top: pd.Series) -> Drawing:
+def _feature_panel(name: str, top: pd.Series, longest: float) -> Drawing:
     labels = [_fitted(str(feature), LONGEST_LABEL, FONT_SIZE) for feature in top.index]
     width, left = PANEL_WIDTH, max(60.0, *(text_width(label) + 4 for label in labels))
     room = width - left - 38
@@ -49,7 +51,7 @@ def _feature_panel(name: str, top: pd.Series) -> Drawing:
     for k, (label, (feature, value)) in enumerate(zip(labels, top.items(), strict=True)):
         row = [
             Text(0, ROW / 2, label),
-            *_bar(left, room, abs(value), POSITIVE if value > 0 else NEGATIVE),
+            *_bar(left, room, abs(value) / longest, POSITIVE if value > 0 else NEGATIVE),
             Text(width, ROW / 2, signed(value), MUTED, "right", SMALL_FONT_SIZE),
         ]
         marks.append(Drawing(width, ROW, row, y=26 + k * ROW, tip=str(feature)))

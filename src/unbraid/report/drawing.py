@@ -116,16 +116,21 @@ def _letter_width(letter: str) -> float:
 
 
 def flow(drawings: Iterable[Drawing], width: float, gap: Point) -> Drawing:
-    """Set drawings side by side like words, starting a new row where `width` is passed."""
-    placed: list[Drawing] = []
-    x = y = right = bottom = 0.0
+    """Set drawings on a line like words, starting a new line where `width` would be passed."""
+    lines: list[list[Drawing]] = []
+    x = right = 0.0
     for drawing in drawings:
-        if x > 0 and x + drawing.width > width:
-            x, y = 0.0, bottom + gap[1]
-        placed.append(drawing.at(x, y))
-        right, bottom = max(right, x + drawing.width), max(bottom, y + drawing.height)
+        if not lines or x + drawing.width > width:
+            lines.append([])
+            x = 0.0
+        lines[-1].append(drawing.at(x, 0))
+        right = max(right, x + drawing.width)
         x += drawing.width + gap[0]
-    return Drawing(right, bottom, placed)
+    placed, bottom = [], -gap[1]
+    for line in lines:
+        bottom += gap[1] + max(drawing.height for drawing in line)
+        placed += [drawing.at(drawing.x, bottom - drawing.height) for drawing in line]
+    return Drawing(right, max(bottom, 0.0), placed)
 
 
 def stack(drawings: Iterable[Drawing], gap: float) -> Drawing:

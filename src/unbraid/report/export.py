@@ -2,15 +2,11 @@
 
 import os
 import re
-from contextlib import suppress
-from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
 
 import networkx as nx
 import pandas as pd
 
-from unbraid.errors import InputError, listing
-from unbraid.files import atomic
+from unbraid.files import all_or_nothing, atomic
 from unbraid.model.base import Model
 from unbraid.report.graph import graph_svg
 from unbraid.report.page import report_html
@@ -22,10 +18,7 @@ _FORMULA = re.compile(r"(?!-\d+(\.\d+)?\Z)\s*[=+\-@]")
 
 def write_results(model: Model, directory: str | os.PathLike[str]) -> None:
     """Write the seven files of a fit: all of them, or none if anything goes wrong."""
-    folder = Path(directory)
-    folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".unbraid-new-", dir=folder) as scratch:
-        new = Path(scratch)
+    with all_or_nothing(directory) as new:
         graph = graph_svg(model)
         model.save(new / "model.json")
         write_table(model.edges, new / "edges.csv")
@@ -34,7 +27,6 @@ def write_results(model: Model, directory: str | os.PathLike[str]) -> None:
         nx.write_graphml(_portable_graph(model), new / "graph.graphml")
         (new / "graph.svg").write_text(graph, encoding="utf-8")
         (new / "report.html").write_text(report_html(model, graph), encoding="utf-8")
-        _move_all(new, folder)
 
 
 def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
@@ -68,34 +60,3 @@ def _portable_graph(model: Model) -> "nx.DiGraph[str]":
         for name in [name for name, value in values.items() if pd.isna(value)]:
             del values[name]
     return graph
-
-
-def _move_all(source: Path, folder: Path) -> None:
-    """Move every file of `source` into `folder`, and undo it if that is cut short.
-
-    All the old files leave before any new one comes, so that even a kill cannot mix two runs.
-    """
-    names = sorted(path.name for path in source.iterdir())
-    if taken := [name for name in names if (folder / name).is_dir()]:
-        raise InputError(
-            f"In {folder}, {listing(taken)} is a folder, but a file of that name must be written. "
-            "Move it, or choose another output folder."
-        )
-    old = Path(mkdtemp(prefix=".unbraid-old-", dir=folder))
-    try:
-        for name in names:
-            with suppress(FileNotFoundError):
-                (folder / name).replace(old / name)
-        for name in names:
-            (source / name).replace(folder / name)
-    except BaseException:
-        for name in names:
-            if not (source / name).exists():
-                (folder / name).unlink()
-        for path in old.iterdir():
-            path.replace(folder / path.name)
-        old.rmdir()
-        raise
-    for path in old.iterdir():
-        path.unlink()
-    old.rmdir()

@@ -15,7 +15,7 @@ from unbraid.report.layout import Pair, columns, lay_out
 from unbraid.report.network import Link, Network, network
 from unbraid.report.svg import to_svg
 
-LEAST_WIDTH = 680.0  # so that the key takes a line or two under even the smallest graph
+LEAST_WIDTH = 880.0  # at which separate parts, the key and the notes start a new line
 MOST_LABELLED = 24  # with more edges than this, their numbers run into each other
 PAGE_WIDTH = 1000.0
 LABELLED_GAP = (96.0, 20.0)
@@ -34,13 +34,10 @@ def graph_drawing(model: Model, highlight: Collection[str] = ()) -> Drawing:
         lines = [model.headline(), *shown.notes]
         return padded(stack((paragraph(line, LEAST_WIDTH) for line in lines), 2), MARGIN)
     parts = _parts(shown)
-    width = max(
-        LEAST_WIDTH if len(shown.nodes) <= MOST_LABELLED else PAGE_WIDTH,
-        *(part.width for part in parts),
-    )
+    width = max(LEAST_WIDTH, *(part.width for part in parts))
     notes = stack((paragraph(note, width) for note in shown.notes), 2)
     caption = stack([flow(key(shown), width, (22, 4)), notes], 8)
-    return padded(stack([flow(parts, width, (28, 24)), caption], 28), MARGIN)
+    return padded(stack([flow(parts, width, (24, 24)), caption], 28), MARGIN)
 
 
 def _parts(shown: Network) -> list[Drawing]:

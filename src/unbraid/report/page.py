@@ -101,9 +101,6 @@ def _opening(model: Model) -> dict[str, Any]:
         }
         for name, top in tops.items()
     ]
-    size = model.contexts["effect_size"].astype(float).fillna(0.0).to_dict()
-    if latent:
-        hidden.sort(key=lambda item: -max((size[k] for k in item["contexts"]), default=0.0))
     edges = strongest_first(model, model.edges)
     return {
         "model": model,

@@ -1,5 +1,7 @@
 """Top features, heat maps and the fit of each context. Each chart is a list of panels."""
 
+from collections.abc import Hashable, Mapping
+
 import numpy as np
 import pandas as pd
 
@@ -37,20 +39,25 @@ def feature_panels(model: Model, n: int) -> dict[str, Drawing]:
     """For each hidden variable, bars of its `n` largest responses, all on one scale."""
     tops = top_features(model, n)
     longest = max((abs(top.iloc[0]) for top in tops.values()), default=0.0) or 1.0
-    return {name: _feature_panel(name, top, longest) for name, top in tops.items()}
+    labels = {
+        k: _fitted(str(k), LONGEST_LABEL, FONT_SIZE) for top in tops.values() for k in top.index
+    }
+    left = max((text_width(label) + 4 for label in labels.values()), default=0.0)
+    return {name: _feature_panel(name, top, labels, left, longest) for name, top in tops.items()}
 
 
-def _feature_panel(name: str, top: pd.Series, longest: float) -> Drawing:
-    labels = [_fitted(str(feature), LONGEST_LABEL, FONT_SIZE) for feature in top.index]
-    width, left = PANEL_WIDTH, max(60.0, *(text_width(label) + 4 for label in labels))
+def _feature_panel(
+    name: str, top: pd.Series, labels: Mapping[Hashable, str], left: float, longest: float
+) -> Drawing:
+    width = PANEL_WIDTH
     room = width - left - 38
     marks: list[Mark] = [
         Drawing(0, 0, [Text(0, 9, _fitted(name, width, 14), size=13, bold=True)], tip=name),
         Line([(0, 21), (width, 21)], RULE),
     ]
-    for k, (label, (feature, value)) in enumerate(zip(labels, top.items(), strict=True)):
+    for k, (feature, value) in enumerate(top.items()):
         row = [
-            Text(0, ROW / 2, label),
+            Text(0, ROW / 2, labels[feature]),
             *_bar(left, room, abs(value) / longest, POSITIVE if value > 0 else NEGATIVE),
             Text(width, ROW / 2, signed(value), MUTED, "right", SMALL_FONT_SIZE),
         ]

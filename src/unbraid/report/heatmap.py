@@ -152,7 +152,7 @@ def _block(
         for j, name in enumerate(columns):
             if (label, name) in framed:
                 marks.append(Box(xs[j], y, width, height, stroke=INK))
-            if numbered and shades[i, j]:
+            if numbered and (shades[i, j] or (label, name) in framed):
                 colour = PAPER if abs(shades[i, j]) > 0.7 * STEPS else INK
                 number = signed(numbers[i, j], ".1f")
                 marks.append(

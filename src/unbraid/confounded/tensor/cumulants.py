@@ -14,7 +14,7 @@ ROWS_AT_ONCE = 4096  # bounds the array of pairwise products
 FLAT = 1e-11  # a direction with less than this share of the top variance is clamped
 EXACT_RANK = 1e-7  # an excess kurtosis below this is rounding error
 # Heavy tails push sampling noise past the edges that it has for Gaussian rows.
-NOISE_MARGINS = (1.15, 1.6)
+NOISE_MARGINS = (1.35, 1.8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,7 @@ def fourth_moment_sums(rows: Floats, contexts: Ints, *, n_contexts: int) -> tupl
 
 
 def fourth_cumulants(sums: Floats, counts: Floats, covariances: Floats) -> Floats:
-    """`E[x_a x_b x_c x_d] - S_ab S_cd - S_ac S_bd - S_ad S_bc` for each context, (K, n, n, n, n)."""
+    """`E[x_a x_b x_c x_d] - S_ab S_cd - S_ac S_bd - S_ad S_bc` by context, (K, n, n, n, n)."""
     n = covariances.shape[1]
     cumulants = np.empty((len(sums), n, n, n, n))
     for k, covariance in enumerate(covariances):
@@ -90,19 +90,20 @@ def along_each_mode(tensor: Floats, basis: Floats) -> Floats:
 def cumulant_rank(contexts: Sequence[Whitened], counts: Floats) -> int:
     """The number of non-Gaussian confounders: the rank of the unfolded cumulant, control first.
 
-    For Gaussian rows, its eigenvalues plus 2 follow twice the Marchenko-Pastur law. A context's
-    rank counts those beyond that law's edges, and the median over contexts is taken.
+    For Gaussian rows, its eigenvalues plus 2 follow twice the Marchenko-Pastur law. The rank
+    counts those beyond each of that law's edges, in the median context.
     """
     if np.isinf(counts[0]):
         return int(np.sum(np.abs(np.linalg.eigvalsh(contexts[0].unfolded)) > EXACT_RANK))
     ranks = []
     for context, count in zip(contexts, counts, strict=True):
         values = np.linalg.eigvalsh(context.unfolded)
-        ratio = np.sqrt(len(values) / count)
+        # The half allows for the spread of the extreme eigenvalues of a small matrix.
+        ratio = (np.sqrt(len(values)) + 0.5) / np.sqrt(count)
         low = NOISE_MARGINS[0] * (2 * max(1 - ratio, 0) ** 2 - 2)
         high = NOISE_MARGINS[1] * (2 * (1 + ratio) ** 2 - 2)
-        ranks.append(np.sum((values < low) | (values > high)))
-    return int(np.median(ranks))
+        ranks.append([np.sum(values < low), np.sum(values > high)])
+    return int(np.median(ranks, axis=0).astype(int).sum())
 
 
 @cache

@@ -10,7 +10,7 @@ from unbraid.arrays import Bools, Floats, Ints
 from unbraid.confounded.tensor.align import solve_response
 from unbraid.confounded.tensor.cumulants import FLAT, check_size, cumulant_rank, whitened
 from unbraid.confounded.tensor.decompose import DECOMPOSITIONS, decompose
-from unbraid.confounded.tensor.order import causal_order, change_sizes
+from unbraid.confounded.tensor.order import causal_order, change_sizes, is_change
 from unbraid.confounded.tensor.refine import Coupled, refine
 from unbraid.errors import InputError, listing
 
@@ -68,12 +68,19 @@ def fit_tensor(
         joint: whether to refine all contexts together after the linear solve.
         matching_penalty: the weight, in that refinement, on keeping columns near the control's.
     """
-    n, variances = means.shape[1], np.einsum("kii->ki", covariances)
+    n, variances = means.shape[1], np.diag(covariances[0])
     _check(n, len(targets), n_confounders, decomposition, matching_penalty)
-    sd = np.sqrt(np.where(variances[0] > 0, variances[0], 1.0))
+    sd = np.sqrt(np.where(variances > 0, variances, 1.0))
     standard = covariances / np.outer(sd, sd)
-    sizes = change_sizes(means, variances, np.einsum("kiiii->ki", cumulants), counts)
+    sizes, covariance_sizes = change_sizes(means, covariances, cumulants, counts)
     order, ancestors = causal_order(sizes, targets)
+    # A shift moves no covariance and no cumulant, so a response fitted to it would be noise.
+    cut = is_change(covariance_sizes[np.arange(len(targets)), targets]).any(axis=1)
+    if not cut.any():
+        raise InputError(
+            "No context changes its target's variance or covariances, and the tensor method "
+            "learns nothing from shifts of the mean. Use the likelihood method."
+        )
     contexts = [whitened(*pair, sd) for pair in zip(cumulants, covariances, strict=True)]
     rank = n_confounders or min(cumulant_rank(contexts, counts), n)
     if rank == 0:
@@ -83,15 +90,14 @@ def fit_tensor(
         )
     rng, tolerance = np.random.default_rng(seed), TOLERANCES[bool(np.isinf(counts[0]))]
     parts = [decompose(context, rank, decomposition, tolerance, rng) for context in contexts]
-    clamped = standard[1 + np.arange(len(targets)), targets, targets] < FLAT
-    point, solved = _linear_solve(parts, standard, targets, ancestors, clamped)
+    point, solved = _linear_solve(parts, standard, targets, ancestors, cut)
     if joint:
         point = refine(
             point,
             contexts,
             counts,
             free_effects=ancestors.T & solved,
-            free_removed=~clamped & solved[targets],
+            free_removed=cut & solved[targets] & ~_clamped(standard, targets),
             penalty=matching_penalty,
         )
     return _in_own_units(point, standard[0], sd, order, solved)
@@ -119,14 +125,14 @@ def _linear_solve(
     covariances: Floats,
     targets: Ints,
     ancestors: Bools,
-    clamped: Bools,
+    cut: Bools,
 ) -> tuple[Coupled, Bools]:
     """Each context's response, and from those the total effects."""
     (C, signs), n = parts[0], len(ancestors)
     movable = ancestors | np.eye(n, dtype=bool)
     responses = np.zeros((len(targets), n))
     for k, t in enumerate(targets):
-        if np.linalg.norm(C[t]) > UNCONFOUNDED:
+        if cut[k] and np.linalg.norm(C[t]) > UNCONFOUNDED:
             change = covariances[k + 1] - covariances[0]
             responses[k] = solve_response(C, parts[k + 1][0], t, movable[t], change)
     removed = responses[np.arange(len(targets)), targets]
@@ -135,7 +141,12 @@ def _linear_solve(
     for t in np.flatnonzero(solved):
         own = useful & (targets == t)
         G[:, t] = removed[own] @ responses[own] / (removed[own] @ removed[own])
-    return Coupled(C, signs, G, np.where(clamped, 1.0, removed), targets), solved
+    removed = np.where(_clamped(covariances, targets), 1.0, removed)
+    return Coupled(C, signs, G, removed, targets), solved
+
+
+def _clamped(covariances: Floats, targets: Ints) -> Bools:
+    return covariances[1 + np.arange(len(targets)), targets, targets] < FLAT
 
 
 def _in_own_units(

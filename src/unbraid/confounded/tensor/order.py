@@ -10,14 +10,24 @@ FALSE_CHANGE = 0.01  # the chance of any false change, over all contexts and fea
 EXACT_ERROR = 1e-9  # stands in for the standard error of exact moments, in standard deviations
 
 
-def change_sizes(means: Floats, variances: Floats, cumulants: Floats, counts: Floats) -> Floats:
-    """(K, n): the larger z-score of a feature's change in mean or variance from context 0."""
-    moments = np.array([means, variances])
-    spreads = np.array([variances, np.maximum(cumulants + 2 * variances**2, 0)]) / counts[:, None]
-    floor = (EXACT_ERROR * np.array([np.sqrt(variances[:1]), variances[:1]])) ** 2
-    errors = np.sqrt(spreads[:, 1:] + spreads[:, :1] + floor)
-    changes = np.abs(moments[:, 1:] - moments[:, :1])
-    return np.max(changes / np.maximum(errors, np.finfo(float).eps * changes + 1e-300), axis=0)
+def change_sizes(
+    means: Floats, covariances: Floats, cumulants: Floats, counts: Floats
+) -> tuple[Floats, Floats]:
+    """Z-scores of changes from context 0: of each feature (K, n) and covariance (K, n, n).
+
+    A feature's is the larger of those of its mean and its variance.
+    """
+    variances = np.einsum("kii->ki", covariances)
+    products = variances[:, :, None] * variances[:, None, :]
+    spreads = np.maximum(np.einsum("kiijj->kij", cumulants) + products + covariances**2, 0)
+    second = _z_scores(covariances, spreads / counts[:, None, None], products[0])
+    first = _z_scores(means, variances / counts[:, None], variances[0])
+    return np.maximum(first, np.einsum("kii->ki", second)), second
+
+
+def is_change(sizes: Floats) -> Bools:
+    """Bonferroni's test, allowing two two-sided tests an entry."""
+    return sizes > -ndtri(FALSE_CHANGE / (4 * sizes.size))
 
 
 def causal_order(sizes: Floats, targets: Ints) -> tuple[Ints, Bools]:
@@ -35,6 +45,9 @@ def causal_order(sizes: Floats, targets: Ints) -> tuple[Ints, Bools]:
         order.append(waiting.pop(int(evidence[np.ix_(waiting, waiting)].max(axis=0).argmin())))
     order += np.setdiff1d(np.arange(n), targets).tolist()
     position = np.argsort(order)
-    # Bonferroni, for two two-sided tests an entry.
-    changed = evidence > -ndtri(FALSE_CHANGE / (4 * sizes.size))
-    return np.array(order), transitive_closure(changed & (position[:, None] < position))
+    return np.array(order), transitive_closure(is_change(evidence) & (position[:, None] < position))
+
+
+def _z_scores(values: Floats, variances: Floats, scale: Floats) -> Floats:
+    floor = EXACT_ERROR**2 * np.where(scale > 0, scale, 1.0)
+    return np.abs(values[1:] - values[0]) / np.sqrt(variances[1:] + variances[0] + floor)

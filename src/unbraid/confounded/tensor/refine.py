@@ -11,7 +11,7 @@ from unbraid.confounded.tensor.cumulants import Whitened
 
 MAX_STEPS = 500
 # Of the objective's relative change: far below sampling noise, or at rounding for exact moments.
-TOLERANCES = {False: 1e-7, True: 1e-15}
+TOLERANCES = {False: 1e-9, True: 1e-15}
 
 
 @dataclass(frozen=True, eq=False)

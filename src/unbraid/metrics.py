@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.optimize import linear_sum_assignment
+from scipy import sparse
+from scipy.optimize import Bounds, LinearConstraint, linear_sum_assignment, milp
 
 from unbraid.arrays import Floats, Ints
 from unbraid.errors import InputError
 from unbraid.latent.scaling import peaks
-from unbraid.numerics.closure import transitive_closure
+from unbraid.numerics.closure import ancestry, transitive_closure
 
 if TYPE_CHECKING:
     from unbraid.model.confounded import ConfoundedModel
@@ -121,6 +122,43 @@ def latent_errors(model: "LatentModel", truth: "LatentTruth") -> LatentErrors:
         float(np.linalg.norm(np.outer(signs, signs) * control - _padded(truth.B0, size, size))),
         shd(aligned(model.adjacency), _padded(graph, size, size)),
     )
+
+
+def best_order(adjacency: ArrayLike, targets: ArrayLike, estimates: ArrayLike) -> Ints:
+    """Each node's position in the causal order that agrees most with estimated targets.
+
+    This is the integer program of Appendix M.1. In `adjacency` row causes column, and in the order
+    causes come last. Context `k` agrees if `position[targets[k]] == estimates[k]`.
+    """
+    d = len(ancestry(adjacency))
+    nodes, places = np.asarray(targets, dtype=int), np.asarray(estimates, dtype=int)
+    if nodes.shape != places.shape or not np.isin([nodes, places], np.arange(d)).all():
+        raise InputError(f"Give each context one target and one estimate, from 0 to {d - 1}.")
+    votes = np.zeros((d, d))
+    np.add.at(votes, (nodes, places), 1)
+    # The variable (i, j) says that node i takes position j. The edges imply the rest of the order.
+    cause, effect = np.nonzero(np.asarray(adjacency))
+    identity, ones = np.eye(d), np.ones((1, d))
+    once = sparse.vstack([sparse.kron(identity, ones), sparse.kron(ones, identity)])
+    effect_first = sparse.kron(identity[effect] - identity[cause], np.tri(d))
+    result = milp(
+        -votes.ravel(),
+        constraints=[LinearConstraint(once, 1, 1), LinearConstraint(effect_first, 0)],
+        integrality=np.ones(d * d, dtype=int),
+        bounds=Bounds(0, 1),
+    )
+    return np.reshape(result.x, (d, d)).argmax(axis=1)
+
+
+def target_accuracy(model: "LatentModel", truth: "LatentTruth") -> float:
+    """The share of active contexts whose target is right under `best_order` (Figure 2c)."""
+    rows, found = model.nodes[::-1][: len(truth.H)], model.targets
+    active = {label: node for label, node in truth.targets.items() if node is not None}
+    placed = [label for label in active if found.get(label) in rows]
+    nodes = [active[label] for label in placed]
+    places = [rows.index(str(found[label])) for label in placed]
+    agreed = best_order(truth.adjacency, nodes, places)[nodes] == places
+    return float(agreed.sum() / len(active)) if active else 1.0
 
 
 def _matching(model: "LatentModel", truth: "LatentTruth") -> Ints:

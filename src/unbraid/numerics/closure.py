@@ -1,6 +1,10 @@
 """Ancestry in a directed graph."""
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from unbraid.arrays import Bools
+from unbraid.errors import InputError
 
 
 def transitive_closure(edges: Bools) -> Bools:
@@ -9,3 +13,14 @@ def transitive_closure(edges: Bools) -> Bools:
     for node in range(len(reach)):
         reach[reach[:, node]] |= reach[node]
     return reach
+
+
+def ancestry(adjacency: ArrayLike) -> Bools:
+    """The transitive closure of a user's graph, which must be a DAG in which row causes column."""
+    edges = np.asarray(adjacency) != 0
+    if edges.ndim != 2 or edges.shape[0] != edges.shape[1]:
+        raise InputError(f"An adjacency matrix must be square, not {edges.shape}.")
+    ancestors = transitive_closure(edges)
+    if ancestors.diagonal().any():
+        raise InputError("The graph has a cycle or a loop, so no causal order. Give a DAG.")
+    return ancestors

@@ -105,8 +105,9 @@ def test_pointing_at_a_node_leaves_only_its_neighbours(show):
     [
         lambda: latent_model(random_weights(83, 0.04), guides=2, inert=33),
         lambda: confounded_model(random_weights(300, 2.5 / 300), 10),
+        lambda: latent_model(random_weights(30, 1), soft=True),
     ],
-    ids=["83 latents", "300 features"],
+    ids=["83 latents", "300 features", "long chain"],
 )
 def test_a_large_report_fits_the_window_and_can_be_read(build, show):
     page = show(build())

@@ -59,11 +59,15 @@ function attendTo(part) {
 picture.addEventListener("pointerover", (event) => attendTo(event.target.closest("[data-nodes]")));
 picture.addEventListener("pointerleave", () => attendTo(null));
 
+// A graph that is too wide shrinks to fit, unless its text would become too small to read.
+const SMALLEST_SCALE = 0.7;
 const actualSize = document.querySelector("#actual-size");
-if (picture.querySelector("svg").width.baseVal.value <= picture.clientWidth) {
-  actualSize.closest(".tools").remove();
-}
-actualSize.addEventListener("change", () => picture.classList.toggle("actual", actualSize.checked));
+const scale = picture.clientWidth / picture.querySelector("svg").width.baseVal.value;
+const resize = () => picture.classList.toggle("actual", actualSize.checked);
+if (scale > 0.9) actualSize.closest(".tools").remove();
+actualSize.checked = scale < SMALLEST_SCALE;
+actualSize.addEventListener("change", resize);
+resize();
 
 addEventListener("beforeprint", () => {
   for (const details of document.querySelectorAll("details")) details.open = true;

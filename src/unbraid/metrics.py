@@ -147,7 +147,7 @@ def best_order(adjacency: ArrayLike, targets: ArrayLike, estimates: ArrayLike) -
         integrality=np.ones(d * d, dtype=int),
         bounds=Bounds(0, 1),
     )
-    return np.reshape(result.x, (d, d)).argmax(axis=1)
+    return np.asarray(result.x).reshape(d, d).argmax(axis=1)
 
 
 def target_accuracy(model: "LatentModel", truth: "LatentTruth") -> float:

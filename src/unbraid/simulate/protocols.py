@@ -1,6 +1,7 @@
 """Random latent models. docs/paper-methods.md defines the protocols."""
 
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -125,7 +126,7 @@ def latent(
     return _with_noise(truth, plan, rng)
 
 
-def _plan(protocol: str, **options: float | None) -> Protocol:
+def _plan(protocol: str, **options: Any) -> Protocol:
     if protocol not in PROTOCOLS:
         raise InputError(f"There is no protocol {protocol!r}: choose from {listing(PROTOCOLS)}.")
     given = {name: value for name, value in options.items() if value is not None}

@@ -71,14 +71,14 @@ def test_a_feature_that_no_confounder_reaches_is_not_solved():
 
 def test_samples_give_the_rank_and_refinement_helps():
     ranks, errors = [], []
-    for seed in range(9):
-        truth = ub.simulate.confounded(6, 2, seed=seed)
-        data = arrays(truth, 5000)
+    for seed in range(5):
+        truth = ub.simulate.confounded(10, 3, seed=seed)
+        data = arrays(truth, 10_000)
         fits = fit_tensor(*data), fit_tensor(*data, joint=False)
         ranks.append(fits[0].A.shape[1])
         errors.append([relative_error(fit.B, truth.B) for fit in fits])
     joint, separate = np.median(errors, axis=0)
-    assert ranks.count(2) >= 7
+    assert ranks == [3] * 5
     assert joint < min(0.2, separate)
 
 

@@ -51,7 +51,7 @@ def _deflate(tensor: Floats, rank: int, rng: np.random.Generator) -> tuple[Float
     """Take the strongest fixed point of the power update, remove it, and repeat."""
     weights, known = np.zeros(rank), np.zeros((len(tensor), rank))
     for j in range(rank):
-        images = rng.standard_normal((len(tensor), STARTS))
+        images: Floats = rng.standard_normal((len(tensor), STARTS))
         for _ in range(POWER_STEPS):
             vectors = _unit(images)
             images = _power_update(tensor, weights, known, vectors)

@@ -75,7 +75,7 @@ def fit_tensor(
     sizes, covariance_sizes = change_sizes(means, covariances, cumulants, counts)
     order, ancestors = causal_order(sizes, targets)
     # A shift moves no covariance and no cumulant, so a response fitted to it would be noise.
-    cut = is_change(covariance_sizes[np.arange(len(targets)), targets]).any(axis=1)
+    cut = is_change(covariance_sizes[np.arange(len(targets)), targets]).sum(axis=1) > 0
     if not cut.any():
         raise InputError(
             "No context changes its target's variance or covariances, and the tensor method "

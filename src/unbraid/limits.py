@@ -8,3 +8,8 @@ MAX_TENSOR_BYTES = 1_000_000_000  # of fourth cumulants: 41 features, each with 
 
 # With fewer rows, a context's own variance is too uncertain to test or to fit.
 MIN_ROWS = 10
+
+# The confounded fit holds three covariances a context, and inverts a few features^2 arrays a step.
+MAX_CONFOUNDED_FEATURES = 1_000
+MAX_CONFOUNDED_MOMENTS = 250_000_000  # contexts x features^2: 2 GB a copy
+MAX_CONFOUNDERS = 60  # their pooled fourth cumulant takes 0.1 GB

@@ -1,6 +1,6 @@
 """The moments that the likelihood sees: standardised, and grouped by their number of targets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,11 @@ from unbraid.arrays import Bools, Floats, Ints
 # Exact moments count as this many rows: any weight above about 1e-3 is then an edge, and the
 # charge for one still exceeds the rounding error of the likelihood.
 EXACT_ROWS = 1e10
-LEAST_RIDGE = 1e-11  # keeps clamped and collinear columns invertible in double precision
+# At least enough to keep clamped and collinear columns invertible in double precision.
+RIDGE_RANGE = (1e-11, 0.25)
+
+# `Experiment.summarize`: sums a function of centred rows and their contexts over all blocks.
+Summarize = Callable[[Callable[[Floats, Ints], tuple[Floats, ...]]], tuple[Floats, ...]]
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Moments:
     centre: Floats  # (n,)
     scale: Floats  # (n,)
     rows: float
+    ridge: float  # added to every variance
     shares: Floats  # (K,)
     means: Floats  # (K, n)
     covariances: Floats  # (K, n, n)
@@ -43,12 +48,9 @@ class Moments:
         return len(self.scale)
 
 
-def standardised(
-    counts: Floats, means: Floats, covariances: Floats, targets: Sequence[Sequence[int]]
-) -> Moments:
-    """Contexts must come in ascending number of `targets`, so that a group is a view."""
-    size = means.shape[1]
-    counts = np.where(np.isinf(counts), EXACT_ROWS / len(counts), counts)
+def standardised(counts: Floats, means: Floats, covariances: Floats, hit: Bools) -> Moments:
+    """`hit` (K, n) marks each context's targets."""
+    size, counts = means.shape[1], finite(counts)
     rows = float(counts.sum())
     shares = counts / rows
     centre = shares @ means
@@ -57,16 +59,25 @@ def standardised(
     means = (means - centre) / scale
     covariances = covariances / np.outer(scale, scale)
     # This ridge matters when rows are hardly more than features, and fades faster than any error.
-    covariances[:, range(size), range(size)] += (size / rows) ** 2 + LEAST_RIDGE
+    ridge = float(np.clip((size / rows) ** 2, *RIDGE_RANGE))
+    covariances[:, range(size), range(size)] += ridge
     pooled = np.tensordot(shares, covariances, 1) + (means.T * shares) @ means
 
-    hit = np.zeros(means.shape, dtype=bool)
-    for k, features in enumerate(targets):
-        hit[k, list(features)] = True
     widths, groups = hit.sum(axis=1), []
     for width in np.unique(widths[widths > 0]):
-        members = np.flatnonzero(widths == width)
-        run = slice(members[0], members[-1] + 1)
-        columns = np.nonzero(hit[run])[1].reshape(-1, width)
-        groups.append(Group(members, columns, shares[run], means[run], covariances[run]))
-    return Moments(centre, scale, rows, shares, means, covariances, pooled, hit, tuple(groups))
+        k = np.flatnonzero(widths == width)
+        targets = np.nonzero(hit[k])[1].reshape(-1, width)
+        groups.append(Group(k, targets, shares[k], means[k], covariances[k]))
+    return Moments(
+        centre, scale, rows, ridge, shares, means, covariances, pooled, hit, tuple(groups)
+    )
+
+
+def finite(counts: Floats) -> Floats:
+    return np.where(np.isinf(counts), EXACT_ROWS / len(counts), counts)
+
+
+def by_context(rows: Floats, contexts: Ints) -> Iterator[tuple[int, Floats]]:
+    """Split a block of `Summarize`, whose contexts ascend."""
+    labels, starts = np.unique(contexts, return_index=True)
+    return zip(labels.tolist(), np.split(rows, starts[1:]), strict=False)

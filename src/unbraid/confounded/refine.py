@@ -14,6 +14,7 @@ from unbraid.numerics.lbfgs import minimize
 
 TOLERANCE = 1e-3  # nats over all rows: each parameter is then within 0.05 standard errors
 MAX_ITERATIONS = 150
+TIE_BREAK = 0.01
 LARGEST_LOG_STEP = 1.5  # in a noise variance, whose information vanishes with it
 
 
@@ -33,7 +34,7 @@ class Fit:
         """Twice the negative log-likelihood, plus the charges for edges and for `Psi`."""
         size, m = self.at.A.shape
         in_Psi = size * m - m * (m - 1) // 2 + size * self.at.restricted
-        charges = in_Psi * np.log(self.data.rows) + self.graph.sum() * edge_charge(self.data)
+        charges = in_Psi * np.log(self.data.rows) + np.sum(self.graph @ edge_charges(self.data))
         return float(2 * self.data.rows * self.found.value + charges)
 
     @property
@@ -53,9 +54,11 @@ class Fit:
         return inverse_and_log_det(matrix)[0][:count, :count] / self.data.rows
 
 
-def edge_charge(data: Moments) -> float:
-    """The extended BIC: the usual `log N`, and `2 log n` for the search over pairs."""
-    return float(np.log(data.rows) + 2 * np.log(data.size))
+def edge_charges(data: Moments) -> Floats:
+    """(n,) for an edge from each feature: the BIC's `log N`, and `2 log n` for the search."""
+    # Equivalent graphs tie. A mark that is free of units and order decides, and rounding does not.
+    mark = np.mean(data.pooled**2, axis=0)
+    return np.log(data.rows) + 2 * np.log(data.size) - TIE_BREAK * mark
 
 
 def free_entries(graph: Bools, at: Parameters) -> Ints:

@@ -9,7 +9,7 @@ from unbraid.arrays import Bools, Floats, Ints
 from unbraid.confounded.graphs import closes_cycle
 from unbraid.confounded.likelihood import Parameters, evaluate
 from unbraid.confounded.moments import Moments
-from unbraid.confounded.refine import Fit, as_table, edge_charge, free_entries, moved, refine
+from unbraid.confounded.refine import Fit, as_table, edge_charges, free_entries, moved, refine
 from unbraid.confounded.start import factored, from_means, most_confounders, unrestricted
 from unbraid.confounded.stepwise import stepwise
 
@@ -41,7 +41,8 @@ def with_confounders(fit: Fit, count: int | None) -> Fit:
 
 def descend(fit: Fit, cycles: bool) -> Fit:
     """Add and drop edges until that no longer helps."""
-    for _ in range(MAX_ROUNDS):
+    # With no intervention at all, any graph would be a guess.
+    for _ in range(MAX_ROUNDS if fit.data.groups else 0):
         trials = (_refit(fit, *proposal) for proposal in _proposals(fit, cycles))
         better = next((t for t in trials if t.criterion < fit.criterion - GAIN), None)
         if better is None:
@@ -71,7 +72,7 @@ def _proposals(fit: Fit, cycles: bool) -> Iterator[tuple[Bools, Floats]]:
 
     chosen = np.concatenate([fit.graph[pool], np.ones(nuisance, dtype=bool)])
     pull = curvature @ now - data.rows * score.flat[entries]
-    path = list(stepwise(curvature, pull, chosen, len(effect), edge_charge(data), allowed))
+    path = list(stepwise(curvature, pull, chosen, edge_charges(data)[cause], allowed))
     while path:
         chosen, weights = path[-1]
         yield graph_of(chosen), as_table(weights - now, entries, size)

@@ -9,7 +9,7 @@ from unbraid.arrays import Floats
 from unbraid.confounded.graphs import closes_cycle
 from unbraid.confounded.likelihood import Parameters
 from unbraid.confounded.moments import Moments
-from unbraid.confounded.refine import edge_charge
+from unbraid.confounded.refine import edge_charges
 from unbraid.confounded.stepwise import stepwise
 
 FACTOR_SWEEPS = 12  # enough to count the clear factors; the likelihood settles the rest
@@ -24,6 +24,7 @@ def from_means(data: Moments, cycles: bool) -> Floats:
     """
     size, causes = data.size, np.flatnonzero(data.hit.any(axis=0))
     within = data.shares @ np.einsum("kii->ki", data.covariances)
+    charges = edge_charges(data)
     B, strength = np.zeros((size, size)), np.zeros((size, size))
     for effect in range(size):
         others, shares = causes[causes != effect], data.shares * ~data.hit[:, effect]
@@ -34,7 +35,7 @@ def from_means(data: Moments, cycles: bool) -> Floats:
         curvature = weighted @ centred[:, others] + np.eye(len(others))
         curvature[np.diag_indices(len(others))] *= 1 + np.finfo(float).eps ** 0.5
         pull, none = weighted @ centred[:, effect], np.zeros(len(others), dtype=bool)
-        for _, weights in stepwise(curvature, pull, none, len(others), edge_charge(data)):
+        for _, weights in stepwise(curvature, pull, none, charges[others]):
             B[effect, others], strength[effect, others] = weights, weights**2 * curvature.diagonal()
     return B if cycles else _acyclic(B, strength)
 

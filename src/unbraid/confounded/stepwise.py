@@ -8,36 +8,30 @@ from scipy.linalg.blas import dger
 from unbraid.arrays import Bools, Floats
 from unbraid.confounded.likelihood import inverse_and_log_det
 
-# Equivalent choices, such as the two directions of an edge that nothing orients, tie up to the
-# optimiser's error. The first is favoured by this share, so that rounding does not decide.
-TIE = 1e-4
-
 
 def stepwise(
     curvature: Floats,
     pull: Floats,
     chosen: Bools,
-    optional: int,
-    charge: float,
+    charges: Floats,
     allowed: Callable[[int, Bools], bool] = lambda index, chosen: True,
 ) -> Iterator[tuple[Bools, Floats]]:
-    """Lower `w' curvature w - 2 pull' w + charge * (nonzeros of w)`, adding or dropping one of the
-    first `optional` entries at a time. Yields the entries in use and `w` after each change.
+    """Lower `w' curvature w - 2 pull' w + charges' (w != 0)`, adding or dropping one entry at a
+    time. Entries past the last charge always stay. Yields those in use, and `w`, after each change.
     """
+    optional = len(charges)
     chosen, table = chosen.copy(), _swept(curvature, pull, chosen)
     blocked = np.zeros(optional, dtype=bool)
-    favour = 1 - TIE * np.arange(optional) / max(optional, 1)
     for _ in range(4 * optional):  # each change lowers the objective; rounding might still cycle
-        worth = table[:optional, -1] ** 2 / np.abs(table.diagonal()[:optional]) * favour
+        worth = table[:optional, -1] ** 2 / np.abs(table.diagonal()[:optional]) / charges
         costs = np.where(chosen[:optional], worth, np.inf)
         gains = np.where(chosen[:optional] | blocked, 0.0, worth)
-        if costs.min() < charge:
-            index = int(costs.argmin())
+        if costs[index := int(costs.argmin())] < 1:
             blocked[:] = False
         else:
-            while gains[index := int(gains.argmax())] > charge and not allowed(index, chosen):
+            while gains[index := int(gains.argmax())] > 1 and not allowed(index, chosen):
                 blocked[index], gains[index] = True, 0.0
-            if gains[index] <= charge * (1 + TIE):
+            if gains[index] <= 1:
                 return
         _sweep(table, index, chosen[index])
         chosen[index] = ~chosen[index]

@@ -1,0 +1,83 @@
+"""What the contexts show without any graph: which features moved, and the total effects."""
+
+from functools import partial
+
+import numpy as np
+from scipy.special import ndtr
+
+from unbraid.arrays import Bools, Floats, Ints
+from unbraid.confounded.moments import Moments, Summarize, by_context
+
+# A ratio to a shift of fewer standard errors than this has no honest normal interval.
+STRONG_SHIFT = 4.0
+
+
+def shift_scores(data: Moments, control: int) -> Floats:
+    """(K, n): each mean's change from the control, in standard errors."""
+    variances = np.einsum("kii->ki", data.covariances)
+    return _contrast(data.means, variances, data.shares * data.rows, control)
+
+
+def moved_p_values(data: Moments, control: int, summarize: Summarize | None) -> Floats:
+    """(K,): the test that a context left all its targets as they were; NaN for the control.
+
+    An intervention changes its target's mean, or its variance, or, if it only cuts the target off
+    from its causes, how well the other features predict it.
+    """
+    tested = data.hit.any(axis=1)
+    scores = np.abs(shift_scores(data, control))
+    unclear = data.hit & (scores.max(axis=1, where=data.hit, initial=0) < STRONG_SHIFT)[:, None]
+    if len(targets := np.flatnonzero(unclear.any(axis=0))):
+        spreads = np.abs(_spread_scores(data, control, targets, summarize))
+        scores[:, targets] = np.maximum(scores[:, targets], spreads.max(axis=1))
+    best = scores.max(axis=1, where=data.hit, initial=0)
+    return np.where(tested, np.minimum(2 * ndtr(-best) * 3 * data.hit.sum(axis=1), 1.0), np.nan)
+
+
+def total_effects(data: Moments, control: int) -> tuple[Floats, Floats, Bools]:
+    """Column `t` of the first two arrays has the total effects of `t` and their standard errors.
+
+    They are ratios of mean changes, with the contexts on `t` alone as instruments. The last array
+    marks the features whose mean those contexts moved enough for that.
+    """
+    effects, errors = np.zeros((data.size, data.size)), np.zeros((data.size, data.size))
+    alone = data.hit & (data.hit.sum(axis=1) == 1)[:, None]
+    measured = (alone & (np.abs(shift_scores(data, control)) > STRONG_SHIFT)).any(axis=0)
+    variances = np.einsum("kii->ki", data.covariances)
+    for t in np.flatnonzero(measured):
+        used = np.concatenate([[control], np.flatnonzero(alone[:, t])])
+        counts = data.shares[used] * data.rows
+        shifts = data.means[used] - counts @ data.means[used] / counts.sum()
+        weights = counts * shifts[:, t] / (counts @ shifts[:, t] ** 2)
+        g = effects[:, t] = weights @ shifts
+        left = variances[used] - 2 * g * data.covariances[used, t] + g**2 * variances[used, t, None]
+        errors[:, t] = np.sqrt(weights**2 / counts @ np.maximum(left, left[0]).clip(0))
+    return effects, errors, measured
+
+
+def _contrast(values: Floats, variances: Floats, counts: Floats, control: int) -> Floats:
+    # A small context of sparse counts may show no spread at all, so it gets the control's at least.
+    own = np.maximum(variances, variances[control]) / counts[:, None]
+    return (values - values[control]) / np.sqrt(own + variances[control] / counts[control])
+
+
+def _spread_scores(
+    data: Moments, control: int, targets: Ints, summarize: Summarize | None
+) -> Floats:
+    """(K, 2, targets): the change in variance of each target, and of what the others leave of it."""
+    within = np.tensordot(data.shares, data.covariances, 1)
+    itself = np.eye(data.size)[:, targets]
+    basis = np.hstack([itself, np.linalg.solve(within, itself)])
+    variances, counts = np.sum(basis * (data.covariances @ basis), axis=1), data.shares * data.rows
+    spread = 2 * variances**2
+    if summarize is not None:
+        (fourth,) = summarize(partial(_fourth_powers, basis / data.scale[:, None], len(counts)))
+        spread = np.maximum(fourth / counts[:, None] - variances**2, spread)
+    return _contrast(variances, spread, counts, control).reshape(len(counts), 2, -1)
+
+
+def _fourth_powers(basis: Floats, n_contexts: int, rows: Floats, contexts: Ints) -> tuple[Floats]:
+    sums = np.zeros((n_contexts, basis.shape[1]))
+    for k, own in by_context(rows @ basis, contexts):
+        sums[k] = np.square(np.square(own)).sum(axis=0)
+    return (sums,)

@@ -1,0 +1,69 @@
+"""The paper's tensor method on standardised moments, and its use for very many confounders."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.optimize import nnls
+
+from unbraid.arrays import Floats
+from unbraid.confounded.estimate import Estimate, around
+from unbraid.confounded.moments import Moments
+from unbraid.confounded.rotation import Confounders
+from unbraid.confounded.tensor import fit_tensor
+from unbraid.confounded.tensor.cumulants import along_each_mode, cumulant_rank, whitened
+from unbraid.confounded.tensor.decompose import decompose
+from unbraid.confounded.tensor.fit import LARGEST_KURTOSIS, TOLERANCES
+
+
+def by_tensor(
+    data: Moments,
+    control: int,
+    moments: tuple[Floats, Floats, Floats, Floats],
+    cut: float,
+    **options: Any,
+) -> Estimate:
+    """`moments` are the contexts' means, covariances, cumulants and counts in their own units.
+
+    Edges are the weights above `cut`, in standard deviations.
+    """
+    contexts, targets = np.nonzero(data.hit)
+    means, covariances, cumulants, counts = (part[[control, *contexts]] for part in moments)
+    found = fit_tensor(means, covariances, cumulants, counts, targets, **options)
+    B, unknown = found.B * data.scale / data.scale[:, None], np.full(found.A.shape[1], np.nan)
+    edges = (np.abs(B) > cut) & ~np.eye(len(B), dtype=bool)
+    A = found.A / data.scale[:, None]
+    return Estimate(
+        fit=around(B, data),
+        confounders=Confounders(A, unknown, found.kurtosis, np.ones(len(unknown), dtype=bool)),
+        edges=edges,
+        borne_out=edges & found.solved,
+        edge_covariance=None,
+    )
+
+
+def beyond_covariances(
+    estimate: Estimate, control: int, cumulant: Floats, count: int | None, rows: float, seed: int
+) -> Estimate:
+    """`estimate` with more confounders than covariances can show, from the control's `cumulant`.
+
+    There are `count` of them, or as many as its rank if that is more than `estimate` has. `rows`
+    are the control's, infinite for exact moments.
+    """
+    data, W, Psi = estimate.fit.data, estimate.fit.at.W, estimate.fit.at.Psi
+    covariance = W @ data.covariances[control] @ W.T
+    context = whitened(along_each_mode(cumulant, (W / data.scale).T), covariance, np.ones(len(W)))
+    count = count or min(cumulant_rank([context], np.array([rows])), len(W))
+    if count <= estimate.confounders.A.shape[1]:
+        return estimate
+    tolerance = TOLERANCES[bool(np.isinf(rows))]
+    columns, signs = decompose(context, count, "als", tolerance, np.random.default_rng(seed))
+    # Off the diagonal Psi is A A', which is linear in the columns' squared scales.
+    first, second = np.triu_indices(len(W), 1)
+    squares = nnls(columns[first] * columns[second], Psi[first, second])[0]
+    shown = (squares > LARGEST_KURTOSIS**-0.5) & (count <= len(first))
+    squares = np.maximum(squares, LARGEST_KURTOSIS**-0.5)
+    found = Confounders(
+        columns * np.sqrt(squares), np.full(count, np.nan), signs / squares**2, shown
+    )
+    return replace(estimate, confounders=found, explained=True)

@@ -1,0 +1,182 @@
+"""Telling the confounders apart, which covariances do only up to a rotation: ICA on their scores.
+
+A score is `y = h + Gaussian noise`, so its cumulants above the second are those of `h`. They are
+pooled over contexts, in arrays of `m^3` and `m^4` entries, and give a rotation. One Newton step
+with each confounder's fitted score function then makes it efficient.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.linalg import expm
+
+from unbraid.arrays import Bools, Floats, Ints
+from unbraid.confounded.information import LEAST_STRENGTH
+from unbraid.confounded.moments import Moments, Summarize, by_context
+from unbraid.confounded.refine import Fit
+from unbraid.numerics.lbfgs import minimize
+
+PRODUCTS_AT_ONCE = 2**21  # bounds the array of pairwise products: 16 MB
+KNOTS = np.linspace(-2.5, 2.5, 11)  # a score function is a line plus a smooth step at each of these
+STEP_WIDTH = 0.5
+SMOOTHING = 5.0  # rows' worth of ridge on the steps, so that one far in a tail fits no outlier
+LARGEST_CORRECTION = (
+    0.2  # beyond this, Newton's linearisation fails and the cumulants' answer stays
+)
+# Gaussian scores rotated to look as non-Gaussian as they can reach a Jarque-Bera statistic of
+# 14 + 3 m in under one experiment in 200.
+GAUSSIAN_LIMIT = (14.0, 3.0)
+
+
+@dataclass(frozen=True)
+class Confounders:
+    A: Floats  # (n, m)
+    skewness: Floats  # (m,), NaN without the moments that show it
+    kurtosis: Floats
+    identified: Bools
+
+
+@dataclass(frozen=True)
+class _Scores:
+    readouts: Floats  # (K, m, n), on centred rows in the features' own units
+    noise: Floats  # (K, m, m) its covariance
+    covariances: Floats  # (K, m, m) of the scores
+    weights: Floats  # (K,) for a row; near 0 where an intervention hides a confounder
+
+
+def separate(fit: Fit, summarize: Summarize | None, cumulants: Floats | None) -> Confounders:
+    """`cumulants` (K, n, n, n, n), in the features' own units, stand in for rows."""
+    A, m = fit.at.A, fit.at.A.shape[1]
+    if m == 0 or (summarize is None and cumulants is None):
+        axes = np.linalg.eigh(A.T @ fit.found.P @ A)[1]
+        return Confounders(A @ axes, np.full(m, np.nan), np.full(m, np.nan), np.full(m, m == 1))
+    scores = _scores(fit)
+    rows = fit.data.rows * fit.data.shares @ scores.weights
+    shares = fit.data.rows * fit.data.shares * scores.weights / rows
+    if summarize is None:
+        third, fourth = np.zeros((m, m, m)), _projected(np.asarray(cumulants), scores, shares)
+    else:
+        third, fourth = (total / rows for total in summarize(partial(_power_sums, scores)))
+        pairs = np.einsum("k,kab,kcd->abcd", shares, *[scores.covariances] * 2, optimize=True)
+        fourth -= pairs + pairs.transpose(0, 2, 1, 3) + pairs.transpose(0, 2, 3, 1)
+
+    U = _rotation(third, fourth)
+    skewness, kurtosis = (np.sum(U * image, axis=0) for image in _images(third, fourth, U))
+    variance = np.sum(U * (np.tensordot(shares, scores.covariances, 1) @ U), axis=0).clip(1)
+    jarque_bera = rows * (skewness**2 / 6 / variance**3 + kurtosis**2 / 24 / variance**4)
+    clear = jarque_bera > GAUSSIAN_LIMIT[0] + GAUSSIAN_LIMIT[1] * m
+    # One Gaussian confounder is whatever the others leave.
+    identified = clear | (np.sum(~clear) == 1)
+    if summarize is None:
+        return Confounders(A @ U, np.full(m, np.nan), kurtosis, identified)
+    return Confounders(A @ U @ _polish(U, scores, clear, summarize), skewness, kurtosis, identified)
+
+
+def _scores(fit: Fit) -> _Scores:
+    """Bartlett's scores, from the residuals that each context leaves alone."""
+    data: Moments = fit.data
+    A, m = fit.at.A, fit.at.A.shape[1]
+    AP = np.repeat((A.T @ fit.found.P)[None], len(data.shares), axis=0)
+    for hit in fit.found.hits:
+        k = hit.group.contexts
+        AP[k] -= (fit.found.P[hit.group.targets] @ A).mT @ hit.reader
+    expected = np.linalg.inv(AP @ A + LEAST_STRENGTH * np.eye(m))
+    readouts = expected @ AP @ fit.at.W
+    volumes = np.linalg.slogdet(expected)[1]
+    return _Scores(
+        readouts / data.scale,
+        expected - np.eye(m),
+        readouts @ data.covariances @ readouts.mT,
+        np.exp(2 * (volumes.min() - volumes)),
+    )
+
+
+def _power_sums(scores: _Scores, rows: Floats, contexts: Ints) -> tuple[Floats, Floats]:
+    m = scores.noise.shape[1]
+    third, fourth, step = np.zeros((m, m * m)), np.zeros((m * m, m * m)), PRODUCTS_AT_ONCE // m**2
+    for k, own in by_context(rows, contexts):
+        for y in np.split(own @ scores.readouts[k].T, range(step, len(own), step)):
+            products = (y[:, :, None] * y[:, None]).reshape(len(y), -1)
+            third += scores.weights[k] * (y.T @ products)
+            fourth += scores.weights[k] * (products.T @ products)
+    return third.reshape(m, m, m), fourth.reshape(m, m, m, m)
+
+
+def _projected(cumulants: Floats, scores: _Scores, shares: Floats) -> Floats:
+    total = np.zeros((scores.noise.shape[1],) * 4)
+    for tensor, readout, share in zip(cumulants, scores.readouts, shares, strict=True):
+        total += share * np.einsum("ijkl,ai,bj,ck,dl->abcd", tensor, *[readout] * 4, optimize=True)
+    return total
+
+
+def _images(third: Floats, fourth: Floats, U: Floats) -> tuple[Floats, Floats]:
+    """Each cumulant times each column of `U` along all of its modes but one."""
+    m = len(U)
+    pairs = (U[:, None] * U).reshape(m * m, m)
+    halves = (fourth.reshape(m * m, m * m) @ pairs).reshape(m, m, m)
+    return third.reshape(m, -1) @ pairs, np.sum(halves * U, axis=1)
+
+
+def _rotation(third: Floats, fourth: Floats) -> Floats:
+    """The orthogonal matrix whose columns maximise `sum 4 skewness^2 + kurtosis^2`."""
+    m = len(third)
+
+    def objective(U: Floats) -> tuple[float, Floats]:
+        cubic, quartic = (U.T @ image for image in _images(third, fourth, U))
+        slope = 24 * cubic * cubic.diagonal() + 8 * quartic * quartic.diagonal()
+        value = 4 * np.sum(cubic.diagonal() ** 2) + np.sum(quartic.diagonal() ** 2)
+        return -float(value), ((slope.T - slope) / 2).ravel()
+
+    def curvature(U: Floats) -> Floats:
+        skewness, kurtosis = (np.sum(U * image, axis=0) for image in _images(third, fourth, U))
+        own = 12 * skewness**2 + 4 * kurtosis**2 + np.finfo(float).eps
+        return np.add.outer(own, own).ravel()
+
+    # With exact cumulants, and no two confounders alike, these eigenvectors are already the answer.
+    flat = np.hstack([2 * third.reshape(m, -1), fourth.reshape(m, -1)])
+    return minimize(
+        objective,
+        np.linalg.eigh(flat @ flat.T)[1],
+        move=lambda U, step: U @ expm(step.reshape(m, m)),
+        preconditioner=lambda U: curvature(U).__rtruediv__,
+        tolerance=np.finfo(float).eps * np.vdot(flat, flat),
+    ).point
+
+
+def _polish(U: Floats, scores: _Scores, clear: Bools, summarize: Summarize) -> Floats:
+    """The correction to `A @ U` that solves `E[phi_a(y_a) h_b] = 0` for `a != b`, to first order.
+
+    By Stein's lemma that mean is `E[phi_a(y_a) y_b] - noise_ab E[phi_a'(y_a)]`.
+    """
+    m = len(U)
+    turned = _Scores(U.T @ scores.readouts, U.T @ scores.noise @ U, scores.noise, scores.weights)
+    gram, slopes, cross = summarize(partial(_basis_sums, turned))
+    # Score matching: the least-squares fit to the true score function needs only these sums.
+    phi = np.linalg.solve(gram + SMOOTHING * np.eye(gram.shape[1]), slopes[:, :, None])
+    moments, own = (phi.mT @ cross)[:, 0], np.sum(phi[:, :, 0] * slopes, axis=1)
+    other = moments.diagonal()
+    determinant = np.outer(own, own) - np.outer(other, other)
+    solvable = (determinant > 0) & (clear | clear[:, None]) & ~np.eye(m, dtype=bool)
+    leak = (own * moments - other[:, None] * moments.T) / np.where(solvable, determinant, np.inf)
+    small = np.maximum(np.abs(leak), np.abs(leak.T)) < LARGEST_CORRECTION
+    unmix = np.eye(m) - leak * small
+    return np.linalg.pinv(unmix / np.linalg.norm(unmix, axis=1, keepdims=True))
+
+
+def _basis_sums(scores: _Scores, rows: Floats, contexts: Ints) -> tuple[Floats, Floats, Floats]:
+    """For each confounder's basis functions `f`, sums of `f f'`, of their slopes, and of `f h'`."""
+    m, width = scores.noise.shape[1], len(KNOTS) + 1
+    gram, slopes, cross = np.zeros((m, width, width)), np.zeros((m, width)), np.zeros((m, width, m))
+    step = PRODUCTS_AT_ONCE // (m * width)
+    for k, own in by_context(rows, contexts):
+        for y in np.split(own @ scores.readouts[k].T, range(step, len(own), step)):
+            steps = np.tanh((y.T[:, None] - KNOTS[:, None]) / STEP_WIDTH)
+            basis = np.concatenate([y.T[:, None], steps], axis=1)
+            squares = basis @ basis.mT
+            slope = (len(y) - np.einsum("aii->ai", squares)) / STEP_WIDTH
+            slope[:, 0] = len(y)
+            gram += scores.weights[k] * squares
+            slopes += scores.weights[k] * slope
+            cross += scores.weights[k] * (basis @ y - slope[:, :, None] * scores.noise[k][:, None])
+    return gram, slopes, cross

@@ -1,0 +1,93 @@
+"""What a confounded model says about itself in plain words."""
+
+from unbraid.errors import counted, listing
+from unbraid.model.base import NO_EFFECT
+from unbraid.model.confounded import ConfoundedModel
+from unbraid.numerics.fdr import q_values
+
+MISFIT_LEVEL = 0.001  # strict, since a verdict of misfit casts doubt on everything else
+POOR_SHARE = 1 / 3  # of contexts that misfit, from which the whole model is in doubt
+ROWS_A_FEATURE = 5  # with fewer rows than this for each feature, covariances are mostly noise
+
+
+def verdict(model: ConfoundedModel) -> str:
+    tested = model.contexts.dropna(subset="fit_p_value")
+    if len(tested) < 2:
+        return "No intervention moved its target, so there is no graph whose fit could be judged."
+    rejected = tested[q_values(tested["fit_p_value"].to_numpy()) < MISFIT_LEVEL]
+    if rejected.empty:
+        return "The model fits well: no context departs from it by more than sampling allows."
+    worst = rejected.sort_values("fit", kind="stable").index
+    where = f"{len(rejected)} of {counted(len(tested), 'context')} ({listing(worst, 4)})"
+    if len(rejected) < POOR_SHARE * len(tested):
+        return (
+            f"The model fits most contexts, but it misses part of what happens in {where}. "
+            "They may have other targets too: doubt the edges that leave their targets."
+        )
+    return (
+        f"The model fits poorly: the data depart from it in {where}. Effects may not be linear, or "
+        "interventions may act on more than their targets. Treat the edges as tentative."
+    )
+
+
+def cautions(model: ConfoundedModel, explained: bool) -> tuple[str, ...]:
+    """`explained` says whether the confounders account for the residuals' correlations."""
+    notes = [_unsettled(model), _unmoved(model), _rotation(model), _few_rows(model)]
+    if not explained:
+        notes.append(
+            f"The features are more entangled than {counted(len(model.confounders), 'confounder')} "
+            "can explain, so the loadings are rough. The graph was fitted without relying on them."
+        )
+    if model.settings["fit"]["method"] == "tensor":
+        notes.append(
+            f"The tensor method keeps weights above {model.settings['fit']['cut']:g} standard "
+            "deviations and gives no errors. Unless rows are very many, most of them are noise."
+            * bool(model.contexts["rows"].lt(float("inf")).all())
+        )
+    return tuple(note for note in notes if note)
+
+
+def _unsettled(model: ConfoundedModel) -> str:
+    if not (count := int((~model.edges["identified"]).sum())):
+        return ""
+    note = (
+        f"The interventions do not settle {count:,} of {counted(len(model.edges), 'edge')}. Those "
+        "rest on the graph being sparse, and are not findings; `total_effects` does not."
+    )
+    if model.next_interventions.empty:
+        return note
+    best = model.next_interventions.iloc[0]
+    return f"{note} Intervening on {best['feature']!r} would settle the most: {best['settles']:,}."
+
+
+def _unmoved(model: ConfoundedModel) -> str:
+    labels = model.contexts.index[model.contexts["status"] == NO_EFFECT]
+    if labels.empty:
+        return ""
+    return (
+        f"In {counted(len(labels), 'context')} the intervention did not move its target "
+        f"({listing(labels)}), so those rows were left out."
+    )
+
+
+def _rotation(model: ConfoundedModel) -> str:
+    mixed = model.confounders[~model.confounders["identified"]]
+    if mixed.empty:
+        return ""
+    reason = "look Gaussian"
+    if mixed["kurtosis"].isna().all():
+        reason = "are known only by their covariances"
+    return (
+        f"{len(mixed)} of {counted(len(model.confounders), 'confounder')} {reason}, so only the "
+        "span of their loadings is identified: any rotation of them fits as well."
+    )
+
+
+def _few_rows(model: ConfoundedModel) -> str:
+    rows = model.contexts["rows"][model.contexts["fit_p_value"].notna()].sum()
+    if rows >= ROWS_A_FEATURE * len(model.features):
+        return ""
+    return (
+        f"{counted(int(rows), 'row')} are few for {counted(len(model.features), 'feature')}: "
+        "weights are shrunk toward zero, and only strong effects can show."
+    )

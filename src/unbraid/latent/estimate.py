@@ -28,6 +28,8 @@ from unbraid.latent.start import first_state
 from unbraid.latent.targets import find_targets
 
 FINAL_TOLERANCE = 1e-5  # nats
+# Evidence for each spare dimension. With less, a node could turn to make an edge out of noise.
+PINNED = 4.0
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Evidence:
     baseline: Moments
     contexts: Moments
     each: Changes
+    kurtosis: Floats
     noise: (
         Floats  # (K,) how far chi-squares exceed their size for Gaussian rows and a known control
     )
@@ -79,6 +82,7 @@ def weigh(
         baseline.mapped(whitening, origin),
         contexts,
         each,
+        kurtosis,
         kurtosis * (1 + contexts.counts / rows),
         leftover_dispersion(each, worth, kurtosis),
         None if feature_noise is None else whitening @ feature_noise @ whitening.T,
@@ -131,6 +135,9 @@ def _fit_groups(
 def _problem(evidence: Evidence, node_of: dict[int, int], n_nodes: int, soft: bool) -> Problem:
     members, nodes = list(node_of), np.array(list(node_of.values()))
     contexts = evidence.contexts[members]
+    gains = evidence.each.gains[members] / evidence.kurtosis[members] - 2 * contexts.width
+    pinned = np.ones(n_nodes, bool)
+    pinned[: nodes.max() + 1] = np.bincount(nodes, gains) > PINNED * (contexts.width - n_nodes)
     return Problem(
         evidence.baseline,
         contexts,
@@ -139,6 +146,7 @@ def _problem(evidence: Evidence, node_of: dict[int, int], n_nodes: int, soft: bo
         nodes if soft else np.arange(nodes.max() + 1),
         n_nodes,
         soft,
+        pinned,
     )
 
 

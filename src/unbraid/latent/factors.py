@@ -63,8 +63,9 @@ def factor_analysis(
     found = minimize(
         objective,
         np.log(np.clip(start, LEAST_NOISE, 1)),
-        move=lambda point, step: np.clip(point + np.clip(step, -2, 2), np.log(LEAST_NOISE), 0),
+        move=lambda point, step: np.clip(point + step, np.log(LEAST_NOISE), 0),
         preconditioner=lambda _: curvature().__rtruediv__,
+        longest=2.0,
         tolerance=TOLERANCE * size / rows,
         max_iterations=200 if size <= SMALL else 6,
     )

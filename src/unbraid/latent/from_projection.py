@@ -52,5 +52,6 @@ def solve_by_projection(
         mechanisms=mechanisms,
         edges=edges,
         errors=np.full((d, d), np.nan),
+        z_scores=np.full((d, d), np.nan),
         doubtful=np.zeros((d, d), bool),
     )

@@ -18,7 +18,7 @@ from unbraid.numerics.lbfgs import Preconditioner
 RIDGE = 1e-3  # of a context's rows, on rotations that nothing determines
 SETTLED = 0.01  # conjugate gradients stop when no link's information falls by more than this share
 MAX_SWEEPS = 30
-CACHED_ENTRIES = 100_000  # of the arrays that are worked on at once
+CACHED_ENTRIES = 30_000  # of the arrays that are worked on at once
 HELD_ENTRIES = 40_000_000  # of the links' responses that are held at once
 
 
@@ -68,6 +68,9 @@ class Curvature:
         cross = own.T * self.rows @ coupling
         by_column = own.T * (self.energy - self.rows) @ own - cross - cross.T
         by_row = self.readouts.T * self.precision @ self.readouts - own.T * self.rows @ own
+        # What it costs to turn each node toward an unrelated one.
+        stiffness = np.diag(by_column + by_row)[: self.problem.n_nodes]
+        self.stiffness = np.maximum(stiffness, RIDGE * self.problem.weights.min())
         strength, self.axes = np.linalg.eigh(by_column + by_row)
         column = dots(self.axes.T @ by_column, self.axes.T)
         block = np.maximum(rows + column + (strength - column)[:, None], RIDGE * rows)
@@ -111,9 +114,27 @@ class Curvature:
 
     def overlap_information(self) -> Floats:
         """(d, d): roughly the information on each overlap if all else were known."""
-        d = self.problem.n_nodes
-        turning = (self.energy + self.precision - 2 * self.rows) @ self.own[:, :d]
-        return turning + turning[:, None] + RIDGE * self.problem.weights.min()
+        return self.stiffness + self.stiffness[:, None]
+
+    def rough_information(self, edges: Bools) -> tuple[Floats, Floats]:
+        """Roughly the information on each absent weight, (M, d), and on each overlap, (d, d).
+
+        Each allows for the turning of its own pair's plane, and a weight for its node's `edges`.
+        """
+        gram = self.sources @ self.sources.T
+        unexplained = np.tile(np.diag(gram), (len(edges), 1))
+        for row in np.flatnonzero(edges.any(axis=1)):
+            shared = gram[edges[row]]
+            unexplained[row] -= dots(shared.T, np.linalg.solve(shared[:, edges[row]], shared).T)
+        reach = np.diag(self.reach) ** 2
+        direct = self.reach**2 @ self.precision / reach
+        mimicry = (direct - self.rows)[:, None] ** 2
+        weights = np.maximum(
+            direct[:, None] - mimicry / self.overlap_information()[self.target],
+            RIDGE * direct[:, None],
+        )
+        overlaps = 4 / (1 / self.stiffness + 1 / self.stiffness[:, None])
+        return reach[:, None] * weights * np.maximum(unexplained, RIDGE), overlaps
 
     def link_information(self, links: Links) -> Floats:
         """The information on `links`, allowing for the error in the whitening.

@@ -35,6 +35,7 @@ class Problem:
     target: Ints  # (M,) node of each mechanism
     n_nodes: int
     soft: bool
+    pinned: Bools  # (d,) nodes whose direction is known well enough to carry an edge
 
     @cached_property
     def rows(self) -> float:

@@ -14,8 +14,8 @@ from unbraid.latent.directions import Changes
 
 SWEEPS = 2
 OVERLAP_CHARGE = 0.1  # a row, on shifts that resemble several others, as a double hit's does
-NOTHING_NEW = 0.1  # share of a misfitting group's change that may lie beyond its targets
-MISFIT = 0.03  # share of a group's change that one direction may miss by chance or by rounding
+NOTHING_NEW = 0.1  # share of a double hit's change that may lie beyond its targets
+PRECISE = 30  # evidence a dimension that fixes a direction to about ten degrees
 ERROR_ALLOWANCE = 2.0  # the chosen directions are as uncertain as the group's own
 
 
@@ -27,39 +27,56 @@ class Order:
 
 def causal_order(groups: Changes, noise: Floats, known: Floats, *, keep_all: bool) -> Order:
     """Order `groups`, after the orthonormal directions `known` of latents that nothing hits."""
+    everyone = np.ones(len(noise), bool)
+    order = _greedy(groups, noise, known, everyone, everyone & keep_all)
+    precise = groups.gains > PRECISE * groups.moments.width * noise
+    if precise.all() or precise[order.groups].sum() == precise.sum():
+        return order
+    # Only precise directions may explain a precise group away.
+    kept = np.isin(np.arange(len(noise)), _greedy(groups, noise, known, precise, ~everyone).groups)
+    return _greedy(groups, noise, known, kept | ~precise, kept)
+
+
+def _greedy(groups: Changes, noise: Floats, known: Floats, eligible: Bools, kept: Bools) -> Order:
     moments, width = groups.moments, groups.moments.width
     counts = moments.counts
     extremes = np.concatenate([groups.vectors[:, :, [0, -1]], moments.means[..., None]], axis=2)
-    planes = np.linalg.qr(extremes)[0].swapaxes(1, 2)
-    identity = np.eye(planes.shape[1])
-    spread = planes @ moments.covariances @ planes.swapaxes(1, 2)
-    shift = applied(planes, moments.means)
-    second = spread + shift[:, :, None] * shift[:, None] - identity
-    precision = np.linalg.inv(spread) - identity
+    planes = np.linalg.qr(extremes)[0].mT
+    spread, shift = planes @ moments.covariances @ planes.mT, applied(planes, moments.means)
+    second = spread + shift[:, :, None] * shift[:, None] - np.eye(planes.shape[1])
+    precision = np.linalg.inv(spread) - np.eye(planes.shape[1])
     change = counts * (np.einsum("kii->k", second) - np.linalg.slogdet(spread)[1])
-    misfit = _misfit(groups, noise)
-    handicap = (
-        change + misfit + OVERLAP_CHARGE * counts * (shift_cosines(groups, noise) ** 4).sum(1)
-    )
+    resemblance = (shift_cosines(groups, noise) ** 4).sum(axis=1)
+    handicap = change + _misfit(groups, noise) + OVERLAP_CHARGE * counts * resemblance
 
-    planes = planes - planes @ known.T @ known
-    waiting, chosen, axes = np.arange(len(counts)), [], []
-    while len(waiting) and len(known) + len(axes) < width:
+    waiting, chosen, axes = np.flatnonzero(eligible), [], known
+    planes = (planes - planes @ known.T @ known)[waiting]
+    while len(waiting) and (room := width - len(axes)):
         gains, directions = _new_directions(planes, second[waiting], precision[waiting])
-        gains = gains * counts[waiting]
-        noise_level = ERROR_ALLOWANCE * critical(2 * (width - len(known) - len(axes)))
-        little = np.where(misfit[waiting] > MISFIT * change[waiting], NOTHING_NEW, 0)
-        bar = np.maximum(noise_level * noise[waiting], little * change[waiting])
-        # A weak group is under the noise level from the start, so it must also have lost most.
-        new = (gains > np.minimum(bar, change[waiting] / 4)) | keep_all | (not axes)
-        if not new.any():
+        gains, open_to = gains * counts[waiting], kept[waiting]
+        for index in np.argsort(handicap[waiting] - gains, kind="stable"):
+            g = int(waiting[index])
+            # A weak group is under the noise level from the start, so it must also have lost most.
+            noise_level = min(ERROR_ALLOWANCE * critical(2 * room) * noise[g], change[g] / 4)
+            faint = gains[index] < NOTHING_NEW * change[g]
+            spent = gains[index] < noise_level or (faint and _is_several(groups, g, axes, noise[g]))
+            if open_to[index] or (open_to.sum() < room and not (spent and chosen)):
+                break
+        else:
             break
-        best = int(np.argmin(np.where(new, handicap[waiting] - gains, np.inf)))
-        chosen.append(int(waiting[best]))
-        axes.append(_orthogonal_to(np.vstack([known, *axes]), directions[best]))
-        planes, waiting = np.delete(planes, best, axis=0), np.delete(waiting, best)
+        chosen.append(g)
+        axes = np.vstack([axes, _orthogonal_to(axes, directions[index])])
+        planes, waiting = np.delete(planes, index, axis=0), np.delete(waiting, index)
         planes -= (planes @ axes[-1])[..., None] * axes[-1]
-    return Order(chosen, np.array(axes).reshape(len(axes), width))
+    return Order(chosen, axes[len(known) :])
+
+
+def _is_several(groups: Changes, g: int, axes: Floats, noise: float) -> bool:
+    """Whether the chosen directions together explain a group better than its own best one."""
+    spread, shift = axes @ groups.moments.covariances[g] @ axes.T, axes @ groups.moments.means[g]
+    change = np.trace(spread) - len(axes) - np.linalg.slogdet(spread)[1] + shift @ shift
+    by_chance = noise * critical(len(axes) * (len(axes) - 1) / 2)
+    return bool(groups.moments.counts[g] * change > groups.gains[g] + by_chance)
 
 
 def shifted(groups: Changes, noise: Floats) -> Bools:

@@ -45,6 +45,7 @@ def read_off(evidence: Evidence, estimate: Estimate, contexts: Ints) -> Solution
             estimate, k, label, moments[k : k + 1], loadings, total, innovations, shape.total
         )
     ]
+    errors, z_scores = _standard_errors(estimate, total, leading)
     return Solution(
         origin=evidence.origin - backward @ state.offset,
         covariance=backward @ backward.T,
@@ -56,7 +57,8 @@ def read_off(evidence: Evidence, estimate: Estimate, contexts: Ints) -> Solution
         variances=np.ones(d),
         mechanisms=mechanisms,
         edges=total - np.eye(d) if problem.soft else weights,
-        errors=_standard_errors(estimate, total, leading),
+        errors=errors,
+        z_scores=z_scores,
         doubtful=estimate.doubtful,
         overlapping=np.argwhere(state.overlapping),
     )
@@ -95,13 +97,13 @@ def _mechanisms(
     ]
 
 
-def _standard_errors(estimate: Estimate, total: Floats, leading: Ints) -> Floats:
-    """Of the reported edges when latents have variance 1, by the delta method."""
+def _standard_errors(estimate: Estimate, total: Floats, leading: Ints) -> tuple[Floats, Floats]:
+    """Of the edges when latents have variance 1, by the delta method, and the weights' z-scores."""
     problem, state, information = estimate.problem, estimate.fit.state, estimate.fit.information
     row, parent = np.nonzero(state.edges)
     child, errors = problem.target[row], np.full(total.shape, np.nan)
     if information is None or not len(row):
-        return errors
+        return errors, errors
     scale = np.sqrt(np.abs(np.diag(information)))
     inverse = power(information / scale / scale[:, None], -1, UNDETERMINED) / scale / scale[:, None]
     covariance, shown = total @ total.T, np.isin(row, leading)
@@ -118,4 +120,7 @@ def _standard_errors(estimate: Estimate, total: Floats, leading: Ints) -> Floats
     errors[child[shown], parent[shown]] = np.sqrt(spread * variance[parent] / variance[child])[
         shown
     ]
-    return errors
+    z_scores = np.full(total.shape, np.nan)
+    raw = state.weights[row, parent] / np.sqrt(np.diag(inverse)[: len(row)])
+    z_scores[child[shown], parent[shown]] = raw[shown]
+    return errors, z_scores

@@ -1,4 +1,4 @@
-"""Moves between causal orders: turn an edge round, turn its plane to suit, and refit."""
+"""Moves between causal orders: turn an edge round, or promote a node to be first, and refit."""
 
 from dataclasses import replace
 
@@ -13,28 +13,29 @@ ANGLES = np.linspace(-np.pi / 2, np.pi / 2, 360, endpoint=False)
 HOPELESS = 1.5  # charges that a reversal may lose on its own plane, since sparsity may repay them
 PINNED = 3.0  # times an edge's evidence: mean shifts this strong keep its plane from turning
 CLEAR = 4.0  # of the criterion: a reversal that loses less leaves the direction in doubt
+SAME = 0.1  # of the criterion: the precision of a fit
+WEAKLY_HELD = 30  # charges of evidence for a node's parents
+MOST_PROMOTED = 30  # nodes; a promotion frees an edge to each, and a trial for each would take d^5
 MAX_PASSES = 6
 
 
 def reorder(problem: Problem, fit: Fit) -> tuple[Fit, Bools]:
-    """Keep each reversal that lowers the criterion.
+    """Keep each move that lowers the criterion.
 
     Also returns the pairs, (d, d), whose edge fits almost as well the other way round.
     """
-    margins = np.full((problem.n_nodes, problem.n_nodes), np.inf)
+    margins = np.full((problem.n_nodes, problem.n_nodes), np.inf)  # the diagonal is for promotions
     for _ in range(MAX_PASSES):
         before = fit
-        for child, parent in np.argwhere(_reversible(problem, fit) & np.isinf(margins)).tolist():
-            if fit is not before and not _reversible(problem, fit)[child, parent]:
+        for child, parent in np.argwhere(_movable(problem, fit) & np.isinf(margins)).tolist():
+            if fit is not before and not _movable(problem, fit)[child, parent]:
                 continue
-            loss, angle = _plane_loss(problem, fit.state, child, parent)
             margins[child, parent] = CLEAR
-            if loss > HOPELESS * link_charge(problem):
+            if (start := _moved(problem, fit.state, child, parent)) is None:
                 continue
-            start = _reversed(problem, fit.state, child, parent, angle)
             trial = select_links(problem, optimise(problem, start))
             margin = trial.criterion - fit.criterion
-            if margin < -1e-2 * CLEAR:
+            if margin < -SAME:
                 fit = trial
                 margins[[child, parent]] = margins[:, [child, parent]] = np.inf
             if ancestry(problem, trial.state.edges)[parent, child]:
@@ -44,19 +45,35 @@ def reorder(problem: Problem, fit: Fit) -> tuple[Fit, Bools]:
     return fit, margins < CLEAR
 
 
-def _reversible(problem: Problem, fit: Fit) -> Bools:
-    """(d, d) child by parent: edges with no other path beside them, and some chance of turning."""
-    state, d = fit.state, problem.n_nodes
+def _movable(problem: Problem, fit: Fit) -> Bools:
+    """(d, d) child by parent: edges with no other path beside them and some chance of turning.
+
+    The diagonal marks nodes that are held down so weakly that they might belong first.
+    """
+    state, d, charge = fit.state, problem.n_nodes, link_charge(problem)
     above = ancestry(problem, state.edges)
-    direct = above & (above.astype(float) @ above == 0)
+    movable = above & (above.astype(float) @ above == 0) & np.isin(np.arange(d), problem.target)
     node = problem.target[problem.mechanism]
-    pinning = np.bincount(node, problem.contexts.counts * fit.at.shifts**2, d)
     evidence = np.zeros((d, d))
     strength = problem.weights / np.maximum(fit.at.variances, 1) * state.reliability[node]
     np.add.at(evidence, node, strength[:, None] * state.weights[problem.mechanism] ** 2)
-    charge = link_charge(problem)
-    pinned = (pinning + pinning[:, None] > PINNED * evidence) & (evidence > 2 * charge)
-    return direct & np.isin(np.arange(d), problem.target) & ~pinned
+    held = evidence.sum(axis=1)
+    np.fill_diagonal(evidence, held)
+    np.fill_diagonal(movable, (held > 0) & (held < WEAKLY_HELD * charge) & (d <= MOST_PROMOTED))
+    pinning = np.bincount(node, problem.contexts.counts * fit.at.shifts**2, d)
+    return movable & ~((pinning + pinning[:, None] > PINNED * evidence) & (evidence > 2 * charge))
+
+
+def _moved(problem: Problem, state: State, child: int, parent: int) -> State | None:
+    """The start for a move, or None if it is hopeless."""
+    if child != parent:
+        loss, angle = _plane_loss(problem, state, child, parent)
+        hopeless = loss > HOPELESS * link_charge(problem)
+        return None if hopeless else _reversed(problem, state, child, parent, angle)
+    edges = state.edges.copy()
+    edges[:, child] = problem.pinned[problem.target]
+    edges[problem.target == child] = False
+    return replace(state, edges=edges, weights=state.weights * edges)
 
 
 def _plane_loss(problem: Problem, state: State, child: int, parent: int) -> tuple[float, float]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unbraid.arrays import Bools, Floats
-from unbraid.latent.algebra import critical, dots
+from unbraid.latent.algebra import critical
 from unbraid.latent.information import Curvature, Links
 from unbraid.latent.likelihood import (
     Evaluation,
@@ -23,9 +23,9 @@ from unbraid.numerics.lbfgs import minimize
 TOLERANCE = 0.02  # nats; a link costs five or more
 LONGEST_STEP = 0.5  # in any one parameter, all of which are of order 1
 MAX_ROUNDS = 30
-SHORTLIST = 0.25  # share of the charge that a rough score needs to earn an exact one
+SHORTLIST = 0.6  # share of the charge that a rough score needs to earn an exact one
 FEW_LINKS = 60  # up to this many candidates all get an exact score
-OBVIOUS = 8.0  # charges: a rough score above this needs no exact one
+OBVIOUS = 1.0  # charges: a rough score above this needs no exact one
 LINEAR = 4.0  # charges: changes this small leave the information as it was
 
 
@@ -37,9 +37,19 @@ class Fit:
     information: Floats | None = None  # on the free links
 
 
+def edge_charges(problem: Problem, n_edges: int) -> Floats:
+    """An extended BIC's charge for each of the first `n_edges` edges, and for the next.
+
+    An edge is learnt from one mechanism's rows, and pays the odds against a given pair having one.
+    """
+    pairs, taken = max(len(problem.target) * (problem.n_nodes - 1), 12), np.arange(n_edges + 1)
+    odds = np.maximum((pairs - 2 * taken) / (taken + 1), 1)
+    return np.log(problem.contexts.counts.sum() / len(problem.target)) + 2 * np.log(odds)
+
+
 def link_charge(problem: Problem) -> float:
-    """An extended BIC's: a link is learnt from one context's rows, and chosen among d^2."""
-    return float(np.log(problem.contexts.counts.mean()) + 2 * np.log(max(problem.n_nodes, 4)))
+    """The charge for a first edge, and for every overlap."""
+    return float(edge_charges(problem, 0)[0])
 
 
 def ancestry(problem: Problem, edges: Bools) -> Bools:
@@ -61,22 +71,24 @@ def optimise(problem: Problem, state: State, tolerance: float = TOLERANCE) -> Fi
     state = minimize(
         lambda point: (at(point).value, free_gradient(point, at(point))),
         state,
-        move=lambda point, step: stepped(point, step / max(abs(step).max() / LONGEST_STEP, 1)),
+        move=stepped,
+        longest=LONGEST_STEP,
         preconditioner=lambda point: Curvature(problem, point, at(point)).preconditioner(point),
         tolerance=tolerance,
         max_iterations=200,
     ).point
-    links = np.count_nonzero(state.edges) + np.count_nonzero(state.overlapping)
-    return Fit(state, at(state), 2 * at(state).value + link_charge(problem) * links)
+    charges = edge_charges(problem, int(state.edges.sum()))
+    paid = charges[:-1].sum() + charges[0] * state.overlapping.sum()
+    return Fit(state, at(state), float(2 * at(state).value + paid))
 
 
 def select_links(problem: Problem, fit: Fit) -> Fit:
     """Add and drop edges and overlaps until no change lowers the criterion."""
-    charge = link_charge(problem)
     for _ in range(MAX_ROUNDS):
+        charge = edge_charges(problem, int(fit.state.edges.sum()))[-1]
         state, curvature = fit.state, Curvature(problem, fit.state, fit.at)
         edge_scores, overlap_scores = _rough_scores(problem, fit, curvature)
-        if max(edge_scores.max(), overlap_scores.max()) > OBVIOUS * charge:
+        if max(edge_scores.max(), overlap_scores.max()) > OBVIOUS * link_charge(problem):
             bolder = optimise(problem, _with_obvious(problem, state, edge_scores, overlap_scores))
             if bolder.criterion < fit.criterion:
                 fit = bolder
@@ -86,7 +98,7 @@ def select_links(problem: Problem, fit: Fit) -> Fit:
             state,
             edges=state.edges | _shortlist(edge_scores, 0 if few else SHORTLIST * charge),
             overlapping=state.overlapping
-            | _shortlist(overlap_scores, 0 if few else SHORTLIST * charge),
+            | _shortlist(overlap_scores, 0 if few else SHORTLIST * link_charge(problem)),
         )
         fit, settled = _revise(problem, fit, wide, curvature)
         if settled:
@@ -113,25 +125,31 @@ def _revise(problem: Problem, fit: Fit, wide: State, curvature: Curvature) -> tu
     resting = listed(np.zeros_like(state.weights), state.resting_overlap)
     values = listed(state.weights, state.overlap) - resting
     gradient = listed(fit.at.by_weights, fit.at.by_overlap) * ~present
-    chosen, proposed, changed = stepwise(
+    chosen, proposed, moves = stepwise(
         information,
         information @ values - gradient,
         present,
-        np.full(len(links), charge),
+        np.where(
+            np.arange(len(links)) < len(links.parent),
+            edge_charges(problem, int(state.edges.sum()))[-1],
+            charge,
+        ),
         (links.parent, problem.target[links.mechanism]),
         problem.n_nodes,
     )
     if (chosen != present).any():
-        first = present ^ (np.arange(len(links)) == changed[0])
+        first = present ^ np.isin(np.arange(len(links)), moves[0])
         # The quadratic model can mislead when many links change, so fall back on its best change.
-        for choice, start in [(chosen, np.where(present, proposed, 0)), (first, values * first)]:
+        for choice, start in [(chosen, proposed), (first, values * first)]:
             trial = optimise(problem, choosing(choice, start))
             if trial.criterion < fit.criterion:
                 added = np.count_nonzero(choice & ~present)
                 small = fit.criterion - trial.criterion < LINEAR * charge or not added
                 kept = information[np.ix_(choice, choice)]
-                return replace(trial, information=kept), small and choice is chosen
-            if len(changed) == 1:
+                return replace(trial, information=kept), small and choice is chosen and len(
+                    links
+                ) > FEW_LINKS
+            if len(moves) == 1:
                 break
     return replace(fit, information=information[np.ix_(present, present)]), True
 
@@ -139,18 +157,11 @@ def _revise(problem: Problem, fit: Fit, wide: State, curvature: Curvature) -> tu
 def _rough_scores(problem: Problem, fit: Fit, curvature: Curvature) -> tuple[Floats, Floats]:
     """Score statistics for absent links, each as if alone with its node; 0 where none may be."""
     state, d = fit.state, problem.n_nodes
-    sources = curvature.sources @ curvature.sources.T
-    unexplained = np.tile(np.diag(sources), (len(problem.target), 1))
-    for row in np.flatnonzero(state.edges.any(axis=1)):
-        shared = sources[state.edges[row]]
-        unexplained[row] -= dots(shared.T, np.linalg.solve(shared[:, state.edges[row]], shared).T)
-    variance = curvature.rows / curvature.precision
-    turning = curvature.overlap_information()
-    blur = 1 / curvature.precision[:, None] + (variance - 1)[:, None] ** 2 / turning[problem.target]
-    information = state.reliability[problem.target, None] * np.maximum(unexplained, 1e-9) / blur
+    information, turning = curvature.rough_information(state.edges)
     closed = (
         state.edges | (ancestry(problem, state.edges).T | np.eye(d, dtype=bool))[problem.target]
     )
+    closed |= ~np.outer(problem.pinned[problem.target], problem.pinned)
     # Without a mean shift an overlap and an edge look alike, and the paper's model has only edges.
     energy = problem.contexts.counts * fit.at.shifts**2
     shifted = np.bincount(problem.target[problem.mechanism], energy, d) > critical(1)

@@ -6,6 +6,7 @@ from unbraid.arrays import Bools, Floats, Ints
 from unbraid.numerics.closure import transitive_closure
 
 COLLINEAR = 1e-9  # share of a link's information that must be its own
+WORTH_EXCHANGING = 0.5  # a smaller gain is within the error of the quadratic model
 
 
 def stepwise(
@@ -15,34 +16,61 @@ def stepwise(
     charges: Floats,
     ends: tuple[Ints, Ints],
     n_nodes: int,
-) -> tuple[Bools, Floats, list[int]]:
+) -> tuple[Bools, Floats, list[list[int]]]:
     """Minimise `x' F x - 2 pull' x + charges` over which links are not 0, from `chosen`.
 
     `ends` gives the cause and effect of the first links, which must stay acyclic. Returns the
-    choice, the links' values, and the links changed, in order.
+    choice, the links' values, and the links that each move changed.
     """
     size, (cause, effect) = len(pull), ends
     own = np.maximum(np.diag(information), np.finfo(float).tiny)
     scale = np.sqrt(own)
     matrix = information / scale / scale[:, None] + COLLINEAR * np.eye(size)
     table = _swept(np.block([[matrix, (pull / scale)[:, None]], [pull / scale, 0.0]]), chosen)
-    chosen, changed, allowed = chosen.copy(), [], np.ones(size, bool)
+    chosen, moves, allowed = chosen.copy(), [], np.ones(size, bool)
     for _ in range(3 * size):
-        pivots = np.diag(table)[:-1]
-        statistic = table[-1, :-1] ** 2 / np.maximum(np.abs(pivots), np.finfo(float).tiny)
-        profit = np.where(chosen, charges - statistic, statistic - charges)
-        profit[~chosen & (pivots < 10 * COLLINEAR)] = 0
-        if (profit[~chosen] > 0).any():
-            graph = np.zeros((n_nodes, n_nodes), bool)
-            graph[cause[chosen[: len(cause)]], effect[chosen[: len(cause)]]] = True
-            allowed[: len(cause)] = ~transitive_closure(graph)[effect, cause]
-        best = int(np.argmax(profit * allowed))
-        if profit[best] * allowed[best] <= 0:
+        graph = np.zeros((n_nodes, n_nodes), bool)
+        graph[cause[chosen[: len(cause)]], effect[chosen[: len(cause)]]] = True
+        allowed[: len(cause)] = ~transitive_closure(graph)[effect, cause]
+        move = _best_toggle(table, chosen, allowed, charges) or _best_exchange(
+            table, chosen, allowed, charges
+        )
+        if not move:
             break
-        _sweep(table, best, chosen[best])
-        chosen[best] ^= True
-        changed.append(best)
-    return chosen, np.where(chosen, table[-1, :-1] / scale, 0.0), changed
+        for link in move:
+            _sweep(table, link, chosen[link])
+            chosen[link] ^= True
+        moves.append(move)
+    return chosen, np.where(chosen, table[-1, :-1] / scale, 0.0), moves
+
+
+def _best_toggle(table: Floats, chosen: Bools, allowed: Bools, charges: Floats) -> list[int]:
+    pivots = np.diag(table)[:-1]
+    statistic = table[-1, :-1] ** 2 / np.maximum(np.abs(pivots), COLLINEAR)
+    profit = np.where(
+        chosen, charges - statistic, (statistic - charges) * (pivots > 10 * COLLINEAR)
+    )
+    best = int(np.argmax(profit * allowed))
+    return [best] if profit[best] * allowed[best] > 0 else []
+
+
+def _best_exchange(table: Floats, chosen: Bools, allowed: Bools, charges: Floats) -> list[int]:
+    """Trade one link for another, as when a parent was mistaken for one that resembles it."""
+    inside, outside = np.flatnonzero(chosen), np.flatnonzero(~chosen & allowed)
+    if not len(inside) or not len(outside):
+        return []
+    pivots, scores, shared = np.diag(table), table[-1], table[np.ix_(inside, outside)]
+    slopes = shared / pivots[inside, None]
+    gained = (scores[outside] - slopes * scores[inside, None]) ** 2 / np.maximum(
+        pivots[outside] - slopes * shared, 10 * COLLINEAR
+    )
+    profit = (
+        gained
+        - charges[outside]
+        + (scores[inside] ** 2 / pivots[inside] + charges[inside])[:, None]
+    )
+    old, new = np.unravel_index(profit.argmax(), profit.shape)
+    return [int(inside[old]), int(outside[new])] if profit[old, new] > WORTH_EXCHANGING else []
 
 
 def _swept(table: Floats, chosen: Bools) -> Floats:

@@ -57,7 +57,8 @@ def _likelihood_ratio(pair: Moments) -> float:
         minimize(
             left,
             start,
-            move=lambda q, step: unit(q + step / max(np.linalg.norm(step), 1)),
+            move=lambda q, step: unit(q + step),
+            longest=0.5,
             preconditioner=lambda _: np.copy,
             tolerance=TOLERANCE / n_context,
         ).value

@@ -34,6 +34,7 @@ class Solution:
     mechanisms: list[Mechanism]  # a context's strongest comes first
     edges: Floats  # (d, d) what is reported: the selected weights, or total effects if soft
     errors: Floats  # (d, d) their standard errors, when latents have variance 1
+    z_scores: Floats  # (d, d) of the unscaled weights, which unlike those are not bounded
     doubtful: Bools  # (d, d) edges that fit almost as well reversed
     overlapping: Ints = field(default_factory=lambda: np.zeros((0, 2), int))  # pairs of nodes
 
@@ -77,6 +78,7 @@ class Solution:
             mechanisms=mechanisms,
             edges=self.edges[square] * ratio,
             errors=self.errors[square],
+            z_scores=self.z_scores[square],
             doubtful=self.doubtful[square],
             overlapping=place[self.overlapping],
         )
@@ -102,5 +104,6 @@ def no_latents(origin: Floats, covariance: Floats) -> Solution:
         mechanisms=[],
         edges=none,
         errors=none,
+        z_scores=none,
         doubtful=none.astype(bool),
     )

@@ -31,6 +31,7 @@ def first_state(
         overlap = np.where(overlapping | overlapping.T, overlap, np.eye(d))
     weights, edges = _regressed(problem, whitening[:d], hit)
     edges &= ~(overlapping | overlapping.T)[problem.target]
+    edges &= np.outer(problem.pinned[problem.target], problem.pinned)
     offset = np.zeros(len(whitening))
     return State(
         whitening, offset, weights * edges, edges, overlap, overlapping, np.eye(d), np.ones(d)

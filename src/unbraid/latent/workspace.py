@@ -19,7 +19,7 @@ ROWS_A_DIMENSION = 4  # a context's covariance is of little use with fewer
 MOST_FACTORS = 60  # beyond one for each context
 ROUNDED = 1e-9  # eigenvalues below this share, and below a gap, are the rounding of a saved file
 GAP = 1e4
-SHIFT_LEVEL = 0.01  # family-wise, for giving a mean shift a dimension of its own
+SHIFT_LEVEL = 0.005  # for giving a mean shift a dimension; a needless one does little harm
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ def _reduced(
 
     outside, columns = p_values(shifts), [axes]
     room = min(len(axes), MAX_LATENTS + MOST_FACTORS) - axes.shape[1]
-    while (left := p_values(shifts) < SHIFT_LEVEL / len(counts)).any() and len(columns) <= room:
+    while (left := p_values(shifts) < SHIFT_LEVEL).any() and len(columns) <= room:
         weights = np.linalg.eigh(shifts[left] @ shifts[left].T)[1][:, -1]
         direction = weights @ shifts[left]
         direction /= np.linalg.norm(direction)

@@ -58,7 +58,9 @@ def assemble(
         },
         index=nodes,
     )
-    edges = edge_table(names, linked.T, solution.edges.T, errors.T, settled)
+    edges = edge_table(
+        names, linked.T, solution.edges.T, errors.T, settled, z_scores=solution.z_scores.T
+    )
     return LatentModel(
         control=labels[screening.control],
         preparation=experiment.preparation,

@@ -38,11 +38,13 @@ def minimize(
     tolerance: float,
     max_iterations: int = 500,
     refresh: int = 10,
+    longest: float = np.inf,
 ) -> Minimum[Point]:
     """Minimise `objective`, which gives a value (infinite if infeasible) and a flat gradient.
 
     `move(point, step)` takes a step in the gradient's coordinates. `preconditioner(point)` returns
     a function that applies an approximate inverse Hessian, and is called every `refresh` steps.
+    No entry of a step exceeds `longest`.
     The search stops when a full step promises a decrease below `tolerance`.
     """
     point = start
@@ -55,6 +57,8 @@ def minimize(
         slope = float(step @ gradient)
         if -slope <= 2 * tolerance:
             return Minimum(point, value, iteration, True)
+        if (excess := float(np.abs(step).max()) / longest) > 1:
+            step, slope = step / excess, slope / excess
         for _ in range(HALVINGS):
             trial = move(point, step)
             trial_value, trial_gradient = objective(trial)
@@ -83,6 +87,10 @@ def _two_loop(
         weights.append(inverse_curvature * (step @ direction))
         direction -= weights[-1] * change
     direction = solve(direction)
+    if history:
+        # Scale the preconditioner to the curvature last seen, in case it is off by a factor.
+        _, change, inverse_curvature = history[-1]
+        direction = direction / max(inverse_curvature * float(change @ solve(change)), 1.0)
     for (step, change, inverse_curvature), weight in zip(history, reversed(weights), strict=True):
         direction = direction + (weight - inverse_curvature * (change @ direction)) * step
     return direction

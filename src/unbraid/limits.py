@@ -1,7 +1,10 @@
 """Size limits. Each is checked before the work that it bounds; docs/limits.md lists them."""
 
+from unbraid.errors import InputError
+
 MAX_FEATURES = 10_000  # one pooled covariance of this size takes 0.8 GB
 MAX_CONTEXTS = 20_000
+MAX_BATCHES = 2_000
 MAX_LATENTS = 400  # the fit holds a few latents^3 arrays: 0.5 GB each at this size
 MAX_MODEL_BYTES = 1_000_000_000
 MAX_TENSOR_BYTES = 1_000_000_000  # of fourth cumulants: 41 features, each with a context
@@ -13,3 +16,27 @@ MIN_ROWS = 10
 MAX_CONFOUNDED_FEATURES = 1_000
 MAX_CONFOUNDED_MOMENTS = 250_000_000  # contexts x features^2: 2 GB a copy
 MAX_CONFOUNDERS = 60  # their pooled fourth cumulant takes 0.1 GB
+
+
+def check_features(count: int) -> None:
+    if count > MAX_FEATURES:
+        raise InputError(
+            f"{count:,} features is past the limit of {MAX_FEATURES:,}. "
+            "Choose fewer with `features` or `n_variable`."
+        )
+
+
+def check_contexts(count: int) -> None:
+    if count > MAX_CONTEXTS:
+        raise InputError(
+            f"There are more contexts than the limit of {MAX_CONTEXTS:,}. Check that `context` "
+            "names the column of conditions; if so, label guides by their gene or split the data."
+        )
+
+
+def check_batches(count: int) -> None:
+    if count > MAX_BATCHES:
+        raise InputError(
+            f"{count:,} batches is past the limit of {MAX_BATCHES:,}. "
+            "Check that `batch` names the column of batches; if so, merge some."
+        )

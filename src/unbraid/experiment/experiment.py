@@ -1,17 +1,27 @@
 """An experiment: labels, per-context moments, and a way to read the rows again."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from unbraid.arrays import Floats, Ints
+from unbraid.errors import InputError, counted, listing
+from unbraid.experiment import given, matching, moments
+from unbraid.experiment.finite import guarded
+from unbraid.experiment.halves import halved
 from unbraid.experiment.omission import Omission
+from unbraid.experiment.options import names
 from unbraid.experiment.preparation import Preparation
+from unbraid.experiment.rows import Residuals, Rows
+from unbraid.experiment.survey import describe
+from unbraid.sources import passes
+from unbraid.sources.names import find, suggestion
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Experiment:
     """`K` contexts, sorted by label, and `p` features. Covariances divide by the row count."""
 
@@ -25,8 +35,9 @@ class Experiment:
     omissions: tuple[Omission, ...] = ()
     settings: Mapping[str, Any] | None = None  # the options of `read`, as JSON values
     cumulants: Floats | None = None  # (K, p, p, p, p), only from `from_moments`
+    client: Any = None  # the Dask client that passes over rows run on
     _covariances: Floats | None = None
-    _rows: tuple[Floats, ...] | None = None
+    _rows: Residuals | None = None
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -43,7 +54,8 @@ class Experiment:
 
     def covariances(self, basis: Floats | None = None) -> Floats:
         """Each context's covariance of `x @ basis`, (K, r, r). May take a pass over the rows."""
-        assert self._covariances is not None
+        if self._covariances is None:
+            return moments.covariances(self._residuals(), basis, self.client)
         return self._covariances if basis is None else basis.T @ self._covariances @ basis
 
     def summarize(
@@ -52,41 +64,143 @@ class Experiment:
         """Sum `function(scores, contexts)` over blocks of rows, in one pass.
 
         `scores` (n, r) is `(x - its context's mean) @ basis`, and `contexts` (n,) holds each row's
-        index in `self.contexts`, ascending. `function` must pickle.
+        index in `self.contexts`, ascending. `function` must pickle, and leave `scores` unchanged.
         """
-        assert self._rows is not None
-        total = None
-        for k, rows in enumerate(self._rows):
-            centred = rows - self.means[k]
-            part = function(centred if basis is None else centred @ basis, np.full(len(rows), k))
-            total = part if total is None else tuple(map(np.add, total, part))
-        assert total is not None
-        return total
+        on_block = partial(moments.on_scores, function, basis)
+        return tuple(self._residuals().fold(on_block, self.client))
+
+    def subset(self, contexts: Iterable[str]) -> "Experiment":
+        """These contexts alone. The control stays the control if it is among them."""
+        kept = sorted({self._index(label) for label in names(contexts)})
+        if not kept:
+            raise InputError("A subset needs at least one context.")
+        labels, counts = tuple(self.contexts[k] for k in kept), self.counts[kept]
+        part = replace(
+            self,
+            contexts=labels,
+            control=self.control if self.control in labels else None,
+            cumulants=None if self.cumulants is None else self.cumulants[kept],
+            _rows=self._rows and self._rows.subset(kept),
+        )
+        if self._covariances is None:
+            return part._measured(part._residuals())
+        sizes = None if self.exact else counts
+        found = given.moments_of(self._covariances[kept], sizes, self.means[kept])
+        return replace(part, **moment_fields(found))
+
+    def resample(self, seed: Any) -> "Experiment":
+        """A random half of each context's rows, without replacement.
+
+        A half-sample varies about the full estimate as a bootstrap sample does, and with no row
+        repeated, tests keep their level.
+        """
+        rows = halved(self._residuals().rows, len(self.contexts), seed, self.client)
+        return self._measured(moments.centre(rows, self.client))
+
+    def prepared_as(self, preparation: Preparation) -> "Experiment":
+        """The same rows with a model's features, in its order, and its normalisation."""
+        if preparation == self.preparation:
+            return self
+        if self._rows is None:
+            at = matching.positions(preparation.features, self.features, "the experiment")
+            covariances, sizes = self.covariances()[:, at[:, None], at], self.counts
+            found = given.moments_of(covariances, None if self.exact else sizes, self.means[:, at])
+            return replace(self, preparation=preparation, cumulants=None, **moment_fields(found))
+        source, recipe = self._rows.rows.source, self._rows.rows.recipe
+        normalizer = matching.normalizer_for(preparation, source)
+        keeps = frozenset(recipe.contexts).__contains__
+        source = source.then(partial(guarded, normalizer.inputs, source.columns, keeps, False))
+        recipe = replace(recipe, normalizer=normalizer)
+        (facts,) = passes.fold(source, partial(_describe, recipe), self.client) or (None,)
+        matching.check_raw(preparation, normalizer, facts, source.origin)
+        residuals = moments.centre(Rows(source, recipe), self.client)
+        new = replace(self, preparation=preparation)._measured(residuals)
+        mean = np.average(new.means, axis=0, weights=new.counts)
+        variance = np.average(new.variances + (new.means - mean) ** 2, axis=0, weights=new.counts)
+        matching.check_scale(preparation, new.counts.sum(), mean, variance, source.origin)
+        return new
 
     @classmethod
     def from_moments(
         cls,
-        covariances: Mapping[str, Any],
+        covariances: Mapping[Any, Any],
         *,
-        counts: Mapping[str, int] | None = None,
-        means: Mapping[str, Any] | None = None,
+        counts: Mapping[Any, int] | None = None,
+        means: Mapping[Any, Any] | None = None,
         control: str | None = None,
-        cumulants: Mapping[str, Any] | None = None,
+        cumulants: Mapping[Any, Any] | None = None,
     ) -> "Experiment":
         """An experiment known only by its moments. `counts=None` means that they are exact."""
-        labels = tuple(sorted(covariances))
-        stack = np.array([covariances[k] for k in labels], dtype=float)
-        sizes = np.array([np.inf if counts is None else counts[k] for k in labels], dtype=float)
-        first, width = covariances[labels[0]], stack.shape[1]
-        names = getattr(first, "columns", [f"x{i}" for i in range(width)])
-        return cls(
-            preparation=Preparation(tuple(names)),
+        labels, features = given.labels_and_features(covariances)
+
+        def stacked(values: Any, what: str, axes: int) -> Any:
+            return None if values is None else given.stacked(values, what, labels, features, axes)
+
+        stack = given.symmetric(stacked(covariances, "covariances", 2), labels, "covariance")
+        found = given.moments_of(stack, stacked(counts, "counts", 0), stacked(means, "means", 1))
+        new = cls(
+            preparation=Preparation(features),
             contexts=labels,
-            control=control,
-            counts=sizes,
-            means=np.array([np.zeros(width) if means is None else means[k] for k in labels]),
-            variances=np.einsum("kii->ki", stack),
-            pooled=np.average(stack, axis=0, weights=None if counts is None else sizes),
-            cumulants=None if cumulants is None else np.array([cumulants[k] for k in labels]),
-            _covariances=stack,
+            control=None,
+            cumulants=stacked(cumulants, "cumulants", 4),
+            **moment_fields(found),
         )
+        return new if control is None else replace(new, control=labels[new._index(control)])
+
+    @classmethod
+    def from_precisions(
+        cls,
+        precisions: Mapping[Any, Any],
+        *,
+        counts: Mapping[Any, int] | None = None,
+        means: Mapping[Any, Any] | None = None,
+        control: str | None = None,
+    ) -> "Experiment":
+        """As `from_moments`, from inverse covariances, or pseudo-inverses if they are singular."""
+        covariances = given.inverses(precisions)
+        return cls.from_moments(covariances, counts=counts, means=means, control=control)
+
+    def __repr__(self) -> str:
+        rows = "exact moments" if self.exact else counted(int(self.counts.sum()), "row")
+        control = "not named" if self.control is None else repr(self.control)
+        return "\n".join(
+            [
+                f"Experiment: {rows}, {counted(len(self.features), 'feature')}, "
+                f"normalize {self.preparation.normalize!r}",
+                f"{counted(len(self.contexts), 'context')}: {listing(self.contexts)}",
+                f"Control: {control}",
+                *(omission.message for omission in self.omissions),
+            ]
+        )
+
+    def _index(self, label: str) -> int:
+        if label in self.contexts:
+            return self.contexts.index(label)
+        if not (found := find([label], self.contexts)[0]):
+            hint = suggestion(label, self.contexts)
+            raise InputError(f"The experiment has no context {label!r}. {hint}")
+        return found[0]
+
+    def _residuals(self) -> Residuals:
+        if self._rows is None:
+            raise InputError("This needs the rows, and the experiment was made from moments.")
+        return self._rows
+
+    def _measured(self, residuals: Residuals) -> "Experiment":
+        found, residuals = moments.measure(residuals, self.client)
+        return replace(self, _rows=residuals, **moment_fields(found))
+
+
+def moment_fields(found: moments.Moments) -> dict[str, Any]:
+    return {
+        "counts": found.counts,
+        "means": found.means,
+        "variances": found.variances,
+        "pooled": found.pooled,
+        "_covariances": found.covariances,
+    }
+
+
+def _describe(recipe: Any, block: Any) -> Any:
+    kept = recipe.indices(block)[0] >= 0
+    return (describe(block.values[kept]),) if kept.any() else None

@@ -9,5 +9,14 @@ class Preparation:
 
     features: tuple[str, ...]
     normalize: str = "none"
-    depth: float | None = None
     layer: str | None = None
+    # For "counts": each row is scaled so that `depth_features` sum to `depth`.
+    depth: float | None = None
+    depth_features: tuple[str, ...] = ()
+    depth_shares: tuple[float, ...] = ()  # of all counts, to judge the loss of some of them
+    # To recognise data on another scale: whether the raw values were whole numbers, and each
+    # feature's mean, and least and greatest spread over the contexts, after normalising.
+    whole: bool | None = None
+    centre: tuple[float, ...] = ()
+    narrowest: tuple[float, ...] = ()
+    widest: tuple[float, ...] = ()

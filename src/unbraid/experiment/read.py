@@ -1,24 +1,230 @@
 """The one way in."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from unbraid.experiment.experiment import Experiment
+from unbraid.arrays import Ints
+from unbraid.errors import InputError, listing
+from unbraid.experiment import intake, moments, options, selection
+from unbraid.experiment.experiment import Experiment, moment_fields
+from unbraid.experiment.labels import LabelRule
+from unbraid.experiment.matching import with_scale
+from unbraid.experiment.normalize import Normalizer
+from unbraid.experiment.omission import Omission
+from unbraid.experiment.preparation import Preparation
+from unbraid.experiment.rows import HELD_CELLS, Recipe, Residuals, Rows
+from unbraid.experiment.selection import Wanted, left_out
+from unbraid.experiment.survey import Columns, Survey
+from unbraid.sources import passes
+from unbraid.sources.dispatch import open_source
+from unbraid.sources.join import join_sequences
+from unbraid.sources.source import Request, Source
+
+# Past this many multiplications for the pooled covariance, counts and float32 data are multiplied
+# in float32, a block at a time. That halves the time, and its error is far below sampling error.
+SINGLE_PRECISION_WORK = 5e11
 
 
-def read(source: Any, *, context: str | None = None, control: str | None = None) -> Experiment:
-    """Read a DataFrame with a column of labels, or a mapping from label to rows."""
-    if not isinstance(source, Mapping):
-        source = {str(k): g.drop(columns=context) for k, g in source.groupby(context)}
-    frames = {label: pd.DataFrame(source[label]).rename(columns=str) for label in sorted(source)}
-    experiment = Experiment.from_moments(
-        {label: frame.cov(ddof=0) for label, frame in frames.items()},
-        counts={label: len(frame) for label, frame in frames.items()},
-        means={label: frame.mean() for label, frame in frames.items()},
-        control=control,
+def read(
+    source: Any,
+    *,
+    context: Any = None,
+    control: Any = None,
+    features: Any = None,
+    exclude: Any = None,
+    normalize: str = "auto",
+    layer: str | None = None,
+    batch: Any = None,
+    labels: Any = None,
+    ignore: Any = None,
+    gene_set: str | None = None,
+    n_variable: int | None = None,
+    keep_targets: bool | None = None,
+    feature_names: str | Sequence[str] | None = None,
+    missing_label: Any = None,
+    drop_nonfinite: bool = False,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+    client: Any = None,
+) -> Experiment:
+    """Read an experiment. Whatever is left out is listed in its `omissions`.
+
+    Args:
+        source: a table file; a folder, zip or list of tables, one a context; an .h5ad, .zarr,
+            Cell Ranger .h5 or Matrix Market file or folder; a DataFrame, AnnData or array, in
+            memory or in Dask; or a mapping from label to any of these.
+        context: the column of labels, or a label for each row.
+        control: the control's label, or a list or pattern of labels to pool. None leaves the fit
+            to find it.
+        features: the names of the columns to use, or a file of them (one a line, or GMT).
+        exclude: contexts to leave out, by name, pattern (`"NT-*"`) or regular expression
+            (`"re:..."`). One that matches no context leaves out the columns that it matches.
+        normalize: "none", "log", "log1p", "counts" (scale to the mean depth, then log1p) or
+            "auto", which is "counts" for sparse counts and otherwise "none".
+        layer: the AnnData layer to use in place of `X`, or "raw".
+        batch: the column of batches, or a batch for each row. Their mean shifts are removed.
+        labels: a table, or its path, of row names and the `context` and `batch` columns.
+        ignore: columns to leave out altogether, by name or pattern.
+        gene_set: the set to take from a GMT file.
+        n_variable: keep this many features, the most variable after normalising. With over 3,000
+            features and no choice made, it is 2,000.
+        keep_targets: whether to keep, beyond those, features named like a context. By default
+            they are kept unless `n_variable` is given.
+        feature_names: the `var` column that names the features, or a name for each column.
+        missing_label: labels that mean "unknown", besides empty, NA and NaN. A list that
+            includes "" replaces those.
+        drop_nonfinite: leave out rows with NaN or infinity, rather than stop.
+        encoding, delimiter, decimal: of a text file, if they are not recognised.
+        sheet: of a workbook.
+        client: a Dask client, or a scheduler's address, for the passes over rows.
+    """
+    given = {name: value for name, value in locals().items() if name != "client"}
+    if isinstance(features, int | np.integer):
+        features, n_variable = None, int(features)
+    options.check(normalize, n_variable)
+    rule = LabelRule.of(options.names(missing_label), options.names(exclude))
+    controls, ignore = options.names(control), options.names(ignore)
+    request = options.text_format(encoding, delimiter, decimal, sheet)
+    wanted = Wanted.of(features, gene_set, request.encoding)
+    request = replace(
+        request,
+        features=wanted and wanted.names,
+        ignore=(*ignore, *rule.exclude),
+        layer=layer,
+        feature_names=feature_names,
     )
-    return replace(experiment, _rows=tuple(np.asarray(f, dtype=float) for f in frames.values()))
+    client = passes.connect(client)
+    data = _open(source, request, {"context": context, "batch": batch}, labels, client)
+    data, facts, normalizer, design, omissions = _take_in(
+        data, rule, controls, batch is not None, wanted, ignore, normalize, drop_nonfinite, client
+    )
+    rows = Rows(data, Recipe(normalizer, design.contexts, design.batches))
+    count = selection.how_many(len(normalizer.columns), n_variable, wanted is not None)
+    if count < len(normalizer.columns):
+        targets = design.labels if keep_targets or (keep_targets is None and not n_variable) else ()
+        variances = moments.overall_variances(rows, client)
+        kept, omission = selection.most_variable(variances, rows.features, count, targets)
+        rows, omissions = rows.keeping(kept), [*omissions, omission]
+    selection.require_distinct(rows.features, data.origin)
+    found, residuals, flat = _measure(rows, facts, client)
+    lists = {"control": controls, "exclude": rule.exclude, "ignore": ignore}
+    lists |= {"features": wanted.names} if wanted and np.ndim(features) else {}
+    given |= {name: value for name, value in lists.items() if not isinstance(given[name], str)}
+    given |= {role: "<a label a row>" for role in ("context", "batch") if np.ndim(given[role])}
+    return Experiment(
+        preparation=with_scale(_preparation(residuals.rows, facts, layer), found),
+        contexts=design.labels,
+        control=design.control,
+        omissions=(*design.omissions, *omissions, *flat),
+        settings=options.as_settings(given),
+        client=client,
+        _rows=residuals,
+        **moment_fields(found),
+    )
+
+
+def _open(
+    source: Any, request: Request, roles: Mapping[str, Any], labels: Any, client: Any
+) -> Source:
+    named = {role: str(value) for role, value in roles.items() if options.is_name(value)}
+    listed = {role: v for role, v in roles.items() if v is not None and role not in named}
+    if labels is not None and "context" not in named:
+        raise InputError("Name the column of `labels` that holds the contexts with `context`.")
+    data = open_source(source, replace(request, tags=named), labels)
+    if roles["context"] is None and not data.several:
+        hint = f" It may be one of {listing(data.text_columns)}." if data.text_columns else ""
+        raise InputError(f"Name the column of labels in {data.origin} with `context`.{hint}")
+    if not data.columns:
+        raise InputError(
+            f"{data.origin} has no numeric column. Its text columns are "
+            f"{listing(data.text_columns) or 'none'}; check `delimiter` and `decimal`."
+        )
+    if listed:
+        data = join_sequences(data, listed, client)
+    return data if client is not None or data.in_memory else passes.held(data, HELD_CELLS)
+
+
+def _take_in(
+    source: Source,
+    rule: LabelRule,
+    controls: Sequence[str],
+    batched: bool,
+    wanted: Wanted | None,
+    ignore: Sequence[str],
+    normalize: str,
+    drop: bool,
+    client: Any,
+) -> tuple[Source, Columns, Normalizer, intake.Design, list[Omission]]:
+    ignored, omissions = intake.ignored_columns(source, ignore)
+    available, chosen = ~ignored, None
+    available[list(source.auxiliary)] = False
+    if wanted is None:
+        extra = [source.columns[i] for i in source.auxiliary]
+        omissions += left_out("other than gene expression", extra, "feature")
+    else:
+        chosen, absent = wanted.locate(source)
+        chosen, omissions = chosen[~ignored[chosen]], omissions + absent
+        available[chosen] = True
+    # Which columns matter is known only after the survey. If a doubtful one does, it is repeated.
+    checked: Ints = np.flatnonzero(available) if chosen is None else chosen
+    checked = checked[~selection.named_columns(rule.exclude, source)[checked]]
+    while True:
+        guarded, survey = intake.take_survey(source, checked, rule, drop, client)
+        design = intake.design_of(survey, rule, controls, batched, source.origin)
+        excluded, asked = intake.excluded_columns(source, survey, rule.exclude)
+        facts = _facts(survey)
+        usable = None if chosen is None else chosen[~excluded[chosen]]
+        finite = np.isfinite(facts.low) & np.isfinite(facts.high)
+        needed = np.flatnonzero(available & ~excluded) if usable is None else usable
+        if finite[needed].all():
+            normalizer, notes = selection.select(
+                source, facts, available & ~excluded, usable, normalize
+            )
+            if finite[needed := normalizer.inputs].all():
+                return guarded, facts, normalizer, design, [*omissions, *asked, *notes]
+        checked = np.union1d(checked, needed)
+
+
+def _facts(survey: Survey) -> Columns:
+    if survey.columns is None:
+        raise InputError("No row is left to read.")
+    return survey.columns
+
+
+def _measure(
+    rows: Rows, facts: Columns, client: Any
+) -> tuple[moments.Moments, Residuals, list[Omission]]:
+    if facts.rows * len(rows.features) ** 2 > SINGLE_PRECISION_WORK:
+        rows = rows.normalized(replace(rows.recipe.normalizer, single=True))
+    found, residuals = moments.measure(moments.centre(rows, client), client)
+    varies = found.varies()
+    if varies.all():
+        return found, residuals, []
+    if not varies.any():
+        raise InputError(
+            f"No feature of {rows.source.origin} varies within a context. Each context needs "
+            "several rows: check that `context` names the column of conditions."
+        )
+    flat = [name for name, kept in zip(rows.features, varies, strict=True) if not kept]
+    found, residuals = moments.measure(moments.centre(rows.keeping(varies), client), client)
+    return found, residuals, left_out("that the context or batch alone fixes", flat, "feature")
+
+
+def _preparation(rows: Rows, facts: Columns, layer: str | None) -> Preparation:
+    normalizer = rows.recipe.normalizer
+    whole = bool(facts.whole[normalizer.columns].all())
+    preparation = Preparation(rows.features, normalizer.normalize, layer, whole=whole)
+    if normalizer.counted is None:
+        return preparation
+    totals = facts.total[normalizer.counted]
+    return replace(
+        preparation,
+        depth=normalizer.depth,
+        depth_features=tuple(rows.source.columns[i] for i in np.flatnonzero(normalizer.counted)),
+        depth_shares=tuple(float(f"{share:.3g}") for share in totals / totals.sum()),
+    )

@@ -1,0 +1,76 @@
+"""The options of `read`, checked and put in one form."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from unbraid.errors import InputError, listing
+from unbraid.sources.names import text
+from unbraid.sources.source import Request
+
+NORMALIZATIONS = ("auto", "none", "log", "log1p", "counts")
+
+
+def names(value: Any) -> tuple[str, ...]:
+    """One name or several, as text. A compiled pattern becomes `re:` and its source."""
+    if value is None:
+        return ()
+    several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    items = value if several else [value]
+    return tuple(f"re:{v.pattern}" if isinstance(v, re.Pattern) else text(v) for v in items)
+
+
+def is_name(value: Any) -> bool:
+    """Whether `context` or `batch` names a column, rather than giving a label for each row."""
+    return isinstance(value, str | int | np.integer)
+
+
+def text_format(
+    encoding: str | None, delimiter: str | None, decimal: str | None, sheet: str | None
+) -> Request:
+    delimiter = {"\\t": "\t", "tab": "\t"}.get(delimiter or "", delimiter)
+    if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
+        raise InputError(f"`delimiter` must be one ASCII character or 'tab', not {delimiter!r}.")
+    if decimal not in (None, ".", ","):
+        raise InputError(f"`decimal` must be '.' or ',', not {decimal!r}.")
+    try:
+        encoding = encoding and codecs.lookup(encoding).name
+    except LookupError:
+        raise InputError(
+            f"`encoding` {encoding!r} is unknown. Common ones are utf-8, utf-16 and cp1252."
+        ) from None
+    return Request(encoding=encoding, delimiter=delimiter, decimal=decimal, sheet=sheet)
+
+
+def check(normalize: str, n_variable: int | None) -> None:
+    if normalize not in NORMALIZATIONS:
+        raise InputError(
+            f"`normalize` must be one of {listing(NORMALIZATIONS)}, not {normalize!r}."
+        )
+    if n_variable is not None and not (isinstance(n_variable, int | np.integer) and n_variable > 0):
+        raise InputError(f"`n_variable` must be a positive whole number, not {n_variable!r}.")
+
+
+def as_settings(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that were given, as JSON values. Data in memory is described, not copied."""
+    return {
+        name: _plain(value)
+        for name, value in options.items()
+        if value is not None and value is not False and not (isinstance(value, tuple) and not value)
+    }
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, str | int | float):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, list | tuple) and all(isinstance(v, str | os.PathLike) for v in value):
+        return [_plain(item) for item in value]
+    return f"<{type(value).__name__}>"

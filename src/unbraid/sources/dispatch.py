@@ -1,0 +1,137 @@
+"""From whatever the user has to the reader for it."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from unbraid import limits
+from unbraid.errors import InputError, listing
+from unbraid.sources.cells import (
+    anndata_source,
+    cell_ranger_group,
+    cell_ranger_source,
+    store_source,
+)
+from unbraid.sources.combine import combine, labelled
+from unbraid.sources.frames import dask_frame_source, frame_source, parquet_source
+from unbraid.sources.join import join_table, label_table, table_beside
+from unbraid.sources.location import TABLE_SUFFIXES, Location
+from unbraid.sources.market import market_source
+from unbraid.sources.matrices import array_source, is_dask
+from unbraid.sources.names import text
+from unbraid.sources.source import Request, Source
+from unbraid.sources.tables import grid_source
+
+ZARR_MARKERS = (".zgroup", "zarr.json")
+
+
+def open_source(data: Any, request: Request, labels: Any = None) -> Source:
+    """`labels` is a table that holds the label columns, if `data` does not."""
+    if labels is None:
+        return _open(data, request, None)
+    table, origin = label_table(labels, request)
+    source = _open(data, replace(request, tags={}, row_names=True), None)
+    return join_table(source, table, request, origin)
+
+
+def _open(data: Any, request: Request, origin: str | None) -> Source:
+    if isinstance(data, str | os.PathLike):
+        data = Location.of(data)
+    if isinstance(data, Location):
+        return _open_location(data, request)
+    if hasattr(data, "obs") and hasattr(data, "var_names"):
+        return anndata_source(data, request, origin or "the AnnData")
+    if isinstance(data, Mapping):
+        _check_count(data)
+        tags = {role: name for role, name in request.tags.items() if role != "context"}
+        each = replace(request, tags=tags)
+        sources = [
+            labelled(_open(rows, each, f"context {text(label)!r}"), text(label))
+            for label, rows in data.items()
+        ]
+        return combine(sources, request, "the mapping")
+    if isinstance(data, list | tuple) and all(isinstance(f, str | os.PathLike) for f in data):
+        return _open_files([Location.of(path) for path in data], request, "the files")
+    _refuse_layer(request, origin or "the data")
+    if isinstance(data, pd.DataFrame):
+        return frame_source(data, request, origin or "the DataFrame")
+    if is_dask(data) and hasattr(data, "columns"):
+        return dask_frame_source(data, request, origin or "the DataFrame")
+    if hasattr(data, "to_pandas"):
+        return _open(data.to_pandas(), request, origin)
+    return array_source(data, request, origin or "the array")
+
+
+def _open_location(location: Location, request: Request) -> Source:
+    kind = location.kind()
+    if kind == "folder" and any((location.path / name).exists() for name in ZARR_MARKERS):
+        return store_source(location, request)
+    if kind in ("folder", "zip"):
+        return _open_folder(location, request)
+    group = cell_ranger_group(location) if kind == "hdf5" else None
+    if kind == "hdf5" and group is None:
+        return store_source(location, request)
+    _refuse_layer(request, location.origin)
+    if kind in ("hdf5", "market"):
+        if request.tags:
+            return open_source(location, request, table_beside(location, request))
+        if group is None:
+            return market_source(location, request)
+        return cell_ranger_source(location, group, request)
+    return (parquet_source if kind == "parquet" else grid_source)(location, request)
+
+
+def _open_folder(folder: Location, request: Request) -> Source:
+    files = folder.contents()
+    matrices = [file for file in files if file.name.suffix.lower() == ".mtx"]
+    if len(matrices) > 1 or any(matrix.member for matrix in matrices):
+        raise InputError(
+            f"{folder.origin} holds {listing(file.name for file in matrices)}. "
+            "Give the path of one matrix, outside any archive."
+        )
+    if matrices or len(files) == 1:
+        return _open_location((matrices or files)[0], request)
+    tables = [file for file in files if file.name.suffix.lower() in {*TABLE_SUFFIXES, ".h5ad"}]
+    if any(file.name.suffix.lower() != ".txt" for file in tables):
+        tables = [file for file in tables if file.name.suffix.lower() != ".txt"]  # read-me files
+    if not tables:
+        raise InputError(f"{folder.origin} holds no table, .h5ad or Matrix Market file.")
+    source = _open_files(tables, request, folder.origin)
+    if others := [file.name for file in files if file not in tables]:
+        note = f"Left out files that are not tables: {listing(others)}."
+        return replace(source, notes=(*source.notes, note))
+    return source
+
+
+def _open_files(files: Sequence[Location], request: Request, origin: str) -> Source:
+    """With no column of labels, each file is a context named after it."""
+    _check_count(files)
+    if repeated := [
+        file for file, n in Counter((f.path, f.member) for f in files).items() if n > 1
+    ]:
+        raise InputError(f"{repeated[0][0]} is listed more than once. List each file once.")
+    sources = [_open_location(file, request) for file in files]
+    if "context" not in request.tags:
+        stems = [file.name.stem if file.name.suffix[1:].isalnum() else file.name for file in files]
+        if repeated_stems := [stem for stem, count in Counter(stems).items() if count > 1]:
+            raise InputError(
+                f"More than one file would be the context {listing(repeated_stems)}. "
+                "Remove the copies, or rename them."
+            )
+        sources = [labelled(s, text(stem)) for s, stem in zip(sources, stems, strict=True)]
+    return combine(sources, request, origin)
+
+
+def _check_count(contexts: Any) -> None:
+    if not len(contexts):
+        raise InputError("There is no data to read: the list or mapping is empty.")
+    limits.check_contexts(len(contexts))
+
+
+def _refuse_layer(request: Request, origin: str) -> None:
+    if request.layer is not None and not request.layer_optional:
+        raise InputError(f"`layer` is for AnnData, and {origin} has no layers. Leave it out.")

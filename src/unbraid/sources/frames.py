@@ -1,0 +1,111 @@
+"""Tables whose columns already have types: pandas, Dask and Parquet."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from unbraid.sources import numbers
+from unbraid.sources.header import HEAD_ROWS
+from unbraid.sources.layout import Layout, lay_out
+from unbraid.sources.location import Location
+from unbraid.sources.names import text
+from unbraid.sources.source import BLOCK_CELLS, Block, Part, Request, Source, Tags, reading
+
+
+def frame_source(frame: pd.DataFrame, request: Request, origin: str) -> Source:
+    if set(request.tags.values()) & (set(frame.index.names) - set(frame.columns)):
+        levels = [name for name in frame.index.names if name in request.tags.values()]
+        frame = frame.assign(**{str(name): frame.index.get_level_values(name) for name in levels})
+    layout = _layout(frame.head(HEAD_ROWS), request, origin)
+    part = Part(partial(_blocks, layout, origin, 0), frame.copy(deep=False))
+    return layout.source(origin, [part], in_memory=True, local=True)
+
+
+def dask_frame_source(frame: Any, request: Request, origin: str) -> Source:
+    layout = _layout(frame._meta, request, origin)
+    parts = [
+        Part(partial(_blocks, layout, f"{origin}, partition {i}", 0), partition)
+        for i, partition in enumerate(frame.to_delayed())
+    ]
+    return layout.source(origin, parts)
+
+
+def parquet_source(location: Location, request: Request) -> Source:
+    """A part for each row group."""
+    import pyarrow.parquet as pq
+
+    with location.open() as stream, reading(location.origin, pa.ArrowException):
+        file = pq.ParquetFile(stream)
+        sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
+        head = next(file.iter_batches(HEAD_ROWS), file.schema_arrow.empty_table()).to_pandas()
+    layout = _layout(head, request, location.origin)
+    starts = np.cumsum([0, *sizes]).tolist()
+    parts = [
+        Part(partial(_row_group, layout, group, starts[group]), location)
+        for group in range(len(sizes))
+    ]
+    return layout.source(location.origin, parts)
+
+
+def _layout(head: pd.DataFrame, request: Request, origin: str) -> Layout:
+    numeric = [dtype.kind in "iuf" for dtype in head.dtypes]
+    unique = []
+    for i, dtype in enumerate(head.dtypes):
+        if pd.api.types.is_string_dtype(dtype):
+            # pandas keeps a whole column as text for the sake of one stray word.
+            numeric[i] = bool(numbers.is_numeric(_cells(head.iloc[:, i]), (len(head), 1))[0])
+            if not numeric[i] and head.iloc[:, i].astype(str).is_unique:
+                unique.append(i)
+    return lay_out([text(name) for name in head.columns], numeric, request, origin, None, unique)
+
+
+def _cells(column: "pd.Series[Any]") -> Any:
+    return pa.array(column.astype(str).where(column.notna(), "").tolist(), pa.string())
+
+
+def _blocks(layout: Layout, origin: str, offset: int, frame: pd.DataFrame) -> Iterator[Block]:
+    step = _block_rows(layout)
+    for start in range(0, max(len(frame), 1), step):
+        rows = frame.iloc[start : start + step]
+        measured, words = rows.iloc[:, _as_slice(layout.numeric)], {}
+        for j in [j for j, dtype in enumerate(measured.dtypes) if dtype.kind not in "iuf"]:
+            cells = _cells(measured.iloc[:, j])
+            parsed, stray = numbers.parse(cells, (len(rows), 1), origin, None, None)
+            measured = measured.copy(deep=False)
+            measured.isetitem(j, parsed[:, 0])
+            words |= dict.fromkeys([j], stray[0]) if stray else {}
+        tags = {role: Tags.of(rows.iloc[:, i]) for role, i in layout.tags.items()}
+        positions = pd.RangeIndex(offset + start, offset + start + len(rows))
+        plain = all(isinstance(dtype, np.dtype) for dtype in measured.dtypes)
+        values = measured.to_numpy() if plain else measured.to_numpy(float, na_value=np.nan)
+        yield Block(values, tags, origin, positions, rows.index, words=words)
+
+
+def _row_group(layout: Layout, group: int, start: int, location: Location) -> Iterator[Block]:
+    import pyarrow.parquet as pq
+
+    with location.open() as stream, reading(location.origin, pa.ArrowException):
+        file = pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
+        for batch in file.iter_batches(_block_rows(layout), [group], use_threads=False):
+            frame = batch.to_pandas(use_threads=False)
+            if isinstance(frame.index, pd.RangeIndex):
+                frame.index = pd.RangeIndex(start, start + len(frame))
+                if layout.row_names is not None:
+                    frame.index = pd.Index(frame.iloc[:, layout.row_names])
+            yield from _blocks(layout, location.origin, start, frame)
+            start += len(frame)
+
+
+def _block_rows(layout: Layout) -> int:
+    return max(BLOCK_CELLS // max(len(layout.names), 1), 1)
+
+
+def _as_slice(positions: list[int]) -> slice | list[int]:
+    """pandas takes a slice of columns without copying them."""
+    if positions and positions[-1] - positions[0] == len(positions) - 1:
+        return slice(positions[0], positions[-1] + 1)
+    return positions

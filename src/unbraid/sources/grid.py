@@ -1,0 +1,213 @@
+"""Text files and spreadsheets as grids: a header, and chunks of cells that are still text."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from unbraid.errors import InputError, listing
+from unbraid.sources.header import HEAD_ROWS, find_header
+from unbraid.sources.location import Location
+from unbraid.sources.names import find, key, suggestion, text
+from unbraid.sources.source import Request, reading
+
+DELIMITERS = "\t;,| "  # likeliest first when several fit: commas among semicolons mark decimals
+SNIFF_BYTES = 1 << 16
+SNIFF_LINES = 20
+HEAD_CHARACTERS = 1 << 21
+CHUNK_CHARACTERS = 1 << 22
+MAX_LINES_IN_A_CELL = 1000
+_DECORATION = re.compile(r"\s*(#.*|```.*|\x1a)?\s*")  # a line that is no row
+
+
+class Chunk(NamedTuple):
+    cells: Any  # an Arrow table of strings, without blank rows
+    positions: "pd.Index[int]"  # counted from the line below the header
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Grid:
+    origin: str
+    names: list[str]
+    first_line: int
+    head: Any  # the first rows, as `Chunk.cells`
+    chunks: Callable[[], Iterator[Chunk]]
+    likely_decimal: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+def open_grid(location: Location, request: Request, holding: Collection[str]) -> Grid:
+    """The header is the row that holds one of the names in `holding`."""
+    if location.kind() == "workbook":
+        return _sheet(location, request.sheet, holding)
+    encoding = request.encoding or detect_encoding(location)
+    lines: list[str] = []
+    with location.open() as stream:
+        size = 0
+        for line in islice(decoded(stream, encoding), HEAD_ROWS):
+            lines.append(line)
+            if (size := size + len(line)) > HEAD_CHARACTERS and len(lines) > SNIFF_LINES:
+                break
+    if any("\0" in line for line in lines):
+        raise InputError(
+            f"{location.origin} is not a table in any format that unbraid reads. "
+            "Export it as CSV, Parquet or .h5ad, or name its `encoding`."
+        )
+    delimiter = request.delimiter or _delimiter(lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
+    with reading(location.origin, csv.Error):
+        numbered = [(row, reader.line_num) for row in reader]
+    rows = [row for row, _ in numbered]
+    index, names = find_header(rows, holding, location.origin)
+    skip, width = numbered[index][1], len(names)
+    return Grid(
+        origin=location.origin,
+        names=names,
+        first_line=skip + 1,
+        head=_chunk([row for row in rows[index + 1 :] if len(row) == width], width).cells,
+        chunks=partial(_text_chunks, location, encoding, delimiter, skip, width),
+        likely_decimal="," if delimiter == ";" else None,
+    )
+
+
+def detect_encoding(location: Location) -> str:
+    from charset_normalizer import from_bytes
+
+    with location.open() as stream:
+        start = stream.read(SNIFF_BYTES)
+    if len(start) == SNIFF_BYTES:
+        start = start.rstrip(bytes(range(128, 256)))  # the cut may fall inside a character
+    # Tables are not prose, so any decoding that is valid will do: the first in this order.
+    candidates = ["utf_8", "utf_16", "cp1252"]
+    matches = from_bytes(start, cp_isolation=candidates, threshold=np.inf)
+    valid = {name for match in matches for name in match.could_be_from_charset}
+    return next((name for name in candidates if name in valid), "utf_8")
+
+
+def decoded(stream: Any, encoding: str) -> io.TextIOWrapper:
+    """Text with any kind of line end, less a byte-order mark."""
+    utf8 = re.fullmatch(r"utf[-_]?8", encoding, re.IGNORECASE)
+    return io.TextIOWrapper(stream, encoding="utf-8-sig" if utf8 else encoding)
+
+
+def _delimiter(lines: list[str]) -> str:
+    # Titles are at the top and footers at the end, so the lines just before the end are rows.
+    rows = [line for line in lines if not _DECORATION.fullmatch(line)]
+    sample = rows[len(rows) // 2 : -1][-SNIFF_LINES:] or rows[-1:]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(DELIMITERS)
+    try:
+        outline = re.sub(rf'"[^"]*"|[^{DELIMITERS}\n]+', "", "".join(sample))
+        return sniffer.sniff(outline, DELIMITERS).delimiter
+    except csv.Error:
+        return ","
+
+
+def _text_chunks(
+    location: Location, encoding: str, delimiter: str, skip: int, width: int
+) -> Iterator[Chunk]:
+    with location.open() as stream:
+        lines, position = decoded(stream, encoding), 0
+        for _ in range(skip):
+            lines.readline()
+        while content := lines.read(CHUNK_CHARACTERS) + lines.readline():
+            quotes = content.count('"')
+            for _ in range(MAX_LINES_IN_A_CELL):
+                if quotes % 2 == 0:
+                    break
+                line = lines.readline()
+                content, quotes = content + line, quotes + line.count('"')
+            yield _parsed(content, delimiter, width, position, skip, location.origin)
+            position += content.count("\n")
+
+
+def _parsed(content: str, delimiter: str, width: int, start: int, skip: int, origin: str) -> Chunk:
+    if delimiter != " " and f'{delimiter} "' in content:
+        content = content.replace(f'{delimiter} "', f'{delimiter}"')
+    ragged: list[Any] = []
+
+    def note(row: Any) -> str:
+        ragged.append(row)
+        return "skip"
+
+    names, data = [str(i) for i in range(width)], content.encode()
+    cells = pa.csv.read_csv(
+        pa.BufferReader(data),
+        pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+        pa.csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=note,
+        ),
+        pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+    )
+    for row in ragged:
+        if not _DECORATION.fullmatch(row.text.replace(delimiter, " ")):
+            raise InputError(
+                f"{origin}, line {skip + start + row.number}, has {row.actual_columns} fields "
+                f"where the header has {width}: {row.text[:60]!r}. Mend or remove that line; "
+                f"if the fields are not separated by {delimiter!r}, give `delimiter`."
+            )
+    positions = np.delete(np.arange(len(cells) + len(ragged)), [row.number - 1 for row in ragged])
+    return _without_blank_rows(cells, start + positions)
+
+
+def _without_blank_rows(cells: Any, positions: Any) -> Chunk:
+    import pyarrow.compute as pc
+
+    blank = np.ones(len(cells), dtype=bool)
+    for column in cells.itercolumns():
+        blank &= pc.equal(pc.utf8_trim_whitespace(column), "").to_numpy()
+        if not blank.any():
+            return Chunk(cells, pd.Index(positions))
+    return Chunk(cells.filter(~blank), pd.Index(positions[~blank]))
+
+
+def _chunk(rows: list[list[str]], width: int) -> Chunk:
+    columns = list(zip(*rows, strict=True)) or [()] * width
+    cells = pa.table({str(i): pa.array(columns[i], pa.string()) for i in range(width)})
+    return _without_blank_rows(cells, np.arange(len(rows)))
+
+
+def _sheet(location: Location, name: str | None, holding: Collection[str]) -> Grid:
+    """The named sheet, or else the first that holds one of `holding`. Workbooks do not stream."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    with location.open() as stream, reading(location.origin, CalamineError):
+        book = CalamineWorkbook.from_filelike(stream)
+        titles = book.sheet_names
+        if name is not None:
+            titles = [titles[i] for i in find([name], titles)[0]]
+            if not titles:
+                hint = suggestion(name, book.sheet_names)
+                raise InputError(f"{location.origin} has no sheet {name!r}. {hint}")
+        read = {title: book.get_sheet_by_name(title).to_python(False) for title in titles}
+    sheets = {title: rows for title, rows in read.items() if rows}
+    if not sheets:
+        raise InputError(f"{location.origin} is empty.")
+    keys = set(map(key, holding))
+    title = max(
+        sheets, key=lambda t: any(keys & set(map(key, row)) for row in sheets[t][:HEAD_ROWS])
+    )
+    rows = [[text(cell) for cell in row] for row in sheets.pop(title)]
+    index, names = find_header(rows[:HEAD_ROWS], holding, location.origin)
+    chunk = _chunk(rows[index + 1 :], len(names))
+    note = f"Read the sheet {title!r} of {location.origin}, not {listing(sheets)}; see `sheet`."
+    return Grid(
+        origin=location.origin,
+        names=names,
+        first_line=index + 2,
+        head=chunk.cells.slice(0, HEAD_ROWS),
+        chunks=partial(iter, [chunk]),
+        notes=(note,) if sheets else (),
+    )

@@ -1,0 +1,135 @@
+"""Matrix Market files, with the names of their rows and columns in files beside them."""
+
+import re
+from collections.abc import Iterator
+from os.path import commonprefix
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from unbraid.errors import InputError
+from unbraid.sources.cells import genes
+from unbraid.sources.grid import decoded, detect_encoding
+from unbraid.sources.location import Location
+from unbraid.sources.matrices import RowInfo, is_sparse, memory_spans, span_parts
+from unbraid.sources.regroup import Entries, regroup
+from unbraid.sources.source import Request, Source
+
+CELL_FILE = re.compile(r"(barcode|cell|cell_?name|obs|obs_name)s?", re.IGNORECASE)
+GENE_FILE = re.compile(r"(feature|gene|gene_?name|var|var_name)s?", re.IGNORECASE)
+CHUNK_ENTRIES = 1_000_000
+
+
+def siblings(location: Location) -> list[Location]:
+    """The other files in the same folder."""
+    folder = Location(location.path.parent, str(Path(location.origin).parent))
+    return [file for file in folder.contents() if file.path != location.path]
+
+
+def market_source(location: Location, request: Request) -> Source:
+    header, sizes, skip = _preamble(location)
+    cell_file, gene_file = (_beside(location, pattern) for pattern in (CELL_FILE, GENE_FILE))
+    cells, features = _names(cell_file, request), _names(gene_file, request)
+    turned = _is_turned(location, sizes, (len(cells), len(features)), cell_file)
+    shape = (sizes[1], sizes[0]) if turned else (sizes[0], sizes[1])
+    cells, features = cells.tail(shape[0]), features.tail(shape[1])  # less any heading
+    if header[2] == "coordinate" and header[3] in ("real", "integer") and header[4] == "general":
+        spans, sparse = regroup(_entries(location, sizes, skip, turned), shape, sizes[2]), True
+    else:
+        from scipy.io import mmread
+
+        with location.open() as stream:
+            matrix = mmread(stream)
+        spans, sparse = memory_spans(matrix.T if turned else matrix), is_sparse(matrix)
+    # Cell Ranger lists id, symbol and type; a plain list has the name alone.
+    var = features.rename(columns={0: "gene_ids", 2: "feature_types"})
+    by_symbol = features.shape[1] > 1 and gene_file.name.suffix.lower() == ".tsv"
+    var.index = pd.Index(features[1 if by_symbol else 0])
+    return Source(
+        origin=location.origin,
+        parts=span_parts(spans, RowInfo({}, pd.Index(cells[0]).rename(None)), location.origin),
+        sparse=sparse,
+        local=True,
+        **genes(var, request, location.origin),
+    )
+
+
+def _preamble(location: Location) -> tuple[list[str], list[int], int]:
+    """The banner's words, the sizes, and the number of lines before the entries."""
+    with location.open() as stream:
+        header = stream.readline().decode().lower().split()
+        for count, line in enumerate(stream, start=2):
+            if line.strip() and not line.startswith(b"%"):
+                sizes = [int(word) for word in line.split()]
+                if len(header) == 5 and len(sizes) == 2 + (header[2] == "coordinate"):
+                    return header, sizes, count
+                break
+        raise ValueError("its Matrix Market header is incomplete")
+
+
+def _beside(location: Location, pattern: re.Pattern[str]) -> Location:
+    """The name file whose name starts most like the matrix's."""
+    found = [
+        file
+        for file in siblings(location)
+        if re.search(rf"(^|[\W_]){pattern.pattern}$", file.name.stem, re.IGNORECASE)
+    ]
+    if not found:
+        what = "barcodes.tsv or cells.csv" if pattern is CELL_FILE else "features.tsv or genes.csv"
+        raise InputError(f"{location.origin} needs a file of names beside it, such as {what}.")
+    return max(found, key=lambda file: len(commonprefix([file.name.name, location.name.name])))
+
+
+def _names(file: Location, request: Request) -> pd.DataFrame:
+    separator = "," if file.name.suffix.lower() == ".csv" else "\t"
+    with file.open() as stream:
+        lines = decoded(stream, request.encoding or detect_encoding(file))
+        return pd.read_csv(lines, sep=separator, header=None, dtype=str, keep_default_na=False)
+
+
+def _is_turned(
+    location: Location, sizes: list[int], listed: tuple[int, int], cell_file: Location
+) -> bool:
+    """Whether the rows are genes. Each list may be one longer than its side, for a heading."""
+    cells, features = listed
+    excess = {
+        turned: (cells - sizes[turned], features - sizes[not turned]) for turned in (False, True)
+    }
+    fits = {turned: sum(extra) for turned, extra in excess.items() if set(extra) <= {0, 1}}
+    if not fits:
+        raise InputError(
+            f"{location.origin} is {sizes[0]:,} x {sizes[1]:,}, but the files beside it name "
+            f"{cells:,} cells and {features:,} genes. Use the name files written with it."
+        )
+    if len(fits) == 1:
+        return next(iter(fits))
+    if exact := [turned for turned, extra in fits.items() if not extra and sizes[0] != sizes[1]]:
+        return exact[0]
+    if "barcodes" in cell_file.name.stem.lower():
+        return True
+    raise InputError(
+        f"{location.origin} has as many cells as genes, so its orientation is unknown. If its "
+        "rows are genes, name the file of cells barcodes.tsv; otherwise convert it to .h5ad."
+    )
+
+
+def _entries(location: Location, sizes: list[int], skip: int, turned: bool) -> Iterator[Entries]:
+    seen = 0
+    with location.open() as stream:
+        for chunk in pd.read_csv(
+            stream,
+            sep=r"\s+",
+            skiprows=skip,
+            names=["row", "column", "value"],
+            dtype={"row": np.int64, "column": np.int64, "value": float},
+            float_precision="round_trip",
+            chunksize=CHUNK_ENTRIES,
+        ):
+            at = chunk[["row", "column"]].to_numpy() - 1
+            if ((at < 0) | (at >= sizes[:2])).any():
+                raise ValueError("an entry lies outside the matrix")
+            seen += len(at)
+            yield at[:, int(turned)], at[:, int(not turned)], chunk["value"].to_numpy()
+        if seen != sizes[2]:
+            raise ValueError(f"it promises {sizes[2]:,} entries and has {seen:,}")

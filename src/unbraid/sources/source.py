@@ -1,0 +1,155 @@
+"""What every reader gives: named columns, and rows that can be read again, a block at a time."""
+
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+from zipfile import BadZipFile
+
+import numpy as np
+import pandas as pd
+
+from unbraid.arrays import Ints
+from unbraid.errors import InputError
+from unbraid.sources.names import text
+
+Matrix = Any  # a dense array or a CSR matrix, of any numeric type
+
+BLOCK_CELLS = 4_000_000  # 32 MB as float64: enough rows to keep BLAS busy
+
+
+class Tags(NamedTuple):
+    """A label for each row: `names[codes[i]]`. Code 0 is no label, and its name is ""."""
+
+    codes: Ints
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, values: Any) -> "Tags":
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            categorical = pd.Categorical(values)
+            return cls.coded(categorical.codes, categorical.categories)
+        return cls.coded(*pd.factorize(values))
+
+    @classmethod
+    def coded(cls, codes: Ints, categories: Any) -> "Tags":
+        """From pandas' coding, in which -1 is missing."""
+        return cls(codes.astype(np.intp) + 1, ("", *map(text, categories.tolist())))
+
+    def each(self, function: Callable[[str], Any], dtype: Any) -> Any:
+        """`function` of each row's label, called once for each label that is present."""
+        present = np.flatnonzero(np.bincount(self.codes))
+        results = np.zeros(len(self.names), dtype)
+        results[present] = [function(self.names[code]) for code in present.tolist()]
+        return results[self.codes]
+
+    def take(self, rows: Any) -> "Tags":
+        return Tags(self.codes[rows], self.names)
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Consecutive rows of a source."""
+
+    values: Matrix
+    tags: Mapping[str, Tags]  # by role: "context", "batch"
+    origin: str
+    positions: "pd.Index[int]"  # among the origin's data rows, from 0
+    names: "pd.Index[Any] | None" = None
+    first_line: int | None = None  # of the origin's data rows, if it is text or a sheet
+    # Where a cell holds no number, `values` has NaN. Here is each column's first: (row, word).
+    words: Mapping[int, tuple[int, str]] = field(default_factory=dict)
+
+    def place(self, row: int) -> str:
+        """Where a row is, for a message."""
+        position = int(self.positions[row])
+        if self.first_line is not None:
+            return f"{self.origin}, line {self.first_line + position} (data row {position + 1})"
+        name = "" if self.names is None else f" (index {text(self.names[row])!r})"
+        return f"{self.origin}, row {position + 1}{name}"
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Rows that one worker reads: `read(data)` yields them. `data` may be a Dask `Delayed`."""
+
+    read: Callable[[Any], Iterator[Block]]
+    data: Any
+
+    def then(self, change: Callable[[Iterator[Block]], Iterator[Block]]) -> "Part":
+        return Part(partial(_chained, self.read, change), self.data)
+
+
+def _chained(
+    read: Callable[[Any], Iterator[Block]],
+    change: Callable[[Iterator[Block]], Iterator[Block]],
+    data: Any,
+) -> Iterator[Block]:
+    return change(read(data))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Source:
+    origin: str
+    columns: tuple[str, ...]  # the numeric ones
+    parts: tuple[Part, ...]
+    text_columns: tuple[str, ...] = ()
+    partial_columns: tuple[str, ...] = ()  # left out because some of its tables lack them
+    auxiliary: tuple[int, ...] = ()  # columns used only if asked for, such as guide counts
+    notes: tuple[str, ...] = ()  # anything else that was left out, a sentence each
+    named: bool = True  # False for a bare array, whose columns go by position
+    several: bool = False  # whether each file, or entry of a mapping, is a context
+    sparse: bool = False
+    local: bool = False  # only this machine can read it
+    in_memory: bool = False
+
+    def then(self, change: Callable[[Block], Block]) -> "Source":
+        """The same source with `change`, which must pickle, made to every block."""
+        return replace(self, parts=tuple(part.then(partial(map, change)) for part in self.parts))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What a reader needs to know of the user's options."""
+
+    tags: Mapping[str, str] = field(default_factory=dict)  # role -> the column that holds it
+    features: Sequence[str] | None = None  # if given, other columns may differ between files
+    ignore: Sequence[str] = ()
+    row_names: bool = False  # whether they are needed, where they cost time to read
+    layer: str | None = None
+    layer_optional: bool = False
+    feature_names: str | Sequence[str] | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+
+
+def stray_word(place: str, column: str, word: str) -> InputError:
+    return InputError(
+        f"{place}, column {column!r}, holds {word!r} among numbers. "
+        "Correct the cell, or leave the column out."
+    )
+
+
+@contextmanager
+def reading(origin: str, *errors: type[BaseException]) -> Iterator[None]:
+    """Turn what libraries raise on a damaged file into an `InputError`."""
+    try:
+        yield
+    except InputError:
+        raise
+    except UnicodeError as error:
+        raise InputError(
+            f"Cannot decode {origin}: {error}. Name its encoding with `encoding`, "
+            "or save it as UTF-8."
+        ) from error
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"Cannot open {origin}: {error}.") from error
+    except (OSError, EOFError, ValueError, KeyError, zlib.error, BadZipFile, *errors) as error:
+        raise InputError(
+            f"Cannot read {origin}: {error}. It may be truncated or corrupt; "
+            "copy or export it again."
+        ) from error

@@ -30,7 +30,7 @@ def by_centrality(moments: Moments) -> list[int]:
 
 
 def control_candidates(moments: Moments, kurtosis: Floats) -> list[int]:
-    """The likeliest controls, best first. Of contexts that look alike, the largest stands for all."""
+    """The likeliest controls, most central first. Of contexts that look alike, the largest stands for all."""
     width, seen, misfits = moments.width, np.zeros(len(kurtosis), bool), {}
     moments = shrunk(moments)
     for candidate in by_centrality(moments):
@@ -45,7 +45,7 @@ def control_candidates(moments: Moments, kurtosis: Floats) -> list[int]:
         misfits[largest] = _deviances(moments, largest, kurtosis)[1].sum()
     degrees, best = len(kurtosis) * width * (width - 1) / 2, min(misfits.values())
     bar = best + critical(degrees) - degrees + CLOSE * max(best - degrees, 0)
-    return [k for k in sorted(misfits, key=misfits.__getitem__) if misfits[k] <= bar][:MOST_RIVALS]
+    return [k for k in misfits if misfits[k] <= bar][:MOST_RIVALS]
 
 
 def _deviances(moments: Moments, control: int, kurtosis: Floats) -> tuple[Floats, Floats]:

@@ -124,7 +124,8 @@ def _product_spectrum(n: float, tails: Tails, control: int) -> tuple[float, floa
     spectrum = np.linalg.eigvalsh(spread)
     overall_scale = (fourth - trace**2) / len(spread)
     square = max(square - trace**2 / n, square / n)
-    total = 2 * heavier**2 * (square**2 + float((spectrum**4).sum())) + overall_scale**2
+    total = 2 * heavier**2 * (square**2 + float((spectrum**4).sum()))
+    total += max(overall_scale**2 - (2 * heavier * square / len(spread)) ** 2, 0)
     return total, max(2 * heavier * spectrum[-1] ** 2, overall_scale)
 
 

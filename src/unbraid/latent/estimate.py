@@ -6,48 +6,22 @@ import numpy as np
 
 from unbraid.arrays import Bools, Floats
 from unbraid.latent.algebra import polar
-from unbraid.latent.directions import (
-    Changes,
-    Group,
-    alone,
-    changes,
-    group_contexts,
-    leftover_dispersion,
-    shrunk,
-    stacked,
-)
+from unbraid.latent.evidence import Evidence
+from unbraid.latent.grouping import Group, alone, group_contexts, group_noise, ordered, stacked
 from unbraid.latent.hidden import is_supported, next_hidden
 from unbraid.latent.information import Curvature, Links
 from unbraid.latent.likelihood import Problem
 from unbraid.latent.moments import Moments
 from unbraid.latent.noise import with_noise
-from unbraid.latent.order import causal_order
 from unbraid.latent.reversal import reorder
 from unbraid.latent.search import Fit, ancestry, optimise, select_links
 from unbraid.latent.start import first_state
 from unbraid.latent.targets import find_targets
 
-FINAL_TOLERANCE = 1e-5  # nats
+FINAL_TOLERANCE = 0.1  # nats times rows, so that exact moments give the parameters to 1e-9
+BELONGS = 0.5  # share of a context's change that a node must explain for it to join the fit
 # Evidence for each spare dimension. With less, a node could turn to make an edge out of noise.
 PINNED = 4.0
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """The contexts that have an effect, in coordinates that make the control standard normal."""
-
-    whitening: Floats  # (r, r) from the workspace to these coordinates
-    origin: Floats
-    baseline: Moments
-    contexts: Moments
-    each: Changes
-    kurtosis: Floats
-    noise: (
-        Floats  # (K,) how far chi-squares exceed their size for Gaussian rows and a known control
-    )
-    dispersion: Floats  # (K,) the same for a covariance's entries, misfit included
-    feature_noise: Floats | None  # (r, r)
-    noise_holds_for: int
 
 
 @dataclass(frozen=True)
@@ -59,43 +33,12 @@ class Estimate:
     doubtful: Bools  # (d, d) pairs whose edge fits almost as well reversed
 
 
-def weigh(
-    baseline: Moments,
-    contexts: Moments,
-    kurtosis: Floats,
-    feature_noise: Floats | None,
-    noise_holds_for: int,
-) -> Evidence:
-    """Take moments in the workspace, whose covariance within contexts is the identity."""
-    rows = baseline.counts[0]
-    values, vectors = np.linalg.eigh(shrunk(baseline).covariances[0])
-    # The pool is a biased but quiet estimate of the control: move toward it as James and Stein do.
-    share = min(len(values) ** 2 / rows / max(((1 / values - 1) ** 2).sum(), 1e-300), 1.0)
-    whitening = vectors / np.sqrt((1 - share) * values + share) @ vectors.T
-    origin = baseline.means[0]
-    contexts = contexts.mapped(whitening, origin)
-    each = changes(shrunk(contexts))
-    worth = min(rows / max(1 - share, 1e-9), rows + contexts.counts.sum())
-    return Evidence(
-        whitening,
-        origin,
-        baseline.mapped(whitening, origin),
-        contexts,
-        each,
-        kurtosis,
-        kurtosis * (1 + contexts.counts / rows),
-        leftover_dispersion(each, worth, kurtosis),
-        None if feature_noise is None else whitening @ feature_noise @ whitening.T,
-        noise_holds_for,
-    )
-
-
 def estimate(evidence: Evidence, *, soft: bool, n_latents: int | None) -> Estimate:
     width, size = evidence.contexts.width, len(evidence.noise)
     if n_latents == size:
         groups = [alone(evidence.each, int(k)) for k in np.argsort(-evidence.each.gains)]
     else:
-        groups = group_contexts(evidence.each, evidence.noise, soft)
+        groups = group_contexts(evidence, soft)
     hidden = np.zeros((0, width))
     problem, fit, members = _fit_groups(evidence, groups, hidden, soft, n_latents)
     while problem.n_nodes < min(n_latents or width, width):
@@ -117,18 +60,15 @@ def estimate(evidence: Evidence, *, soft: bool, n_latents: int | None) -> Estima
 def _fit_groups(
     evidence: Evidence, groups: list[Group], hidden: Floats, soft: bool, n_latents: int | None
 ) -> tuple[Problem, Fit, list[int]]:
-    def noise(groups: list[Group]) -> Floats:
-        return np.array([evidence.noise[group.members].max() for group in groups])
-
     keep_all = n_latents is not None and len(groups) <= n_latents
-    order = causal_order(stacked(groups), noise(groups), hidden, keep_all=keep_all)
+    order = ordered(evidence, groups, hidden, keep_all=keep_all)
     if n_latents is not None and len(order.groups) > n_latents:
         strongest = sorted((groups[g] for g in order.groups), key=lambda group: -group.gain)
         return _fit_groups(evidence, strongest[:n_latents], hidden, soft, n_latents)
     groups = [groups[g] for g in order.groups]
     node_of = {k: node for node, group in enumerate(groups) for k in group.members}
     problem = _problem(evidence, node_of, len(groups) + len(hidden), soft)
-    state = first_state(problem, order.axes, hidden, stacked(groups), noise(groups))
+    state = first_state(problem, order.axes, hidden, stacked(groups), group_noise(evidence, groups))
     return problem, _searched(evidence, problem, optimise(problem, state)), list(node_of)
 
 
@@ -162,35 +102,41 @@ def _searched(evidence: Evidence, problem: Problem, fit: Fit) -> Fit:
 
 def _settled(evidence: Evidence, problem: Problem, fit: Fit, members: list[int]) -> Estimate:
     """Let contexts change node, now that all are known, then settle the order and converge."""
-    targets = _targets(evidence, problem, fit)
+    targets, explained = find_targets(
+        problem, fit.state, whitened(evidence.each.moments, fit), evidence.noise
+    )
     before = dict(zip(members, problem.target[problem.mechanism].tolist(), strict=True))
-    node_of = {k: nodes[0] for k, nodes in enumerate(targets) if len(nodes) == 1 and k in before}
-    for node in set(before.values()) - set(node_of.values()):
-        node_of |= {k: node for k in members if before[k] == node}
-    if node_of != before and not problem.soft and set(node_of.values()) == set(before.values()):
-        problem, members = _problem(evidence, node_of, problem.n_nodes, False), list(node_of)
-        fit = _searched(evidence, problem, optimise(problem, fit.state))
+    belongs = (explained > BELONGS * evidence.each.gains) | np.isin(
+        np.arange(len(targets)), members
+    )
+    node_of = {k: nodes[0] for k, nodes in enumerate(targets) if len(nodes) == 1 and belongs[k]}
+    while deserted := set(before.values()) - set(node_of.values()):
+        node_of |= {k: node for k, node in before.items() if node in deserted}
+    if node_of != before:
+        old, members = problem, list(node_of)
+        problem = _problem(evidence, node_of, old.n_nodes, old.soft)
+        rows = [old.target.tolist().index(node) for node in problem.target]
+        state = replace(fit.state, weights=fit.state.weights[rows], edges=fit.state.edges[rows])
+        fit = _searched(evidence, problem, optimise(problem, state))
+    for k, node in node_of.items():
+        targets[k] = [node, *(other for other in targets[k][1:] if other != node)]
     fit, doubtful = reorder(problem, fit)
-    state, information = fit.state, fit.information
+    return Estimate(problem, _converged(problem, fit), members, targets, doubtful)
+
+
+def _converged(problem: Problem, fit: Fit) -> Fit:
+    """Soft interventions identify only ancestry, so for them every ancestor gets a weight."""
+    state, information = fit.state, None if problem.soft else fit.information
     if problem.soft:
-        state, information = (
-            replace(state, edges=ancestry(problem, state.edges)[problem.target]),
-            None,
-        )
-    fit = optimise(problem, state, FINAL_TOLERANCE)
+        state = replace(state, edges=ancestry(problem, state.edges)[problem.target])
+    fit = optimise(problem, state, FINAL_TOLERANCE / problem.contexts.counts.mean())
     if information is None:
         links = Links.of(state.edges, state.overlapping)
         information = Curvature(problem, fit.state, fit.at).link_information(links)
-    for k, node in zip(members, problem.target[problem.mechanism].tolist(), strict=True):
-        targets[k] = [node, *(other for other in targets[k][1:] if other != node)]
-    return Estimate(problem, replace(fit, information=information), members, targets, doubtful)
+    return replace(fit, information=information)
 
 
 def whitened(contexts: Moments, fit: Fit) -> Moments:
     """Moments of `u`, from moments in the evidence's coordinates."""
     state = fit.state
     return contexts.mapped(state.whitening, -np.linalg.solve(state.whitening, state.offset))
-
-
-def _targets(evidence: Evidence, problem: Problem, fit: Fit) -> list[list[int]]:
-    return find_targets(problem, fit.state, whitened(evidence.each.moments, fit), evidence.noise)

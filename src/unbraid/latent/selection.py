@@ -6,6 +6,7 @@ from unbraid.arrays import Bools, Floats, Ints
 from unbraid.numerics.closure import transitive_closure
 
 COLLINEAR = 1e-9  # share of a link's information that must be its own
+LEAST_INFORMATION = 1e-3  # links are of order 1, so this much says nothing
 WORTH_EXCHANGING = 0.5  # a smaller gain is within the error of the quadratic model
 
 
@@ -23,7 +24,7 @@ def stepwise(
     choice, the links' values, and the links that each move changed.
     """
     size, (cause, effect) = len(pull), ends
-    own = np.maximum(np.diag(information), np.finfo(float).tiny)
+    own = np.maximum(np.diag(information), LEAST_INFORMATION)
     scale = np.sqrt(own)
     matrix = information / scale / scale[:, None] + COLLINEAR * np.eye(size)
     table = _swept(np.block([[matrix, (pull / scale)[:, None]], [pull / scale, 0.0]]), chosen)

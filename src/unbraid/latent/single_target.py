@@ -2,8 +2,12 @@
 
 One target means that, for some direction `q`, the law of everything orthogonal to `q` is the
 control's. The statistic is the two-sample likelihood ratio for that law, at the best `q`. It has
-r (r - 1) / 2 degrees of freedom, and is corrected for small samples and heavy tails.
+r (r - 1) / 2 degrees of freedom, and is corrected for small samples and heavy tails. If the
+mean has not moved, its noise would choose between the two equally good `q`, so it is left out, and
+r - 1 degrees with it.
 """
+
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import chdtrc, digamma
@@ -14,6 +18,7 @@ from unbraid.latent.directions import starting_directions
 from unbraid.latent.moments import Moments
 from unbraid.numerics.lbfgs import minimize
 
+SHIFT_LEVEL = 1e-3
 TOLERANCE = 1e-5  # of the statistic
 SINGULAR = 1e-12  # a smaller ratio of variances means that a direction does not vary at all
 
@@ -29,7 +34,12 @@ def single_target_p_value(pair: Moments, kurtosis: float, unevenness: float) -> 
         return 1.0
     if pair.counts.min() <= width + 2:
         return np.nan
-    degrees = width * (width - 1) / 2
+    shift = pair.means[1] - pair.means[0]
+    blur = np.tensordot(1 / pair.counts, pair.covariances, 1)
+    moved = chdtrc(width, shift @ power(blur, -1) @ shift) < SHIFT_LEVEL
+    if not moved:
+        pair = replace(pair, means=np.zeros_like(pair.means))
+    degrees = max((width - 1) * (width if moved else width - 2) / 2, 1)
     statistic = _likelihood_ratio(pair) / _bartlett(pair.counts, width - 1) / kurtosis
     return float(chdtrc(degrees / unevenness, max(statistic, 0) / unevenness))
 

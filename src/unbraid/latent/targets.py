@@ -10,12 +10,15 @@ from unbraid.latent.search import ancestry
 
 # Share of the first target's evidence that another needs. Real contexts stray by less than this.
 FURTHER_TARGET = 0.15
+# A smaller share will do, down to the faintest, if it is this many times what then stays unexplained.
+CLEARS_UP = 3.0
+FAINTEST = 0.01
 
 
 def find_targets(
     problem: Problem, state: State, whitened: Moments, noise: Floats
-) -> list[list[int]]:
-    """Each context's nodes, strongest first. `whitened` holds its moments of `u`."""
+) -> tuple[list[list[int]], Floats]:
+    """Each context's nodes, strongest first, and the first's gain. `whitened` has moments of `u`."""
     d, hit = problem.n_nodes, int(problem.target.max()) + 1
     shape = geometry(problem, state)
     q, spread = shape.directions[:hit], whitened.covariances[:, :d, :d]
@@ -24,12 +27,17 @@ def find_targets(
     else:
         variances = dots(shape.readouts @ spread, shape.readouts)
     by_covariance = dots(q @ spread, q) - np.log(variances) - 1
-    return [
-        _forward(q, gains, mean[:d], float(critical(2)) * level / count)
-        for gains, mean, level, count in zip(
-            by_covariance, whitened.means, noise, whitened.counts, strict=True
+    values = np.einsum("kii->k", whitened.covariances) - np.linalg.slogdet(whitened.covariances)[1]
+    change = values - whitened.width + dots(whitened.means, whitened.means)
+    by_chance = noise / whitened.counts
+    change -= by_chance * whitened.width * (whitened.width + 3) / 2
+    found = [
+        _forward(q, gains, mean[:d], total, float(critical(2)) * level)
+        for gains, mean, total, level in zip(
+            by_covariance, whitened.means, change, by_chance, strict=True
         )
     ]
+    return [nodes for nodes, _ in found], whitened.counts * [gain for _, gain in found]
 
 
 def _given_ancestors(q: Floats, spread: Floats, above: Bools) -> Floats:
@@ -41,18 +49,21 @@ def _given_ancestors(q: Floats, spread: Floats, above: Bools) -> Floats:
     return variances
 
 
-def _forward(q: Floats, by_covariance: Floats, shift: Floats, significant: float) -> list[int]:
+def _forward(
+    q: Floats, by_covariance: Floats, shift: Floats, change: float, significant: float
+) -> tuple[list[int], float]:
     """Add nodes while they explain enough. Each counts only for what it adds to those before."""
     chosen: list[int] = []
-    bar = -np.inf
+    first = 0.0
     while True:
         fresh = dots(q, q)
         gains = fresh * by_covariance + (q @ shift) ** 2 / np.maximum(fresh, np.finfo(float).eps)
         gains[chosen] = -np.inf
         best = int(gains.argmax())
-        if gains[best] <= bar:
-            return chosen
-        if not chosen:
-            bar = max(significant, FURTHER_TARGET * gains[best])
+        change -= gains[best]
+        enough = np.clip(CLEARS_UP * change, FAINTEST * first, FURTHER_TARGET * first)
+        if chosen and gains[best] <= max(significant, enough):
+            return chosen, first
+        first = first if chosen else max(float(gains[best]), 0.0)
         chosen.append(best)
-        q = q - np.outer(q @ q[best], q[best] / fresh[best])
+        q = q - np.outer(q @ q[best], q[best] / max(fresh[best], np.finfo(float).eps))

@@ -71,8 +71,11 @@ def find_workspace(
     whole = sampled and (noiseless or rank <= FEW or _affordable(rank, counts))
 
     factors = None
+    # Features that obey an exact linear relation cannot each have noise of their own.
+    bound = whole and bool(((vectors**2).sum(axis=1) < 1 - ROUNDED).all())
     if (
         least < size
+        and not bound
         and not noiseless
         and (size <= FEW or not whole or len(counts) <= identifiable_factors(size))
     ):

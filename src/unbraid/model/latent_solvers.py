@@ -8,10 +8,12 @@ from unbraid.arrays import Bools, Ints
 from unbraid.errors import InputError
 from unbraid.latent.algebra import critical
 from unbraid.latent.control import control_candidates
-from unbraid.latent.directions import group_contexts, shrunk
-from unbraid.latent.estimate import Evidence, estimate, weigh
+from unbraid.latent.directions import shrunk
+from unbraid.latent.estimate import estimate
+from unbraid.latent.evidence import Evidence, weigh
 from unbraid.latent.from_projection import solve_by_projection
 from unbraid.latent.goodness import goodness
+from unbraid.latent.grouping import group_contexts
 from unbraid.latent.projection import precision_matrices
 from unbraid.latent.readoff import read_off
 from unbraid.latent.solution import Solution, no_latents
@@ -114,7 +116,7 @@ def _representatives(
 ) -> tuple[Ints, dict[int, int]]:
     """The strongest context of each latent, since the method takes only one."""
     evidence, index = _evidence(screening, active), np.flatnonzero(active)
-    groups = group_contexts(evidence.each, evidence.noise, soft)
+    groups = group_contexts(evidence, soft)
     if len(groups) > most:
         raise InputError(
             f"The contexts change {len(groups)} different directions, and the projection method "

@@ -10,14 +10,11 @@ import numpy as np
 from unbraid.arrays import Floats, Ints
 from unbraid.errors import InputError, counted, listing
 from unbraid.experiment import given, matching, moments
-from unbraid.experiment.finite import guarded
 from unbraid.experiment.halves import halved
 from unbraid.experiment.omission import Omission
 from unbraid.experiment.options import names
 from unbraid.experiment.preparation import Preparation
-from unbraid.experiment.rows import Residuals, Rows
-from unbraid.experiment.survey import describe
-from unbraid.sources import passes
+from unbraid.experiment.rows import Residuals
 from unbraid.sources.names import find, suggestion
 
 
@@ -106,18 +103,11 @@ class Experiment:
             covariances, sizes = self.covariances()[:, at[:, None], at], self.counts
             found = given.moments_of(covariances, None if self.exact else sizes, self.means[:, at])
             return replace(self, preparation=preparation, cumulants=None, **moment_fields(found))
-        source, recipe = self._rows.rows.source, self._rows.rows.recipe
-        normalizer = matching.normalizer_for(preparation, source)
-        keeps = frozenset(recipe.contexts).__contains__
-        source = source.then(partial(guarded, normalizer.inputs, source.columns, keeps, False))
-        recipe = replace(recipe, normalizer=normalizer)
-        (facts,) = passes.fold(source, partial(_describe, recipe), self.client) or (None,)
-        matching.check_raw(preparation, normalizer, facts, source.origin)
-        residuals = moments.centre(Rows(source, recipe), self.client)
-        new = replace(self, preparation=preparation)._measured(residuals)
+        rows = matching.rows_as(preparation, self._rows.rows, self.client)
+        new = replace(self, preparation=preparation)._measured(moments.centre(rows, self.client))
         mean = np.average(new.means, axis=0, weights=new.counts)
         variance = np.average(new.variances + (new.means - mean) ** 2, axis=0, weights=new.counts)
-        matching.check_scale(preparation, new.counts.sum(), mean, variance, source.origin)
+        matching.check_scale(preparation, new.counts.sum(), mean, variance, rows.source.origin)
         return new
 
     @classmethod
@@ -199,8 +189,3 @@ def moment_fields(found: moments.Moments) -> dict[str, Any]:
         "pooled": found.pooled,
         "_covariances": found.covariances,
     }
-
-
-def _describe(recipe: Any, block: Any) -> Any:
-    kept = recipe.indices(block)[0] >= 0
-    return (describe(block.values[kept]),) if kept.any() else None

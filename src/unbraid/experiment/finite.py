@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
 from unbraid.arrays import Ints
 from unbraid.errors import InputError
 from unbraid.experiment.labels import NOT_FINITE
-from unbraid.sources.source import Block, Tags, stray_word
+from unbraid.sources.source import Block, Tags, is_sparse, stray_word
 
 
 def guarded(
@@ -17,10 +16,10 @@ def guarded(
 ) -> Block:
     """Check `columns` in the rows whose label is kept. Rows to drop are labelled `NOT_FINITE`."""
     values = block.values
-    entries = values.data if sparse.issparse(values) else values
+    entries = values.data if is_sparse(values) else values
     if entries.dtype.kind != "f" or np.isfinite(entries).all():
         return block
-    if sparse.issparse(values):
+    if is_sparse(values):
         bad = np.flatnonzero(~np.isfinite(entries))
         rows, where = np.searchsorted(values.indptr, bad, side="right") - 1, values.indices[bad]
     else:

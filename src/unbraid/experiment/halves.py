@@ -29,7 +29,8 @@ def halved(rows: Rows, size: int, seed: Any, client: Any) -> Rows:
         share = rng.hypergeometric(quota[present], (left - quota)[present], counts[present])
         left[present] -= counts[present]
         quota[present] -= share
-        draw = partial(_draw, rows.recipe, present, counts[present], share, rng.integers(2**63))
+        stream = int(rng.integers(2**63))
+        draw = partial(_draw, rows.recipe, present, counts[present], share, stream)
         parts.append(part.then(draw))
     return replace(rows, source=replace(rows.source, parts=tuple(parts)))
 

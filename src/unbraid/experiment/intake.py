@@ -4,84 +4,124 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from unbraid import limits
 from unbraid.arrays import Bools, Ints
-from unbraid.errors import InputError, counted, listing
-from unbraid.experiment import batch
+from unbraid.errors import InputError, listing
+from unbraid.experiment import selection
+from unbraid.experiment.design import Design, design_of
 from unbraid.experiment.finite import guarded
-from unbraid.experiment.labels import LabelRule, matching, name_contexts, spellings
+from unbraid.experiment.labels import NOT_FINITE, LabelRule, matching
+from unbraid.experiment.moments import overall_variances
 from unbraid.experiment.omission import Omission
-from unbraid.experiment.selection import left_out, named_columns
-from unbraid.experiment.survey import Survey, merge_surveys, survey_block
+from unbraid.experiment.rows import Recipe, Rows
+from unbraid.experiment.selection import Wanted, left_out, named_columns
+from unbraid.experiment.survey import Columns, Survey, merge_surveys, survey_block
 from unbraid.sources import passes
 from unbraid.sources.names import suggestion
 from unbraid.sources.source import Source
 
 
-@dataclass(frozen=True)
-class Design:
-    """The contexts, and the index of each context label and batch label as typed."""
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """The options of `read` that choose rows and columns."""
 
-    labels: tuple[str, ...]
-    control: str | None
-    contexts: dict[str, int]
-    batches: dict[str, int]
-    omissions: list[Omission]
-
-
-def take_survey(
-    source: Source, checked: Ints, rule: LabelRule, drop: bool, client: Any
-) -> tuple[Source, Survey]:
-    """The source with its `checked` columns guarded against NaN, and what is in it."""
-    source = source.then(partial(guarded, checked, source.columns, rule.keeps, drop))
-    together = passes.coalesced(source, client)
-    survey = passes.fold(together, partial(survey_block, rule), client, merge_surveys)
-    return source, survey or Survey(Counter(), None)
+    rule: LabelRule
+    controls: tuple[str, ...]
+    batched: bool
+    wanted: Wanted | None
+    ignore: tuple[str, ...]
+    normalize: str
+    n_variable: int | None
+    keep_targets: bool
+    drop_nonfinite: bool
 
 
-def design_of(
-    survey: Survey, rule: LabelRule, controls: Sequence[str], batched: bool, origin: str
-) -> Design:
-    counts: Counter[str] = Counter()
-    unbatched = 0
-    for (label, batch_label), count in survey.labels.items():
-        lost = count if batched and rule.is_missing(batch_label) and rule.keeps(label) else 0
-        counts[label] += count - lost
-        unbatched += lost
-    if unbatched and survey.columns is None:
-        raise InputError(f"No row of {origin} has a batch. Fill that column or leave out `batch`.")
-    context_of, control, omissions = name_contexts(counts, rule, controls, origin)
-    batch_of: dict[str, str] = {}
-    if batched:
-        rows = {
-            pair: count
-            for pair, count in survey.labels.items()
-            if count and pair[0] in context_of and not rule.is_missing(pair[1])
-        }
-        batch_of = spellings(Counter(batch_label for _, batch_label in rows))
-        limits.check_batches(len(batch_of))
-        pairs = {(context_of[label], batch_of[batch_label]) for label, batch_label in rows}
-        linked, apart = batch.comparable(pairs, control)
-        context_of = {label: name for label, name in context_of.items() if name in linked}
-        batch_of = {typed: batch_of[typed] for label, typed in rows if label in context_of}
-        names = sorted(set(batch_of.values()))
-        omissions += [*apart, Omission(f"Removed the mean shift of each batch: {listing(names)}.")]
-        if unbatched:
-            omissions.append(Omission(f"Left out {counted(unbatched, 'row')} with no batch."))
-    labels = tuple(sorted(set(context_of.values())))
-    return Design(labels, control, _indices(context_of), _indices(batch_of), omissions)
+class Intake(NamedTuple):
+    rows: Rows
+    facts: Columns
+    design: Design
+    omissions: list[Omission]  # of columns; the design has those of rows
 
 
-def _indices(name_of: dict[str, str]) -> dict[str, int]:
-    index = {name: i for i, name in enumerate(sorted(set(name_of.values())))}
-    return {typed: index[name] for typed, name in name_of.items()}
+def take_in(source: Source, choices: Choices, client: Any) -> Intake:
+    """One pass, and a second if the most variable features are to be found."""
+    available, chosen, omissions = _candidates(source, choices)
+    if chosen is not None or choices.n_variable:
+        size = int(available.sum()) if chosen is None else len(chosen)
+        selection.how_many(size, choices.n_variable, chosen is not None)  # refuse before reading
+    rows, facts, design, found = _surveyed(source, choices, available, chosen, client)
+    count = selection.how_many(len(rows.features), choices.n_variable, chosen is not None)
+    if count < len(rows.features):
+        targets = design.labels if choices.keep_targets else ()
+        variances = overall_variances(rows, client)
+        kept, omission = selection.most_variable(variances, rows.features, count, targets)
+        rows, found = rows.keeping(kept), [*found, omission]
+    selection.require_distinct(rows.features, source.origin)
+    return Intake(rows, facts, design, omissions + found)
 
 
-def ignored_columns(source: Source, ignore: Sequence[str]) -> tuple[Bools, list[Omission]]:
+def _candidates(source: Source, choices: Choices) -> tuple[Bools, Ints | None, list[Omission]]:
+    """The columns that are measurements, and among them any that the user chose."""
+    ignored, omissions = _ignored_columns(source, choices.ignore)
+    available = ~ignored
+    available[list(source.auxiliary)] = False
+    if choices.wanted is None:
+        extra = [source.columns[i] for i in source.auxiliary]
+        return available, None, omissions + left_out("other than gene expression", extra, "feature")
+    chosen, absent = choices.wanted.locate(source)
+    chosen = chosen[~ignored[chosen]]
+    available[chosen] = True
+    return available, chosen, omissions + absent
+
+
+def _surveyed(
+    source: Source, choices: Choices, available: Bools, chosen: Ints | None, client: Any
+) -> Intake:
+    rule = choices.rule
+    checked = np.flatnonzero(available) if chosen is None else chosen
+    checked = checked[~named_columns(rule.exclude, source)[checked]]
+    # Only the survey settles which columns are used. If one that went unchecked is, and holds NaN,
+    # the survey is repeated with it checked.
+    while True:
+        guard = partial(guarded, checked, source.columns, rule.keeps, choices.drop_nonfinite)
+        safe = source.then(guard)
+        together = passes.coalesced(safe, client)
+        survey = passes.fold(together, partial(survey_block, rule), client, merge_surveys)
+        if survey is None or survey.columns is None:
+            raise _nothing_left(survey.labels if survey else Counter(), rule, source.origin)
+        facts = survey.columns
+        design = design_of(survey, rule, choices.controls, choices.batched, source.origin)
+        excluded, omissions = _excluded_columns(source, survey, rule.exclude)
+        usable = None if chosen is None else chosen[~excluded[chosen]]
+        needed: Ints = np.flatnonzero(available & ~excluded) if usable is None else usable
+        finite = np.isfinite(facts.low) & np.isfinite(facts.high)
+        if finite[needed].all():
+            normalizer, notes = selection.select(
+                source, facts, available & ~excluded, usable, choices.normalize
+            )
+            if finite[needed := normalizer.inputs].all():
+                rows = Rows(safe, Recipe(normalizer, design.contexts, design.batches))
+                return Intake(rows, facts, design, omissions + notes)
+        checked = np.union1d(checked, needed)
+
+
+def _nothing_left(labels: Counter[tuple[str, str]], rule: LabelRule, origin: str) -> InputError:
+    present = sorted({label for (label, _), count in labels.items() if count})
+    if not present:
+        return InputError(f"{origin} has no data rows.")
+    if any(map(rule.keeps, present)):
+        cause = "none has a batch. Fill that column or leave out `batch`"
+    elif NOT_FINITE in present:
+        cause = "each has a missing or infinite value. Leave out the columns at fault with `ignore`"
+    else:
+        cause = f"its labels, {listing(present)}, are all missing or excluded. Check `context`"
+    return InputError(f"No row of {origin} is left to read: {cause}.")
+
+
+def _ignored_columns(source: Source, ignore: Sequence[str]) -> tuple[Bools, list[Omission]]:
     """The columns that `ignore` names, and the report of all that the source leaves out."""
     known = (*source.columns, *source.text_columns, *source.partial_columns)
     for pattern in ignore:
@@ -99,7 +139,7 @@ def ignored_columns(source: Source, ignore: Sequence[str]) -> tuple[Bools, list[
     ]
 
 
-def excluded_columns(
+def _excluded_columns(
     source: Source, survey: Survey, exclude: Sequence[str]
 ) -> tuple[Bools, list[Omission]]:
     """`exclude` is for contexts, but a name that is no context's and is a column's means that."""

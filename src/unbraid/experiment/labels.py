@@ -78,11 +78,6 @@ def name_contexts(
 ) -> tuple[dict[str, str], str | None, list[Omission]]:
     """The context of each label that is kept, the control, and what was left out or merged."""
     kept = {label: count for label, count in counts.items() if count and rule.keeps(label)}
-    if not kept:
-        seen = f"Its labels are {listing(counts)}." if counts.total() else "It has no data rows."
-        if counts[NOT_FINITE]:
-            seen = f"{counted(counts[NOT_FINITE], 'row')} had a missing or infinite value."
-        raise InputError(f"No labelled row of {origin} is left to read. {seen}")
     context_of = spellings(kept)
     omissions = _left_out(counts, rule, set(map(key, kept)))
     sizes = Counter(context_of.values())

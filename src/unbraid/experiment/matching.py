@@ -1,19 +1,25 @@
 """Giving new data a model's features and normalisation, and refusing it if on another scale."""
 
 from dataclasses import replace
+from functools import partial
+from operator import contains
+from typing import Any
 
 import numpy as np
 
 from unbraid.arrays import Floats, Ints
 from unbraid.errors import InputError, counted, listing
+from unbraid.experiment.finite import guarded
 from unbraid.experiment.moments import Moments
 from unbraid.experiment.normalize import Normalizer, check_range, looks_like_counts
 from unbraid.experiment.preparation import Preparation
+from unbraid.experiment.rows import Recipe, Rows
 from unbraid.experiment.selection import require_distinct
-from unbraid.experiment.survey import Columns
+from unbraid.experiment.survey import Columns, describe
 from unbraid.limits import MIN_ROWS
+from unbraid.sources import passes
 from unbraid.sources.names import find
-from unbraid.sources.source import Source
+from unbraid.sources.source import Block, Source
 
 MIN_DEPTH_SHARE = 0.9  # of the counts behind the depth; with less, the rest cannot stand for them
 JUDGED_ROWS = 30  # fewer say little about spread, and may all be one strong intervention
@@ -64,6 +70,22 @@ def normalizer_for(preparation: Preparation, source: Source) -> Normalizer:
         )
     in_depth = np.isin(np.arange(len(columns)), [i for at in found for i in at])
     return Normalizer(chosen, "counts", preparation.depth * share, in_depth)
+
+
+def rows_as(preparation: Preparation, rows: Rows, client: Any) -> Rows:
+    """The same rows with other features and another normalisation. Checking them takes a pass."""
+    source, normalizer = rows.source, normalizer_for(preparation, rows.source)
+    keeps = partial(contains, rows.recipe.contexts)
+    source = source.then(partial(guarded, normalizer.inputs, source.columns, keeps, False))
+    found = passes.fold(source, partial(_describe, rows.recipe), client)
+    if found is not None:
+        check_raw(preparation, normalizer, found[0], source.origin)
+    return Rows(source, rows.recipe).normalized(normalizer)
+
+
+def _describe(recipe: Recipe, block: Block) -> tuple[Columns] | None:
+    kept = recipe.indices(block)[0] >= 0
+    return (describe(block.values[kept]),) if kept.any() else None
 
 
 def with_scale(preparation: Preparation, moments: Moments) -> Preparation:

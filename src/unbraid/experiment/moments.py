@@ -15,7 +15,7 @@ from unbraid.arrays import Bools, Floats, Ints
 from unbraid.errors import InputError
 from unbraid.experiment.batch import additive_fit
 from unbraid.experiment.rows import Prepared, Residuals, Rows, groups
-from unbraid.sources.source import Matrix
+from unbraid.sources.source import Matrix, is_sparse
 
 KEPT_COVARIANCE_CELLS = 8_000_000  # 64 MB; past this, `covariances` takes a pass
 # A constant's residuals are all the mean's rounding error, so their spread is far below that.
@@ -110,9 +110,10 @@ def _project(rows: Floats, basis: Floats | None) -> Floats:
 
 def _group_sums(values: Matrix, index: Ints, size: int) -> Floats:
     rows = len(index)
-    if sparse.issparse(values):
+    if is_sparse(values):
         cells = np.repeat(index * values.shape[1], np.diff(values.indptr)) + values.indices
-        return np.bincount(cells, values.data, size * values.shape[1]).reshape(size, -1)
+        sums = np.bincount(cells, values.data, size * values.shape[1])
+        return sums.reshape(size, -1).astype(float, copy=False)
     member = sparse.csc_array(
         (np.ones(rows, values.dtype), index, np.arange(rows + 1)), (size, rows)
     )
@@ -160,7 +161,7 @@ def _spread(block: Prepared) -> tuple[Spread]:
 
 def spread_of(values: Matrix) -> Spread:
     count, width = values.shape
-    if not sparse.issparse(values):
+    if not is_sparse(values):
         return Spread(count, values.mean(axis=0), values.var(axis=0) * count)
     where = values.indices.astype(np.intp)
     mean = np.bincount(where, values.data, width) / count

@@ -9,7 +9,7 @@ from scipy import sparse
 from unbraid.arrays import Bools, Floats, Ints
 from unbraid.errors import InputError, counted, listing
 from unbraid.experiment.survey import Columns
-from unbraid.sources.source import Matrix
+from unbraid.sources.source import Matrix, is_sparse
 
 ZERO_SHARE = 1 / 3  # of sequencing counts; integer readings from instruments are rarely 0
 METADATA_SHARE = 0.2  # of columns; with more that are not counts, it is no table of counts
@@ -40,9 +40,9 @@ class Normalizer:
         if self.normalize == "none":
             return chosen
         if self.normalize == "log":
-            return np.log(chosen.toarray() if sparse.issparse(chosen) else chosen)
+            return np.log(chosen.toarray() if is_sparse(chosen) else chosen)
         scale = self._scale(values).astype(dtype)
-        if not sparse.issparse(chosen):
+        if not is_sparse(chosen):
             scaled = chosen * scale[:, None]
             return np.log1p(scaled, out=scaled)
         entries = chosen.data * np.repeat(scale, np.diff(chosen.indptr))
@@ -53,7 +53,7 @@ class Normalizer:
         if self.counted is None:
             return np.ones(values.shape[0])
         counts = _take(values, np.flatnonzero(self.counted))
-        if sparse.issparse(counts):
+        if is_sparse(counts):
             depths = counts @ np.ones(counts.shape[1])
         else:
             depths = counts.sum(axis=1, dtype=float)
@@ -91,11 +91,11 @@ def choose(
     if wanted is not None and not (wanted & facts.whole).any():
         return "none", none
     if (suspect := odd if wanted is None else odd & wanted).any():
-        suspects = [names[i] for i in np.flatnonzero(suspect)]
+        suspects = [names[i] for i in np.flatnonzero(suspect).tolist()]
         raise InputError(
-            f"Nearly all columns are counts, but not {listing(suspects)}, which is probably "
-            f"metadata. Leave it out with `ignore={suspects[0]!r}`, or to use every column as "
-            "it is, give `normalize='none'`."
+            f"Nearly all columns are counts, but not {listing(suspects)}: probably "
+            f"metadata. Leave such columns out with `ignore={suspects[0]!r}` or choose the genes "
+            "with `features`; to use every column as it is, give `normalize='none'`."
         )
     return "counts", odd
 
@@ -106,9 +106,10 @@ def check_range(normalize: str, low: Floats, names: Sequence[str], origin: str) 
     if normalize != "none" and bad.any():
         need = "positive" if normalize == "log" else "non-negative"
         remedy = "log1p" if low.min() == 0 else "none"
+        worst = listing(names[i] for i in np.flatnonzero(bad).tolist())
         raise InputError(
             f"Normalising by {normalize!r} needs {need} values, but in {origin} "
-            f"{listing(names[i] for i in np.flatnonzero(bad))} goes down to {low[bad].min():g}. "
+            f"{worst} goes down to {low[bad].min():g}. "
             f"Give the raw values, or fit with `normalize={remedy!r}`."
         )
 

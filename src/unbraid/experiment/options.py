@@ -3,7 +3,7 @@
 import codecs
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from unbraid.sources.names import text
 from unbraid.sources.source import Request
 
 NORMALIZATIONS = ("auto", "none", "log", "log1p", "counts")
+HOLD_DATA = ("source", "context", "batch", "labels", "feature_names")
 
 
 def names(value: Any) -> tuple[str, ...]:
@@ -56,21 +57,19 @@ def check(normalize: str, n_variable: int | None) -> None:
 
 
 def as_settings(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that were given, as JSON values. Data in memory is described, not copied."""
-    return {
-        name: _plain(value)
-        for name, value in options.items()
-        if value is not None and value is not False and not (isinstance(value, tuple) and not value)
-    }
+    """The options that shaped the result, as JSON values. Data in memory is only described."""
+    given = {k: v for k, v in options.items() if v is not None and k != "client"}
+    return {k: _plain(k, v) for k, v in given.items() if v is not False or k == "keep_targets"}
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, str | int | float):
+def _plain(option: str, value: Any) -> Any:
+    if isinstance(value, str | int):
         return value
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
     if isinstance(value, np.generic):
         return value.item()
-    if isinstance(value, list | tuple) and all(isinstance(v, str | os.PathLike) for v in value):
-        return [_plain(item) for item in value]
-    return f"<{type(value).__name__}>"
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    paths = isinstance(value, list | tuple) and isinstance(value and value[0], str | os.PathLike)
+    if isinstance(value, Iterator) or (option in HOLD_DATA and not (option == "source" and paths)):
+        return f"<{type(value).__name__}>"
+    return list(names(value))

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from unbraid.experiment import options
 from unbraid.experiment.finite import guarded
@@ -17,7 +16,7 @@ from unbraid.experiment.preparation import Preparation
 from unbraid.experiment.survey import describe
 from unbraid.sources import passes
 from unbraid.sources.dispatch import open_source
-from unbraid.sources.source import Block
+from unbraid.sources.source import Block, is_sparse
 
 
 def project(
@@ -80,7 +79,7 @@ def project_blocks(
                 seen = spread_of(values) if seen is None else seen + spread_of(values)
                 variance = seen.squares / seen.count
                 check_scale(preparation, seen.count, seen.mean, variance, source.origin)
-            if sparse.issparse(values):
+            if is_sparse(values):
                 scores[kept] = values @ weights - centre @ weights
             else:
                 scores[kept] = (values - centre) @ weights

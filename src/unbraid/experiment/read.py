@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from unbraid.arrays import Ints
 from unbraid.errors import InputError, listing
-from unbraid.experiment import intake, moments, options, selection
+from unbraid.experiment import moments, options
 from unbraid.experiment.experiment import Experiment, moment_fields
+from unbraid.experiment.intake import Choices, take_in
 from unbraid.experiment.labels import LabelRule
 from unbraid.experiment.matching import with_scale
-from unbraid.experiment.normalize import Normalizer
 from unbraid.experiment.omission import Omission
 from unbraid.experiment.preparation import Preparation
-from unbraid.experiment.rows import HELD_CELLS, Recipe, Residuals, Rows
+from unbraid.experiment.rows import HELD_CELLS, Residuals, Rows
 from unbraid.experiment.selection import Wanted, left_out
-from unbraid.experiment.survey import Columns, Survey
+from unbraid.experiment.survey import Columns
 from unbraid.sources import passes
 from unbraid.sources.dispatch import open_source
 from unbraid.sources.join import join_sequences
@@ -83,45 +82,39 @@ def read(
         sheet: of a workbook.
         client: a Dask client, or a scheduler's address, for the passes over rows.
     """
-    given = {name: value for name, value in locals().items() if name != "client"}
+    settings = options.as_settings(locals())
     if isinstance(features, int | np.integer):
         features, n_variable = None, int(features)
     options.check(normalize, n_variable)
-    rule = LabelRule.of(options.names(missing_label), options.names(exclude))
-    controls, ignore = options.names(control), options.names(ignore)
     request = options.text_format(encoding, delimiter, decimal, sheet)
-    wanted = Wanted.of(features, gene_set, request.encoding)
+    choices = Choices(
+        rule=LabelRule.of(options.names(missing_label), options.names(exclude)),
+        controls=options.names(control),
+        batched=batch is not None,
+        wanted=Wanted.of(features, gene_set, request.encoding),
+        ignore=options.names(ignore),
+        normalize=normalize,
+        n_variable=n_variable,
+        keep_targets=n_variable is None if keep_targets is None else keep_targets,
+        drop_nonfinite=drop_nonfinite,
+    )
     request = replace(
         request,
-        features=wanted and wanted.names,
-        ignore=(*ignore, *rule.exclude),
+        features=choices.wanted.names if choices.wanted else None,
+        ignore=(*choices.ignore, *choices.rule.exclude),
         layer=layer,
         feature_names=feature_names,
     )
     client = passes.connect(client)
     data = _open(source, request, {"context": context, "batch": batch}, labels, client)
-    data, facts, normalizer, design, omissions = _take_in(
-        data, rule, controls, batch is not None, wanted, ignore, normalize, drop_nonfinite, client
-    )
-    rows = Rows(data, Recipe(normalizer, design.contexts, design.batches))
-    count = selection.how_many(len(normalizer.columns), n_variable, wanted is not None)
-    if count < len(normalizer.columns):
-        targets = design.labels if keep_targets or (keep_targets is None and not n_variable) else ()
-        variances = moments.overall_variances(rows, client)
-        kept, omission = selection.most_variable(variances, rows.features, count, targets)
-        rows, omissions = rows.keeping(kept), [*omissions, omission]
-    selection.require_distinct(rows.features, data.origin)
+    rows, facts, design, omissions = take_in(data, choices, client)
     found, residuals, flat = _measure(rows, facts, client)
-    lists = {"control": controls, "exclude": rule.exclude, "ignore": ignore}
-    lists |= {"features": wanted.names} if wanted and np.ndim(features) else {}
-    given |= {name: value for name, value in lists.items() if not isinstance(given[name], str)}
-    given |= {role: "<a label a row>" for role in ("context", "batch") if np.ndim(given[role])}
     return Experiment(
         preparation=with_scale(_preparation(residuals.rows, facts, layer), found),
         contexts=design.labels,
         control=design.control,
         omissions=(*design.omissions, *omissions, *flat),
-        settings=options.as_settings(given),
+        settings=settings,
         client=client,
         _rows=residuals,
         **moment_fields(found),
@@ -147,53 +140,6 @@ def _open(
     if listed:
         data = join_sequences(data, listed, client)
     return data if client is not None or data.in_memory else passes.held(data, HELD_CELLS)
-
-
-def _take_in(
-    source: Source,
-    rule: LabelRule,
-    controls: Sequence[str],
-    batched: bool,
-    wanted: Wanted | None,
-    ignore: Sequence[str],
-    normalize: str,
-    drop: bool,
-    client: Any,
-) -> tuple[Source, Columns, Normalizer, intake.Design, list[Omission]]:
-    ignored, omissions = intake.ignored_columns(source, ignore)
-    available, chosen = ~ignored, None
-    available[list(source.auxiliary)] = False
-    if wanted is None:
-        extra = [source.columns[i] for i in source.auxiliary]
-        omissions += left_out("other than gene expression", extra, "feature")
-    else:
-        chosen, absent = wanted.locate(source)
-        chosen, omissions = chosen[~ignored[chosen]], omissions + absent
-        available[chosen] = True
-    # Which columns matter is known only after the survey. If a doubtful one does, it is repeated.
-    checked: Ints = np.flatnonzero(available) if chosen is None else chosen
-    checked = checked[~selection.named_columns(rule.exclude, source)[checked]]
-    while True:
-        guarded, survey = intake.take_survey(source, checked, rule, drop, client)
-        design = intake.design_of(survey, rule, controls, batched, source.origin)
-        excluded, asked = intake.excluded_columns(source, survey, rule.exclude)
-        facts = _facts(survey)
-        usable = None if chosen is None else chosen[~excluded[chosen]]
-        finite = np.isfinite(facts.low) & np.isfinite(facts.high)
-        needed = np.flatnonzero(available & ~excluded) if usable is None else usable
-        if finite[needed].all():
-            normalizer, notes = selection.select(
-                source, facts, available & ~excluded, usable, normalize
-            )
-            if finite[needed := normalizer.inputs].all():
-                return guarded, facts, normalizer, design, [*omissions, *asked, *notes]
-        checked = np.union1d(checked, needed)
-
-
-def _facts(survey: Survey) -> Columns:
-    if survey.columns is None:
-        raise InputError("No row is left to read.")
-    return survey.columns
 
 
 def _measure(

@@ -7,13 +7,12 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from unbraid.arrays import Bools, Floats, Ints
 from unbraid.errors import InputError
 from unbraid.experiment.normalize import Normalizer
 from unbraid.sources import passes
-from unbraid.sources.source import BLOCK_CELLS, Block, Matrix, Source
+from unbraid.sources.source import BLOCK_CELLS, Block, Matrix, Source, is_sparse
 
 HELD_CELLS = 12_000_000  # up to 96 MB of rows stay in memory rather than being read again
 HELD_BLOCK_CELLS = 1_000_000
@@ -142,7 +141,7 @@ def _centred(
         residuals = np.asarray(means, values.dtype)[contexts]
         if shifts is not None and block.batches is not None:
             residuals += np.asarray(shifts, values.dtype)[block.batches[rows]]
-        np.subtract(values.toarray() if sparse.issparse(values) else values, residuals, residuals)
+        np.subtract(values.toarray() if is_sparse(values) else values, residuals, residuals)
         return (len(contexts), *function(residuals, contexts))
 
     size, width = block.values.shape

@@ -97,7 +97,7 @@ def select(
         *left_out("with one value throughout", names[columns[constant]].tolist(), "feature"),
     ]
     if constant.all():
-        raise InputError(f"No feature of {source.origin} varies, so there is nothing to fit.")
+        raise InputError(f"{source.origin} has no feature left that varies, so nothing to fit.")
     columns = columns[~constant]
     checked = np.flatnonzero(available) if how == "counts" else columns
     normalizing.check_range(how, facts.low[checked], names[checked].tolist(), source.origin)
@@ -134,7 +134,7 @@ def most_variable(
         f"Kept the {count:,} most variable of {len(names):,} features{added}. "
         "Choose others with `features` or `n_variable`."
     )
-    return kept, Omission(message, tuple(names[i] for i in np.flatnonzero(~kept)))
+    return kept, Omission(message, tuple(names[i] for i in np.flatnonzero(~kept).tolist()))
 
 
 def require_distinct(features: Sequence[str], origin: str) -> None:

@@ -4,12 +4,11 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from unbraid import limits
 from unbraid.arrays import Bools, Floats
 from unbraid.experiment.labels import LabelRule
-from unbraid.sources.source import Block, Matrix
+from unbraid.sources.source import Block, Matrix, is_sparse
 
 PROBE_ROWS = 4  # enough to rule out most columns before looking at the whole of them
 
@@ -75,7 +74,7 @@ def merge_surveys(first: Survey, second: Survey) -> Survey:
 
 def describe(values: Matrix) -> Columns:
     with np.errstate(invalid="ignore", over="ignore"):  # columns that go unused may hold anything
-        return _sparse(values) if sparse.issparse(values) else _dense(values)
+        return _sparse(values) if is_sparse(values) else _dense(values)
 
 
 def _dense(values: Floats) -> Columns:
@@ -103,5 +102,5 @@ def _sparse(values: Matrix) -> Columns:
     whole = (low >= 0) & np.isfinite(high)
     whole[where[entries != np.rint(entries)]] = False
     nonzero = stored - np.bincount(where[entries == 0], minlength=width)
-    total = np.bincount(where, entries, width)
+    total = np.bincount(where, entries, width).astype(float)
     return Columns(rows, low, high, total, nonzero.astype(float), whole, np.zeros(width))

@@ -11,13 +11,11 @@ from unbraid.sources.location import Location
 from unbraid.sources.matrices import (
     RowInfo,
     feature_names,
-    is_dask,
-    is_sparse,
     memory_spans,
     span_parts,
 )
 from unbraid.sources.names import column, suggestion, text
-from unbraid.sources.source import Request, Source
+from unbraid.sources.source import Request, Source, is_dask, is_sparse
 from unbraid.sources.stores import StoredRows, opened, read_column, stored_spans
 
 GENES = "Gene Expression"  # Cell Ranger's name for the features that are not antibodies or guides

@@ -8,7 +8,7 @@ import numpy as np
 
 from unbraid.errors import InputError, listing
 from unbraid.sources.names import find, key
-from unbraid.sources.source import Block, Request, Source, Tags
+from unbraid.sources.source import Block, Part, Request, Source, Tags
 
 
 def labelled(source: Source, label: str) -> Source:
@@ -35,7 +35,7 @@ def combine(sources: Sequence[Source], request: Request, origin: str) -> Source:
                 _refuse([name for name in used if key(name) not in ignored], has, lacks)
         dropped |= dict.fromkeys(lacking + extra)
     kept = [i for i, name in enumerate(columns) if name not in dropped]
-    parts = []
+    parts: list[Part] = []
     for source in sources:
         take = [found[id(source)][i] for i in kept] if id(source) in found else []
         whole = take == list(range(len(source.columns)))

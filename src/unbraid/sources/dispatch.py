@@ -21,9 +21,9 @@ from unbraid.sources.frames import dask_frame_source, frame_source, parquet_sour
 from unbraid.sources.join import join_table, label_table, table_beside
 from unbraid.sources.location import TABLE_SUFFIXES, Location
 from unbraid.sources.market import market_source
-from unbraid.sources.matrices import array_source, is_dask
+from unbraid.sources.matrices import array_source
 from unbraid.sources.names import text
-from unbraid.sources.source import Request, Source
+from unbraid.sources.source import Request, Source, is_dask
 from unbraid.sources.tables import grid_source
 
 ZARR_MARKERS = (".zgroup", "zarr.json")

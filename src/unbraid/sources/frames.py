@@ -18,8 +18,8 @@ from unbraid.sources.source import BLOCK_CELLS, Block, Part, Request, Source, Ta
 
 def frame_source(frame: pd.DataFrame, request: Request, origin: str) -> Source:
     if set(request.tags.values()) & (set(frame.index.names) - set(frame.columns)):
-        levels = [name for name in frame.index.names if name in request.tags.values()]
-        frame = frame.assign(**{str(name): frame.index.get_level_values(name) for name in levels})
+        levels = [name for name in request.tags.values() if name in frame.index.names]
+        frame = frame.assign(**{name: frame.index.get_level_values(name) for name in levels})
     layout = _layout(frame.head(HEAD_ROWS), request, origin)
     part = Part(partial(_blocks, layout, origin, 0), frame.copy(deep=False))
     return layout.source(origin, [part], in_memory=True, local=True)
@@ -71,13 +71,14 @@ def _blocks(layout: Layout, origin: str, offset: int, frame: pd.DataFrame) -> It
     step = _block_rows(layout)
     for start in range(0, max(len(frame), 1), step):
         rows = frame.iloc[start : start + step]
-        measured, words = rows.iloc[:, _as_slice(layout.numeric)], {}
+        measured = rows.iloc[:, _as_slice(layout.numeric)]
+        words: dict[int, tuple[int, str]] = {}
         for j in [j for j, dtype in enumerate(measured.dtypes) if dtype.kind not in "iuf"]:
             cells = _cells(measured.iloc[:, j])
             parsed, stray = numbers.parse(cells, (len(rows), 1), origin, None, None)
             measured = measured.copy(deep=False)
             measured.isetitem(j, parsed[:, 0])
-            words |= dict.fromkeys([j], stray[0]) if stray else {}
+            words |= {j: stray[0]} if stray else {}
         tags = {role: Tags.of(rows.iloc[:, i]) for role, i in layout.tags.items()}
         positions = pd.RangeIndex(offset + start, offset + start + len(rows))
         plain = all(isinstance(dtype, np.dtype) for dtype in measured.dtypes)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from unbraid.errors import InputError, listing
@@ -128,6 +129,8 @@ def _text_chunks(
                 content, quotes = content + line, quotes + line.count('"')
             yield _parsed(content, delimiter, width, position, skip, location.origin)
             position += content.count("\n")
+        if not position:
+            yield _chunk([], width)  # so that a file with no rows is still listed as a context
 
 
 def _parsed(content: str, delimiter: str, width: int, start: int, skip: int, origin: str) -> Chunk:
@@ -163,8 +166,6 @@ def _parsed(content: str, delimiter: str, width: int, start: int, skip: int, ori
 
 
 def _without_blank_rows(cells: Any, positions: Any) -> Chunk:
-    import pyarrow.compute as pc
-
     blank = np.ones(len(cells), dtype=bool)
     for column in cells.itercolumns():
         blank &= pc.equal(pc.utf8_trim_whitespace(column), "").to_numpy()

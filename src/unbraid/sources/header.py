@@ -28,7 +28,7 @@ def find_header(
     # A title has fewer cells than the data; a header may lack only the name of the row names.
     wide = [i for i, count in filled.items() if count >= max(min(usual, 2), usual // 2)]
     keys = {key(name) for name in holding}
-    leading = []
+    leading: list[int] = []
     for i in wide:
         if _has_number(rows[i]) and filled[i] >= usual and leading:
             break

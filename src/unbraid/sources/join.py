@@ -1,7 +1,7 @@
 """Labels that come from outside the source: a table keyed by row name, or one label a row."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,33 +10,30 @@ import numpy as np
 import pandas as pd
 
 from unbraid.errors import InputError, listing
+from unbraid.sources.grid import open_grid
 from unbraid.sources.location import TABLE_SUFFIXES, Location
 from unbraid.sources.market import siblings
 from unbraid.sources.matrices import RowInfo
 from unbraid.sources.names import find, text
 from unbraid.sources.passes import first_block, fold_parts
 from unbraid.sources.source import Block, Request, Source, Tags
+from unbraid.sources.tables import read_table
 
 
 def label_table(labels: Any, request: Request) -> tuple[pd.DataFrame, str]:
     """The table that the user gave, and what to call it."""
-    from unbraid.sources.tables import read_table
-
     if isinstance(labels, pd.Series):
         return labels.to_frame(request.tags.get("context")), "`labels`"
     if isinstance(labels, pd.DataFrame):
         return labels, "`labels`"
     location = labels if isinstance(labels, Location) else Location.of(os.fspath(labels))
     holding = list(request.tags.values())
-    return read_table(location, holding=holding, text=True, encoding=request.encoding), (
-        location.origin
-    )
+    table = read_table(location, holding=holding, text=True, encoding=request.encoding)
+    return table, location.origin
 
 
 def table_beside(location: Location, request: Request) -> Location:
     """The one table next to a bare matrix that has the label columns."""
-    from unbraid.sources.grid import open_grid
-
     wanted, found = list(request.tags.values()), []
     for file in siblings(location):
         if file.name.suffix.lower() in TABLE_SUFFIXES:
@@ -107,7 +104,7 @@ def _size(block: Block) -> tuple[int]:
     return (len(block.positions),)
 
 
-def _in_order(info: RowInfo, blocks: Any) -> Any:
+def _in_order(info: RowInfo, blocks: Iterator[Block]) -> Iterator[Block]:
     start = 0
     for block in blocks:
         stop = start + len(block.positions)

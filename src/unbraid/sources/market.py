@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from os.path import commonprefix
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +11,9 @@ from unbraid.errors import InputError
 from unbraid.sources.cells import genes
 from unbraid.sources.grid import decoded, detect_encoding
 from unbraid.sources.location import Location
-from unbraid.sources.matrices import RowInfo, is_sparse, memory_spans, span_parts
+from unbraid.sources.matrices import RowInfo, memory_spans, span_parts
 from unbraid.sources.regroup import Entries, regroup
-from unbraid.sources.source import Request, Source
+from unbraid.sources.source import Request, Source, is_sparse
 
 CELL_FILE = re.compile(r"(barcode|cell|cell_?name|obs|obs_name)s?", re.IGNORECASE)
 GENE_FILE = re.compile(r"(feature|gene|gene_?name|var|var_name)s?", re.IGNORECASE)
@@ -78,7 +77,11 @@ def _beside(location: Location, pattern: re.Pattern[str]) -> Location:
     if not found:
         what = "barcodes.tsv or cells.csv" if pattern is CELL_FILE else "features.tsv or genes.csv"
         raise InputError(f"{location.origin} needs a file of names beside it, such as {what}.")
-    return max(found, key=lambda file: len(commonprefix([file.name.name, location.name.name])))
+    return max(found, key=lambda file: _shared_start(file.name.name, location.name.name))
+
+
+def _shared_start(first: str, second: str) -> int:
+    return next((i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), 0)
 
 
 def _names(file: Location, request: Request) -> pd.DataFrame:

@@ -12,7 +12,17 @@ from scipy import sparse
 
 from unbraid.errors import InputError
 from unbraid.sources.names import column, text, unnamed_features
-from unbraid.sources.source import BLOCK_CELLS, Block, Matrix, Part, Request, Source, Tags
+from unbraid.sources.source import (
+    BLOCK_CELLS,
+    Block,
+    Matrix,
+    Part,
+    Request,
+    Source,
+    Tags,
+    is_dask,
+    is_sparse,
+)
 
 MAX_SPARSE_ROWS = 4096
 MIN_SPARSE_BLOCKS = 8  # so that even a small sparse matrix is never dense all at once
@@ -65,14 +75,6 @@ def part_bounds(rows: int, step: int) -> list[tuple[int, int]]:
     return [(start, min(start + size, rows)) for start in range(0, rows, size)]
 
 
-def is_dask(value: Any) -> bool:
-    return hasattr(value, "__dask_graph__")
-
-
-def is_sparse(matrix: Any) -> bool:
-    return bool(sparse.issparse(matrix._meta if is_dask(matrix) else matrix))
-
-
 def memory_spans(matrix: Any) -> list[Span]:
     """The spans of a NumPy, SciPy or Dask matrix."""
     if not is_dask(matrix):
@@ -88,10 +90,10 @@ def memory_spans(matrix: Any) -> list[Span]:
 
 
 def slices(matrix: Any) -> Iterator[Matrix]:
-    if sparse.issparse(matrix):
+    if is_sparse(matrix):
         matrix = matrix.tocsr()
-    step = block_rows(matrix.shape, matrix.nnz if sparse.issparse(matrix) else None)
-    for start in range(0, matrix.shape[0], step):
+    step = block_rows(matrix.shape, matrix.nnz if is_sparse(matrix) else None)
+    for start in range(0, max(matrix.shape[0], 1), step):
         yield matrix[start : start + step]
 
 
@@ -105,7 +107,7 @@ def span_parts(spans: Sequence[Span], info: Any, origin: str) -> tuple[Part, ...
 
 def array_source(array: Any, request: Request, origin: str) -> Source:
     """A bare matrix, with no labels of its own."""
-    if not (is_dask(array) or sparse.issparse(array)):
+    if not (is_dask(array) or is_sparse(array)):
         try:
             array = np.ma.filled(array.astype(float), np.nan) if np.ma.isMA(array) else array
             array = np.asarray(array)
@@ -154,7 +156,7 @@ def _blocks(
     loaded, start = info.load(), 0
     for values in load(data):
         stop = start + values.shape[0]
-        if sparse.issparse(values):
+        if is_sparse(values):
             values = sparse.csr_array(values)
             if not values.has_canonical_format:
                 values = values.copy()

@@ -11,8 +11,7 @@ import pandas as pd
 
 from unbraid.errors import InputError
 from unbraid.progress import tracked
-from unbraid.sources.matrices import is_dask
-from unbraid.sources.source import BLOCK_CELLS, Block, Part, Source, Tags
+from unbraid.sources.source import BLOCK_CELLS, Block, Part, Source, Tags, is_dask
 
 Total = TypeVar("Total")
 

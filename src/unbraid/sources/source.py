@@ -10,6 +10,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from unbraid.arrays import Ints
 from unbraid.errors import InputError
@@ -17,7 +18,16 @@ from unbraid.sources.names import text
 
 Matrix = Any  # a dense array or a CSR matrix, of any numeric type
 
+DAMAGE = (OSError, EOFError, ValueError, KeyError, zlib.error, BadZipFile)
 BLOCK_CELLS = 4_000_000  # 32 MB as float64: enough rows to keep BLAS busy
+
+
+def is_dask(value: Any) -> bool:
+    return hasattr(value, "__dask_graph__")
+
+
+def is_sparse(matrix: Any) -> bool:
+    return bool(sparse.issparse(matrix._meta if is_dask(matrix) else matrix))
 
 
 class Tags(NamedTuple):
@@ -137,6 +147,7 @@ def stray_word(place: str, column: str, word: str) -> InputError:
 @contextmanager
 def reading(origin: str, *errors: type[BaseException]) -> Iterator[None]:
     """Turn what libraries raise on a damaged file into an `InputError`."""
+    damage: tuple[type[BaseException], ...] = DAMAGE + errors
     try:
         yield
     except InputError:
@@ -148,7 +159,7 @@ def reading(origin: str, *errors: type[BaseException]) -> Iterator[None]:
         ) from error
     except (FileNotFoundError, PermissionError) as error:
         raise InputError(f"Cannot open {origin}: {error}.") from error
-    except (OSError, EOFError, ValueError, KeyError, zlib.error, BadZipFile, *errors) as error:
+    except damage as error:
         raise InputError(
             f"Cannot read {origin}: {error}. It may be truncated or corrupt; "
             "copy or export it again."

@@ -71,8 +71,6 @@ def read_table(
     if not isinstance(text, bool):
         numeric[[i for found in find(text, grid.names) for i in found]] = False
     chunks = list(grid.chunks())
-    if not chunks:
-        return pd.DataFrame(columns=grid.names)
     cells = pa.concat_tables([chunk.cells for chunk in chunks])
     used = np.flatnonzero(numeric).tolist()
     values, words = _numbers(cells, used, grid, decimal)

@@ -103,6 +103,16 @@ def fit_tensor(
     return _in_own_units(point, standard[0], sd, order, solved)
 
 
+def squared_scales(columns: Floats, residual_covariance: Floats) -> Floats:
+    """The columns' squared scales, which cumulants leave open.
+
+    Off the diagonal the residuals' covariance is `A A'`, which is linear in them.
+    """
+    first, second = np.triu_indices(len(columns), 1)
+    squares = nnls(columns[first] * columns[second], residual_covariance[first, second])[0]
+    return np.maximum(squares, LARGEST_KURTOSIS**-0.5)
+
+
 def _check(n: int, n_contexts: int, rank: int | None, decomposition: str, penalty: float) -> None:
     check_size(n, n_contexts + 1)
     if n < 2 or n_contexts < 1:
@@ -152,17 +162,11 @@ def _clamped(covariances: Floats, targets: Ints) -> Bools:
 def _in_own_units(
     point: Coupled, control: Floats, sd: Floats, order: Ints, solved: Bools
 ) -> TensorFit:
-    """Undo the standardising, and scale the columns, which cumulants leave open, by the covariance.
-
-    Off the diagonal, the residuals' covariance is `A A'`: linear in the squared scales.
-    """
     # In causal order G is triangular, and inverting it there keeps B's zeros exact.
     W, square = np.empty_like(point.G), np.ix_(order, order)
     W[square] = solve_triangular(point.G[square], np.eye(len(W)), lower=True, unit_diagonal=True)
     columns, residual = W @ point.C, W @ control @ W.T
-    first, second = np.triu_indices(len(W), 1)
-    squares = nnls(columns[first] * columns[second], residual[first, second])[0]
-    squares = np.maximum(squares, LARGEST_KURTOSIS**-0.5)
+    squares = squared_scales(columns, residual)
     A, units = columns * np.sqrt(squares), sd[:, None] / sd
     return TensorFit(
         B=(np.eye(len(W)) - W) * units,

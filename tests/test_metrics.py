@@ -89,3 +89,10 @@ def test_an_empty_model_misses_everything():
     assert metrics.match_latents(model, truth) == [None] * 5
     assert metrics.target_accuracy(model, truth) == 0
     assert metrics.same_grouping(model, inert)
+
+
+def test_confounded_errors_are_relative_and_ignore_sign_and_order():
+    truth = ub.simulate.confounded(6, 2)
+    model = ub.fit_confounded(truth.exact(), method="tensor")
+    other = replace(truth, B=2 * truth.B, A=-4 * truth.A[:, ::-1])
+    assert metrics.confounded_errors(model, other) == pytest.approx((0.5, 0.75, 0), abs=1e-6)

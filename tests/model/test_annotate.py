@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -22,6 +24,7 @@ def cells_for(model):
     return rows, ad.AnnData(csr_matrix(rows.to_numpy()), obs=obs, var=var)
 
 
+@pytest.mark.filterwarnings("ignore:Writing zarr v2")
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 @pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
 def test_results_survive_a_write_and_a_read(model, suffix, tmp_path):
@@ -40,6 +43,16 @@ def test_results_survive_a_write_and_a_read(model, suffix, tmp_path):
     assert record["edges"].to_numpy().tolist() == model.edges.to_numpy().tolist()
     assert list(record["contexts"].index) == list(model.contexts.index)
     assert dict(record["contexts"]["target"].dropna()) == dict(model.contexts["target"].dropna())
+
+
+def test_genes_are_found_under_the_names_that_the_fit_used():
+    model = MODELS["latent"]
+    model = replace(model, settings={**model.settings, "read": {"feature_names": "symbol"}})
+    _, adata = cells_for(model)
+    adata.var["symbol"] = adata.var_names.str.replace("CD3", "cd3")
+    adata.var_names = [f"ENSG{k}" for k in range(adata.n_vars)]
+    model.annotate(adata)
+    np.testing.assert_array_equal(adata.varm["unbraid_loadings"][-2::-1], model.loadings)
 
 
 def test_two_models_live_side_by_side():

@@ -23,6 +23,12 @@ def test_it_tells_the_fit_what_is_unidentified_and_what_was_left_out():
         assert part in text
 
 
+def test_total_effects_stand_in_where_edges_are_unsettled():
+    chain = np.eye(3, k=1)
+    assert "x0 -> x2" not in str(confounded_model(chain, 0))
+    assert "x0 -> x2" in str(confounded_model(chain, 0, unhit=["x1"])).split("Total effect")[1]
+
+
 def test_soft_edges_are_called_ancestry():
     assert "Ancestry, not direct effects" in str(latent_model(random_weights(3, 1), soft=True))
 

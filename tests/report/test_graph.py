@@ -78,9 +78,11 @@ def test_long_ancestry_keeps_the_links_that_imply_the_rest():
 
 
 def test_confounders_are_nodes_of_their_own():
-    svg = graph_svg(confounded_model(CHAIN, 1))
+    model = confounded_model(np.zeros((3, 3)), 1)
+    loadings = model.loadings.assign(**{"confounder 0": [0.9, -0.8, 0.01]})
+    svg = graph_svg(replace(model, confounder_loadings=loadings))
     assert group(svg, "confounder 0: confounder") is not None
-    assert n_lines(svg) == 2 + 3
+    assert set(re.findall(r"confounder 0 → (\w+)", svg)) == {"x0", "x1"}
 
 
 def test_highlight_and_frequency():

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from unbraid.errors import InputError
+from unbraid.experiment.matching import positions
 from unbraid.model.base import Model
 
 
@@ -19,9 +20,14 @@ def annotate(model: Model, adata: Any, key: str) -> None:
         )
     if not isinstance(key, str) or key in ("", ".") or "/" in key:
         raise InputError(f"`key_added` must be a name without '/', to be saved; {key!r} is not.")
-    scores = model.transform(adata).to_numpy()
+    # A model that took its features' names from a column of `var` finds them there again.
+    column = (model.settings.get("read") or {}).get("feature_names")
+    in_var = isinstance(column, str) and column in adata.var
+    names = tuple(map(str, adata.var[column] if in_var else adata.var_names))
+    scores = model.transform(adata, feature_names=names).to_numpy()
     # As scanpy does for principal components, a gene that was not used has a loading of zero.
-    loadings = model.loadings.reindex(adata.var_names, fill_value=0.0).to_numpy(float)
+    loadings = np.zeros((len(names), scores.shape[1]))
+    loadings[positions(model.preparation.features, names, "The AnnData")] = model.loadings
     # Labels are only ever values: as keys, those with a slash would become groups of the file.
     record = {
         "kind": model.kind,

@@ -4,7 +4,11 @@ import numpy as np
 import pandas as pd
 
 from unbraid.model.base import Model
+from unbraid.model.confounded import ConfoundedModel
 from unbraid.model.latent import LatentModel
+
+DETECTED = 0.01  # the q-value up to which a total effect is shown as a finding
+NOTABLE = 0.25  # share of the top feature's response below which naming another would mislead
 
 
 def spreads(model: Model) -> pd.Series:
@@ -45,6 +49,17 @@ def top_features(model: Model, n: int) -> dict[str, pd.Series]:
         str(name): column.iloc[np.argsort(-np.abs(column.to_numpy()), kind="stable")[:n]]
         for name, column in columns
     }
+
+
+def notable(top: pd.Series) -> pd.Series:
+    """Those of a hidden variable's top features that can be named without their numbers."""
+    return top[top.abs() >= NOTABLE * top.abs().max()]
+
+
+def detected_effects(model: ConfoundedModel) -> pd.DataFrame:
+    """The total effects that pass their test, or that the method does not test, largest first."""
+    effects = model.total_effects
+    return strongest_first(model, effects[~(effects["q_value"] > DETECTED)])
 
 
 def strongest_first(model: Model, edges: pd.DataFrame) -> pd.DataFrame:

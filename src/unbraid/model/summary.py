@@ -3,10 +3,13 @@
 import textwrap
 from collections.abc import Iterable, Sequence
 
+import pandas as pd
+
 from unbraid.errors import counted
 from unbraid.model.base import CONTROL, FITTED, Model
-from unbraid.model.features import strongest_first, top_features
+from unbraid.model.features import detected_effects, notable, strongest_first, top_features
 from unbraid.model.kinds import (
+    as_confounded,
     contexts_by_target,
     hidden_table,
     is_ancestry,
@@ -25,6 +28,7 @@ def summary(model: Model) -> str:
         [*_wrapped(describe(model)), *_wrapped(model.headline()), *_wrapped(model.verdict)],
         _hidden_variables(model),
         _edges(model),
+        _total_effects(model),
         _bullets("Other contexts", _other_contexts(model)),
         _bullets("What the data cannot tell", limits(model)),
         _bullets("Left out or changed", [omission.message for omission in model.omissions]),
@@ -45,7 +49,8 @@ def describe(model: Model) -> str:
 def limits(model: Model) -> list[str]:
     """The model's cautions, after a count of the edges that are not identified."""
     unsettled = len(model.edges) - int(model.edges["identified"].sum())
-    if not unsettled:
+    # A confounded fit gives this count itself, with the intervention that would settle the most.
+    if not unsettled or not isinstance(model, LatentModel):
         return list(model.cautions)
     count = (
         f"The interventions do not settle {unsettled:,} of {counted(len(model.edges), 'edge')}: "
@@ -71,7 +76,7 @@ def _hidden_variables(model: Model) -> list[str]:
     rows, hits = [], contexts_by_target(model)
     for name, top in top_features(model, MOST_NAMES).items():
         settled = "" if hidden_table(model)["identified"][name] else "not identified"
-        row = [shortened(name), some_names(list(top.index)), settled]
+        row = [shortened(name), some_names(list(notable(top).index)), settled]
         if isinstance(model, LatentModel):
             row.insert(1, some_names(hits[name], 3) or "no context")
         rows.append(row)
@@ -80,8 +85,8 @@ def _hidden_variables(model: Model) -> list[str]:
     return _table(["Confounder", "Top features", ""], rows, "confounders")
 
 
-def _edges(model: Model) -> list[str]:
-    rows = [
+def _edge_rows(edges: pd.DataFrame) -> list[list[str]]:
+    return [
         [
             f"{shortened(edge['cause'])} -> {shortened(edge['effect'])}",
             f"{edge['weight']:+.3g}"
@@ -89,8 +94,20 @@ def _edges(model: Model) -> list[str]:
             f"in {edge['frequency']:.0%} of refits" if "frequency" in edge else "",
             "" if edge["identified"] else "not identified",
         ]
-        for edge in strongest_first(model, model.edges).to_dict("records")
+        for edge in edges.to_dict("records")
     ]
+
+
+def _total_effects(model: Model) -> list[str]:
+    """Where edges are unsettled, these are what the interventions do show."""
+    if isinstance(model, LatentModel) or model.edges["identified"].all():
+        return []
+    rows = _edge_rows(detected_effects(as_confounded(model)))
+    return _table(["Total effect", "Weight", "", ""], rows, "total_effects")
+
+
+def _edges(model: Model) -> list[str]:
+    rows = _edge_rows(strongest_first(model, model.edges))
     if is_ancestry(model):
         unweighted = [[row[0], *row[2:]] for row in rows]
         return _table(["Ancestry, not direct effects", "", ""], unweighted, "edges")

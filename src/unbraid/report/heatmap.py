@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from unbraid.model.base import Model
-from unbraid.model.confounded import ConfoundedModel
-from unbraid.model.features import strongest_first
+from unbraid.model.features import DETECTED, detected_effects, strongest_first
 from unbraid.model.kinds import (
     as_confounded,
     contexts_by_target,
@@ -37,7 +36,6 @@ from unbraid.report.drawing import (
     text_width,
 )
 
-DETECTED = 0.01  # the q-value at which a total effect earns a colour
 MOST_ROWS = 240
 MOST_COLUMNS = 100
 BLOCK_ROWS = 100
@@ -68,12 +66,6 @@ def heat_map(model: Model) -> list[Drawing]:
         f"the column. Only effects with q up to {DETECTED} are drawn."
     )
     return _panels(_matrix(model, effects), (), meaning, ("causes", "effects"))
-
-
-def detected_effects(model: ConfoundedModel) -> pd.DataFrame:
-    """The total effects that pass their test, or that the method does not test, largest first."""
-    effects = model.total_effects
-    return strongest_first(model, effects[~(effects["q_value"] > DETECTED)])
 
 
 def edge_map(model: Model) -> list[Drawing]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from unbraid.errors import InputError, counted, listing
 from unbraid.model.base import CONTROL, Model
-from unbraid.model.features import spreads, strongest_first
+from unbraid.model.features import NOTABLE, spreads, strongest_first
 from unbraid.model.kinds import (
     contexts_by_target,
     hidden_table,
@@ -61,7 +61,7 @@ def network(model: Model, highlight: Collection[str] = ()) -> Network:
     loadings = _loadings(model)
     if len(loadings) < model.loadings.size and loadings:
         notes.append(
-            f"Each confounder is joined only to the {MOST_LOADINGS} features it moves most."
+            f"Each confounder is joined only to the features it moves most, up to {MOST_LOADINGS}."
         )
     links = [*edges, *loadings]
 
@@ -140,6 +140,7 @@ def _loadings(model: Model) -> list[Link]:
         Link(len(model.nodes) + j, int(i), "loading", weights[i, j], column[i], settled[j])
         for j, column in enumerate(strengths.T)
         for i in np.argsort(-np.abs(column), kind="stable")[:MOST_LOADINGS]
+        if abs(column[i]) >= NOTABLE * np.abs(column).max()
     ]
 
 

@@ -2,12 +2,14 @@
 
 import os
 import platform
+import re
 from functools import cache
 from importlib.metadata import version
 from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 import unbraid
 from unbraid.errors import counted
@@ -15,7 +17,13 @@ from unbraid.files import atomic
 from unbraid.model import summary
 from unbraid.model.base import CONTROL, NO_EFFECT, TOO_FEW_ROWS, Model
 from unbraid.model.confounded import ConfoundedModel
-from unbraid.model.features import strongest_first, top_features
+from unbraid.model.features import (
+    DETECTED,
+    detected_effects,
+    notable,
+    strongest_first,
+    top_features,
+)
 from unbraid.model.kinds import (
     contexts_by_target,
     hidden_noun,
@@ -25,7 +33,7 @@ from unbraid.model.kinds import (
 from unbraid.model.latent import LatentModel
 from unbraid.report.charts import feature_panels, fit_chart
 from unbraid.report.graph import MOST_LABELLED, graph_svg
-from unbraid.report.heatmap import DETECTED, MOST_COLUMNS, detected_effects, edge_map, heat_map
+from unbraid.report.heatmap import MOST_COLUMNS, edge_map, heat_map
 from unbraid.report.svg import to_svg
 from unbraid.report.tables import table
 
@@ -81,15 +89,20 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(some_names=summary.some_names, counted=counted)
+    templates.filters.update(some_names=summary.some_names, counted=counted, prose=_prose)
     return templates
+
+
+def _prose(text: str) -> Markup:
+    """Escape a message, and set the `names` in it as code."""
+    return Markup(re.sub(r"(?<!\S)`([\w.=]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _opening(model: Model) -> dict[str, Any]:
     """What the first screen says."""
     latent = isinstance(model, LatentModel)
     hits = contexts_by_target(model) if latent else {}
-    tops = top_features(model, 4)
+    tops = {name: notable(top) for name, top in top_features(model, 4).items()}
     hidden = [
         {
             "name": name,
@@ -111,6 +124,7 @@ def _opening(model: Model) -> dict[str, Any]:
         "limits": summary.limits(model),
         "hidden": hidden,
         "identified_edges": edges[edges["identified"].to_numpy(bool)].to_dict("records"),
+        "effects": detected_effects(model) if isinstance(model, ConfoundedModel) else None,
         "inert": list(model.contexts.index[model.contexts["status"] == NO_EFFECT]),
         "most": MOST_FINDINGS,
     }

@@ -1,0 +1,59 @@
+"""The exports of models as the fits really return them."""
+
+import anndata as ad
+import networkx as nx
+import pandas as pd
+import pytest
+
+import unbraid as ub
+from unbraid.model.features import top_features
+from unbraid.report.export import write_results
+
+LATENT = ub.simulate.latent("shrink", n_latents=3, n_features=5, density=1.0, shift=2, seed=0)
+CONFOUNDED = ub.simulate.confounded(n_features=5, n_confounders=1, seed=0)
+
+
+@pytest.mark.parametrize(
+    ("truth", "fit", "options"),
+    [
+        (LATENT, ub.fit_latent, {"bootstrap": 2}),
+        (LATENT, ub.fit_latent, {"method": "projection"}),
+        (LATENT, ub.fit_latent, {"interventions": "soft"}),
+        (CONFOUNDED, ub.fit_confounded, {"bootstrap": 2}),
+        (CONFOUNDED, ub.fit_confounded, {"method": "tensor", "n_confounders": 1}),
+    ],
+    ids=["latent", "projection", "soft", "confounded", "tensor"],
+)
+def test_a_fit_and_its_saved_copy_export_alike(truth, fit, options, tmp_path):
+    rows = truth.sample(1000, seed=0)
+    model = fit(rows.experiment(), **options)
+    write_results(model, tmp_path / "fitted")
+    write_results(ub.load(tmp_path / "fitted/model.json"), tmp_path / "loaded")
+    for path in (tmp_path / "fitted").iterdir():
+        assert path.read_bytes() == (tmp_path / "loaded" / path.name).read_bytes(), path.name
+    assert set(nx.read_graphml(tmp_path / "fitted/graph.graphml").edges) == set(
+        zip(model.edges["cause"], model.edges["effect"], strict=True)
+    )
+    table = rows.table.drop(columns="context").rename(index=str)
+    obs, var = (pd.DataFrame(index=axis.astype(object)) for axis in table.axes)
+    cells = ad.AnnData(table.to_numpy(), obs=obs, var=var)
+    model.annotate(cells)
+    cells.write_h5ad(tmp_path / "cells.h5ad")
+    stored = ad.read_h5ad(tmp_path / "cells.h5ad").uns["unbraid"]["contexts"]
+    assert list(stored["status"]) == list(model.contexts["status"])
+
+
+def test_exact_moments_are_called_exact():
+    model = ub.fit_latent(LATENT.exact())
+    assert "from exact moments" in str(model)
+    assert "from exact moments" in model._repr_html_()
+
+
+def test_interferon_genes_lead_the_jak2_latent(public_data):
+    cells = pd.read_csv(public_data / "papalexi/cells.csv.gz").drop(columns=["grna", "grna_frac"])
+    model = ub.fit_latent(
+        ub.read(cells, context="target", control="non-targeting", batch="bio_rep")
+    )
+    top = top_features(model, 3)[model.targets["JAK2"]]
+    assert set(top.index) == {"STAT1", "PSMB9", "UBE2L6"}
+    assert (top > 0).all()

@@ -1,0 +1,43 @@
+"""The best linear estimate of hidden variables from whichever features were measured."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from unbraid.arrays import Floats
+
+# A model without noise has a singular correlation matrix. This is far below any real noise.
+RIDGE = 1e-9
+
+
+class Reading(NamedTuple):
+    scores: Floats  # (n, d)
+    share: Floats  # (d,) of each hidden variable's variance that the features explain
+
+
+def best_reading(values: Floats, covariance: Floats, cross_covariance: Floats) -> Reading:
+    """E[hidden | measured features] under the model, for standardised `values` (n, p).
+
+    `covariance` (p, p) and `cross_covariance` (p, d) are the model's, whose hidden variables have
+    variance 1. A row with NaN gets the best estimate from the features that it has.
+    """
+    scale = np.sqrt(np.diag(covariance))
+    correlation = covariance / np.outer(scale, scale) + RIDGE * np.eye(len(scale))
+    cross = cross_covariance / scale[:, None]
+    readout = np.linalg.solve(correlation, cross)
+    share = np.clip(np.einsum("pd,pd->d", readout, cross), 0.0, 1.0)
+    return Reading(_completed(values, correlation) @ readout, share)
+
+
+def _completed(values: Floats, correlation: Floats) -> Floats:
+    """Put each gap's conditional mean in its place, which equals leaving the feature out."""
+    gaps = np.isnan(values)
+    if not gaps.any():
+        return values
+    precision = np.linalg.inv(correlation)
+    completed = np.where(gaps, 0.0, values)
+    pull = completed @ precision
+    for row in np.flatnonzero(gaps.any(axis=1)):
+        gap = gaps[row]
+        completed[row, gap] = -np.linalg.solve(precision[np.ix_(gap, gap)], pull[row, gap])
+    return completed

@@ -1,0 +1,119 @@
+"""The result of a survival analysis, as text, figures and files."""
+
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from unbraid.errors import counted
+from unbraid.experiment.omission import Omission
+from unbraid.files import all_or_nothing
+from unbraid.model.base import Model
+from unbraid.model.kinds import hidden_noun
+from unbraid.model.summary import _bullets, _table, _wrapped, shortened, some_names
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Survival:
+    """Hazard ratios are for one standard deviation of a score or gene in the cohort."""
+
+    model: Model
+    latents: pd.DataFrame  # a row a hidden variable, smallest p-value first
+    genes: pd.DataFrame  # the same test for each shared gene on its own
+    scores: pd.DataFrame  # patients x hidden variables, standardised
+    outcomes: pd.DataFrame  # patients x (time, event)
+    time_label: str
+    covariates: tuple[str, ...]
+    fdr: float
+    cautions: tuple[str, ...]
+    omissions: tuple[Omission, ...]
+
+    @property
+    def n_patients(self) -> int:
+        return len(self.outcomes)
+
+    @property
+    def n_events(self) -> int:
+        return int(self.outcomes["event"].sum())
+
+    @property
+    def associated(self) -> list[str]:
+        """The hidden variables whose q-value is below `fdr`, strongest first."""
+        return list(self.latents.index[self.latents["associated"]])
+
+    def forest_plot(self) -> "Figure":
+        """Each hidden variable's hazard ratio and 95% interval, beside its top gene's."""
+        from unbraid.survival.figures import forest_plot
+
+        return forest_plot(self)
+
+    def kaplan_meier_plot(self, *latents: str) -> "Figure":
+        """Survival above and below the median score, by default of the strongest few."""
+        from unbraid.survival.figures import kaplan_meier_plot
+
+        return kaplan_meier_plot(self, latents)
+
+    def write(self, directory: str | os.PathLike[str]) -> None:
+        """Write three tables and three pictures: all of them, or none."""
+        from unbraid.report.export import write_table
+        from unbraid.report.graph import graph_svg
+        from unbraid.survival.figures import save_svg
+
+        with all_or_nothing(directory) as folder:
+            write_table(self.latents, folder / "survival.csv")
+            write_table(self.genes, folder / "survival_genes.csv")
+            patients = pd.concat([self.outcomes, self.scores], axis="columns")
+            write_table(patients, folder / "survival_scores.csv")
+            save_svg(self.forest_plot(), folder / "forest.svg")
+            save_svg(self.kaplan_meier_plot(), folder / "kaplan_meier.svg")
+            graph = graph_svg(self.model, highlight=self.associated)
+            (folder / "survival_graph.svg").write_text(graph, encoding="utf-8")
+
+    def __repr__(self) -> str:
+        sections = [
+            [line for sentence in self._headline() for line in _wrapped(sentence)],
+            _table(self._header(), self._rows(), "latents"),
+            _bullets("Take care", self.cautions),
+            _bullets("Left out or changed", [omission.message for omission in self.omissions]),
+        ]
+        return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+    def _headline(self) -> list[str]:
+        adjusted = f", adjusted for {some_names(self.covariates)}" if self.covariates else ""
+        names = f": {some_names(self.associated, 8)}" if self.associated else ""
+        single = list(self.genes.index[self.genes["q_value"] < self.fdr])
+        return [
+            f"{counted(self.n_patients, 'patient')}, {counted(self.n_events, 'event')}, "
+            f"{self.n_patients - self.n_events:,} censored. The cohort has {len(self.genes):,} of "
+            f"the model's {counted(len(self.model.features), 'feature')}.",
+            f"Associated with survival at q < {self.fdr:g}{adjusted}: {len(self.associated)} of "
+            f"{counted(len(self.latents), hidden_noun(self.model))}{names}.",
+            f"Tested one at a time, {len(single):,} of the {counted(len(self.genes), 'gene')} "
+            f"pass{f': {some_names(single)}' if single else ''}.",
+        ]
+
+    def _header(self) -> list[str]:
+        noun = hidden_noun(self.model).capitalize()
+        return [noun, "Hazard ratio (95%)", "p", "q", "Share carried", "Top gene (p)"]
+
+    def _rows(self) -> list[list[str]]:
+        def shown(value: float) -> str:
+            return "-" if pd.isna(value) else f"{value:.2g}"
+
+        return [
+            [
+                shortened(str(name)),
+                "not tested"
+                if pd.isna(row["p_value"])
+                else f"{row['hazard_ratio']:.2f} ({row['low']:.2f} to {row['high']:.2f})",
+                shown(row["p_value"]),
+                shown(row["q_value"]),
+                f"{row['share']:.0%} (all genes: {row['share_all_genes']:.0%})",
+                f"{shortened(row['top_gene'])} ({shown(row['top_gene_p_value'])})",
+            ]
+            for name, row in self.latents.iterrows()
+        ]

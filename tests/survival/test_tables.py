@@ -1,0 +1,176 @@
+"""Cohort tables as people have them give the clean table's result, or a clear refusal."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import unbraid as ub
+
+
+@pytest.fixture(scope="module")
+def clean(study):
+    return study.analyze(*study.cohort(n=80))
+
+
+@pytest.fixture
+def tables(study):
+    return study.cohort(n=80)
+
+
+def assert_same(result, clean):
+    pd.testing.assert_frame_equal(result.latents, clean.latents, rtol=1e-7)
+    assert (result.n_patients, result.n_events) == (clean.n_patients, clean.n_events)
+
+
+def barcodes(table, kind="", mark="-"):
+    ids = [f"TCGA-05-{name[2:]}{kind}".replace("-", mark) for name in table.index]
+    return table.set_axis(pd.Index(ids, name="sample"))
+
+
+LAYOUTS = {
+    "genes in rows": lambda x, y: (x.T, y),
+    "genes in a column": lambda x, y: (x.T.reset_index(names="gene"), y.reset_index()),
+    "shuffled": lambda x, y: (x.iloc[::-1, ::-1], y.sample(frac=1, random_state=0)),
+    "another scale": lambda x, y: (1e6 + 1000 * x, y),
+    "suffixes": lambda x, y: (x.add_suffix("_rnaseq").join((-x).add_suffix("_cnv")), y),
+    "upper case": lambda x, y: (x.rename(columns=lambda name: f" {name.upper()}|71"), y),
+    "dots in ids": lambda x, y: (x.rename(index=lambda name: name.replace("-", ".")), y),
+    "numbers as ids": lambda x, y: (
+        x.rename(index=lambda name: f"X{name[2:]}").T,
+        y.rename(index=lambda name: int(name[2:])).reset_index(names="patient_id"),
+    ),
+    "no ids": lambda x, y: (x.reset_index(drop=True), y.reset_index(drop=True).iloc[::-1]),
+    "one table": lambda x, y: (x.join(y), x.join(y)),
+    "repeated rows": lambda x, y: (pd.concat([x, x[:9]]), pd.concat([y, y[:5]])),
+    "copies under new ids": lambda x, y: (
+        pd.concat([x, x[:9].rename(index=lambda name: f"Q{name}")]),
+        pd.concat([y, y[:9].rename(index=lambda name: f"Q{name}")]),
+    ),
+    "two samples a patient": lambda x, y: (
+        pd.concat([(x + 1).add_suffix("a", axis=0), (x - 1).add_suffix("b", axis=0)]),
+        pd.concat([y.assign(case_id=y.index).add_suffix(k, axis=0) for k in "ab"]),
+    ),
+    "normal tissue and a relapse": lambda x, y: (
+        pd.concat([barcodes(-x[:20], "-11A"), barcodes(x, "-01A"), barcodes(-x[5:9], "-02A")]).T,
+        pd.concat([barcodes(y, "-01", "."), barcodes(y[:30], "-11A", ".")]),
+    ),
+    "words for events": lambda x, y: (x, y.assign(dead=y["dead"].map({1: "Dead", 0: "Alive"}))),
+    "cBioPortal": lambda x, y: (x, y.assign(dead=y["dead"].map({1: "1:DECEASED", 0: "0:LIVING"}))),
+    "booleans": lambda x, y: (x, y.assign(dead=y["dead"] == 1)),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts(study, tables, clean, layout):
+    assert_same(study.analyze(*LAYOUTS[layout](*tables)), clean)
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("a.tsv.gz", lambda table, path: table.to_csv(path, sep="\t")),
+        (
+            "a.csv",
+            lambda table, path: table.to_csv(path, sep=";", decimal=",", encoding="utf-8-sig"),
+        ),
+        ("a.txt", lambda table, path: table.to_csv(path, sep="\t", index_label=False)),
+        ("a.csv.zip", lambda table, path: table.to_csv(path)),
+        ("a.xlsx", lambda table, path: table.to_excel(path)),
+        ("a.parquet", lambda table, path: table.to_parquet(path)),
+    ],
+)
+@pytest.mark.parametrize("turned", [False, True])
+def test_files(study, tables, clean, tmp_path, name, write, turned):
+    genes, outcomes = tables
+    write(genes.T.rename_axis(columns=None) if turned else genes, tmp_path / f"genes{name}")
+    write(outcomes, tmp_path / name)
+    assert_same(study.analyze(tmp_path / f"genes{name}", tmp_path / name), clean)
+
+
+@pytest.mark.parametrize("header", [True, False])
+def test_versioned_ensembl_ids_with_a_map(study, tables, clean, tmp_path, header):
+    genes, outcomes = tables
+    ids = {name: f"ENSG{i:011}" for i, name in enumerate(genes.columns)}
+    genes = genes.rename(columns=lambda name: f"{ids[name]}.12").T.reset_index(names="Ensembl_ID")
+    with pytest.raises(ub.InputError, match=r"none of the model's.*ENSG0.*gene_map"):
+        study.analyze(genes, outcomes)
+    names = pd.DataFrame({"kind": "coding", "id": ids.values(), "symbol": list(ids)})
+    names.to_csv(tmp_path / "map.csv", index=False, header=header)
+    assert_same(study.analyze(genes, outcomes, gene_map=tmp_path / "map.csv"), clean)
+    assert_same(study.analyze(genes, outcomes, gene_map=ids), clean)
+
+
+def test_a_column_of_censoring(study, tables, clean):
+    genes, outcomes = tables
+    outcomes["censorship"] = 1.0 - outcomes["dead"]
+    assert_same(study.analyze(genes, outcomes, event="censorship", event_value="0"), clean)
+    flipped = study.analyze(genes, outcomes, event="censorship")
+    assert f"80 patients, {80 - clean.n_events} events" in str(flipped)
+    assert "event_value" in flipped.cautions[0]
+
+
+def test_unlogged_values(study, tables, clean):
+    genes, outcomes = tables
+    fpkm = np.expm1(2 * (genes - genes.min()) / genes.std())
+    assert "set `log`" in study.analyze(fpkm, outcomes).cautions[-1]
+    assert_same(study.analyze(fpkm, outcomes, log=True), clean)
+
+
+def test_what_is_left_out_is_listed(study, tables):
+    genes, outcomes = tables
+    genes["x3"] = 0.1
+    outcomes["time"] = outcomes["time"].astype(object)
+    outcomes.loc["P-0001", "time"] = "[Not Available]"
+    result = study.analyze(genes.drop("P-0002"), outcomes.drop("P-0003"))
+    assert result.n_patients == 77
+    assert [omission.names for omission in result.omissions] == [
+        ("P-0001", "P-0003"),
+        ("P-0001", "P-0002"),
+        ("x3",),
+        ("x3",),
+    ]
+
+
+def spoiled(table, column, value):
+    return table.assign(
+        **{column: table[column].astype(object).mask(table.index == "P-0004", value)}
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda x, y: (x, y), {"time": "days"}, "no column 'days'.*'time', 'dead'"),
+        (lambda x, y: (x, y.assign(dead=y["dead"] + 1)), {}, "'1', '2'.*event_value"),
+        (lambda x, y: (x, y), {"event_value": "yes"}, "holds '0', '1'"),
+        (lambda x, y: (x, y.assign(dead=0)), {}, "80 patients and 0 events"),
+        (lambda x, y: (x, spoiled(y, "time", -3)), {}, "negative in 'row 5'"),
+        (lambda x, y: (x, spoiled(y, "time", "soon")), {}, "'soon' as 'time' of 'row 5'"),
+        (lambda x, y: (spoiled(x, "x2", "low"), y), {}, "'low' as 'x2' of 'P-0004'"),
+        (lambda x, y: (spoiled(x, "x2", np.inf), y), {}, "'inf' as 'x2'"),
+        (lambda x, y: (x, pd.concat([y, y[:1].assign(time=999)])), {}, "disagree for 'P-0000'"),
+        (lambda x, y: (x, y.add_prefix("S", axis=0)), {}, "share 0 ids.*'P-0000'.*'SP-0000'"),
+        (lambda x, y: (x.reset_index(drop=True), y), {}, "no column of ids"),
+        (lambda x, y: (x.reset_index(drop=True), y[3:].reset_index(drop=True)), {}, "80 and 77"),
+        (lambda x, y: (pd.concat([x, x[["x1"]]], axis=1), y), {}, "'x1' more than once"),
+        (lambda x, y: (x, y.assign(ward="A")), {"covariates": "ward"}, "'ward' cannot be fitted"),
+        (lambda x, y: (x - 100, y), {"log": True}, "log scale already"),
+        (lambda x, y: (x * 0, y), {}, "No shared gene varies"),
+        (lambda x, y: (x[:0], y), {}, "share 0 ids"),
+        (lambda x, y: (x.to_numpy(), y), {}, "not a ndarray"),
+        (lambda x, y: (x, y), {"fdr": 10}, "between 0 and 1"),
+        (lambda x, y: (x, y), {"gene_map": {"a": "b"}}, "links none"),
+    ],
+)
+def test_refusals(study, tables, change, options, message):
+    with pytest.raises(ub.InputError, match=message):
+        study.analyze(*change(*tables), **options)
+
+
+def test_an_empty_model_has_nothing_to_score(study, tables):
+    halves = {"a": tables[0][:40], "b": tables[0][40:]}
+    empty = ub.fit_latent(ub.read(halves, control="a"))
+    with pytest.raises(ub.InputError, match="no hidden variable"):
+        replace(study, model=empty).analyze(*tables)

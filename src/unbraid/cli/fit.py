@@ -1,0 +1,148 @@
+"""`unbraid latent`, `confounded` and `check`: from data files to a fit."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from unbraid.cli.command import Command, show, tell
+from unbraid.cli.options import COUNT, PATH, POSITIVE, SHARE, given, output_folder, seed
+from unbraid.cli.output import check_file, check_folder
+from unbraid.cli.reading import experiment_of, inputs_of, read_options
+
+if TYPE_CHECKING:
+    from unbraid.model.base import Model
+
+FILES = (
+    "model.json",
+    "edges.csv",
+    "contexts.csv",
+    "loadings.csv",
+    "graph.svg",
+    "graph.graphml",
+    "report.html",
+)
+
+_fdr = click.option("--fdr", type=SHARE, help="False discovery rate over contexts [0.01].")
+_bootstrap = click.option(
+    "--bootstrap", type=COUNT, help="Refits that give each edge and grouping a frequency."
+)
+
+
+@click.command(cls=Command)
+@read_options
+@output_folder
+@click.option(
+    "--method",
+    type=click.Choice(["likelihood", "projection"]),
+    help="The more accurate default, or the paper's algorithm.",
+)
+@click.option(
+    "--interventions",
+    type=click.Choice(["perfect", "soft"]),
+    help="Soft ones leave their target's causes acting, and show only ancestry [perfect].",
+)
+@click.option("--n-latents", type=POSITIVE, help="By default, as many as the data show.")
+@_fdr
+@click.option("--gamma", type=SHARE, help="The projection method's rank threshold [0.99].")
+@_bootstrap
+@seed
+def latent(output: Path, reading: dict[str, Any], **options: Any) -> None:
+    """Find the hidden variables that were hit, and their graph.
+
+    DATA is one table, .h5ad, .zarr or 10x folder with a column of labels (--context), or several
+    tables, or a folder of them, each one context named after its file.
+    """
+    check_folder(output, FILES, inputs_of(reading))
+    from unbraid.model.fit_latent import fit_latent
+
+    with experiment_of(reading) as experiment:
+        model = fit_latent(experiment, **given(options))
+    _finish(model, output)
+
+
+@click.command(cls=Command)
+@read_options
+@output_folder
+@click.option(
+    "--targets",
+    metavar="FILE|COL",
+    help="A table of contexts and their targets, or a column of an AnnData's var. By default a "
+    "label that is a feature's name targets it.",
+)
+@click.option(
+    "--method",
+    type=click.Choice(["likelihood", "tensor"]),
+    help="The more accurate default, or the paper's algorithm.",
+)
+@click.option("--n-confounders", type=COUNT, help="By default, as many as the data show.")
+@click.option("--cycles", is_flag=True, help="Allow feedback loops.")
+@_fdr
+@_bootstrap
+@seed
+@click.option(
+    "--decomposition",
+    type=click.Choice(["als", "power", "dense-als"]),
+    help="Tensor method: how cumulants are decomposed [als].",
+)
+@click.option("--joint/--no-joint", default=None, help="Tensor method: refine jointly [yes].")
+@click.option(
+    "--matching-penalty",
+    type=click.FloatRange(0),
+    metavar="X",
+    help="Tensor method: the weight on keeping columns matched [0].",
+)
+@click.option(
+    "--cut",
+    type=click.FloatRange(0),
+    metavar="X",
+    help="Tensor method: the smallest edge, in standard deviations [0.05].",
+)
+def confounded(output: Path, reading: dict[str, Any], **options: Any) -> None:
+    """Find direct effects among features, despite confounders.
+
+    DATA is one table, .h5ad, .zarr or 10x folder with a column of labels (--context), or several
+    tables, or a folder of them, each one context named after its file.
+    """
+    check_folder(output, FILES, [*inputs_of(reading), options["targets"]])
+    from unbraid.model.fit_confounded import fit_confounded
+
+    with experiment_of(reading) as experiment:
+        model = fit_confounded(experiment, **given(options))
+    _finish(model, output)
+
+
+@click.command(cls=Command)
+@read_options
+@click.option("--output", "-o", type=PATH, metavar="FILE", help="Also write the table as CSV.")
+@_fdr
+@seed
+def check(output: Path | None, reading: dict[str, Any], **options: Any) -> None:
+    """Test each context for an effect, and for having one target.
+
+    No graph is fitted. DATA is as for `unbraid latent`.
+    """
+    if output is not None:
+        check_file(output, inputs_of(reading))
+    from unbraid.model.check import check
+    from unbraid.model.summary import shortened
+    from unbraid.report.export import write_table
+
+    with experiment_of(reading) as experiment:
+        table = check(experiment, **given(options)).rename_axis("context")
+    if output is not None:
+        write_table(table, output)
+    shown = table.rename(index=lambda label: shortened(label, 60)).astype({"rows": int})
+    show(shown.reset_index().to_string(index=False, na_rep="-", float_format="{:.3g}".format))
+    tally = table["status"].value_counts()
+    show("\nContexts: " + "; ".join(f"{status}, {n:,}" for status, n in tally.items()) + ".")
+    for omission in experiment.omissions:
+        tell(omission.message)
+
+
+def _finish(model: "Model", output: Path) -> None:
+    from unbraid.report.export import write_results
+
+    write_results(model, output)
+    show(model, edges="edges.csv", latents="report.html", loadings="loadings.csv")
+    tell(f"\nWrote the model and its tables to {output}. Open {output / 'report.html'}.")

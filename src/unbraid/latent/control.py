@@ -12,7 +12,8 @@ from unbraid.latent.moments import Moments
 
 CENTRAL = 8  # contexts that are examined; the control is nearer to the others than they are
 MOST_RIVALS = 3
-CLOSE = 0.25  # share of the best candidate's excess misfit by which a rival may trail it
+# Misfit says little about which is the control, so a rival may have this many times more of it.
+CLOSE = 4.0
 
 
 def by_centrality(moments: Moments) -> list[int]:

@@ -10,7 +10,8 @@ from unbraid.latent.evidence import Evidence
 from unbraid.latent.grouping import Group, alone, group_contexts, group_noise, ordered, stacked
 from unbraid.latent.hidden import is_supported, next_hidden
 from unbraid.latent.information import Curvature, Links
-from unbraid.latent.likelihood import Problem
+from unbraid.latent.likelihood import Problem, State
+from unbraid.latent.misfit import robust_edges, stray_dispersion
 from unbraid.latent.moments import Moments
 from unbraid.latent.noise import with_noise
 from unbraid.latent.reversal import reorder
@@ -69,7 +70,7 @@ def _fit_groups(
     node_of = {k: node for node, group in enumerate(groups) for k in group.members}
     problem = _problem(evidence, node_of, len(groups) + len(hidden), soft)
     state = first_state(problem, order.axes, hidden, stacked(groups), group_noise(evidence, groups))
-    return problem, _searched(evidence, problem, optimise(problem, state)), list(node_of)
+    return *_searched(evidence, problem, state, list(node_of)), list(node_of)
 
 
 def _problem(evidence: Evidence, node_of: dict[int, int], n_nodes: int, soft: bool) -> Problem:
@@ -90,14 +91,21 @@ def _problem(evidence: Evidence, node_of: dict[int, int], n_nodes: int, soft: bo
     )
 
 
-def _searched(evidence: Evidence, problem: Problem, fit: Fit) -> Fit:
+def _searched(
+    evidence: Evidence, problem: Problem, state: State, members: list[int]
+) -> tuple[Problem, Fit]:
+    """Select links, allowing for noise. Misfit may lower the weights of the problem's contexts."""
+    fit = optimise(problem, state)
     noise = evidence.feature_noise if problem.n_nodes <= evidence.noise_holds_for else None
     if noise is not None:
         fit = optimise(problem, with_noise(problem, fit, noise))
     fit = select_links(problem, fit)
-    if noise is not None or fit.state.overlapping.any():
+    if misfits := evidence.misfits(members):
+        dispersion = np.maximum(evidence.dispersion[members], stray_dispersion(problem, fit))
+        problem = replace(problem, weights=problem.contexts.counts / dispersion)
+    if misfits or noise is not None or fit.state.overlapping.any():
         fit = select_links(problem, optimise(problem, with_noise(problem, fit, noise)))
-    return fit
+    return problem, fit
 
 
 def _settled(evidence: Evidence, problem: Problem, fit: Fit, members: list[int]) -> Estimate:
@@ -117,10 +125,12 @@ def _settled(evidence: Evidence, problem: Problem, fit: Fit, members: list[int])
         problem = _problem(evidence, node_of, old.n_nodes, old.soft)
         rows = [old.target.tolist().index(node) for node in problem.target]
         state = replace(fit.state, weights=fit.state.weights[rows], edges=fit.state.edges[rows])
-        fit = _searched(evidence, problem, optimise(problem, state))
+        problem, fit = _searched(evidence, problem, state, members)
     for k, node in node_of.items():
         targets[k] = [node, *(other for other in targets[k][1:] if other != node)]
     fit, doubtful = reorder(problem, fit)
+    if evidence.misfits(members):
+        fit = robust_edges(problem, fit)
     return Estimate(problem, _converged(problem, fit), members, targets, doubtful)
 
 

@@ -27,6 +27,10 @@ class Evidence:
     feature_noise: Floats | None  # (r, r)
     noise_holds_for: int
 
+    def misfits(self, contexts: list[int]) -> bool:
+        """Whether any of these strays from every one-target model by more than noise."""
+        return bool((self.dispersion > self.kurtosis)[contexts].any())
+
 
 def weigh(
     baseline: Moments,

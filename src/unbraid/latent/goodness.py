@@ -26,7 +26,7 @@ class Goodness:
 
     @property
     def explained(self) -> Floats:
-        return np.clip(1 - self.missed / np.maximum(self.change, np.finfo(float).tiny), 0, 1)
+        return np.clip(1 - self.missed / np.maximum(self.change, LEAST_SPREAD), 0, 1)
 
 
 def goodness(solution: Solution, moments: Moments, kurtosis: Floats) -> Goodness:

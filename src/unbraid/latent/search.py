@@ -154,6 +154,17 @@ def _revise(problem: Problem, fit: Fit, wide: State, curvature: Curvature) -> tu
     return replace(fit, information=information[np.ix_(present, present)]), True
 
 
+def overlappable(problem: Problem, fit: Fit) -> Bools:
+    """(d, d) above the diagonal: the pairs of targets of which one has a mean shift.
+
+    Without a shift an overlap and an edge look alike, and the paper's model has only edges.
+    """
+    energy, d = problem.contexts.counts * fit.at.shifts**2, problem.n_nodes
+    shifted = np.bincount(problem.target[problem.mechanism], energy, d) > critical(1)
+    hit = np.isin(np.arange(d), problem.target)
+    return np.triu((shifted | shifted[:, None]) & hit & hit[:, None], 1)
+
+
 def _rough_scores(problem: Problem, fit: Fit, curvature: Curvature) -> tuple[Floats, Floats]:
     """Score statistics for absent links, each as if alone with its node; 0 where none may be."""
     state, d = fit.state, problem.n_nodes
@@ -162,11 +173,7 @@ def _rough_scores(problem: Problem, fit: Fit, curvature: Curvature) -> tuple[Flo
         state.edges | (ancestry(problem, state.edges).T | np.eye(d, dtype=bool))[problem.target]
     )
     closed |= ~np.outer(problem.pinned[problem.target], problem.pinned)
-    # Without a mean shift an overlap and an edge look alike, and the paper's model has only edges.
-    energy = problem.contexts.counts * fit.at.shifts**2
-    shifted = np.bincount(problem.target[problem.mechanism], energy, d) > critical(1)
-    hit = np.isin(np.arange(d), problem.target)
-    open_pairs = np.triu((shifted | shifted[:, None]) & hit & hit[:, None], 1) & ~state.overlapping
+    open_pairs = overlappable(problem, fit) & ~state.overlapping
     return (
         np.where(closed, 0.0, fit.at.by_weights**2 / information),
         np.where(open_pairs, fit.at.by_overlap**2 / turning, 0.0),

@@ -7,7 +7,7 @@ import numpy as np
 from unbraid.arrays import Bools, Ints
 from unbraid.errors import InputError
 from unbraid.latent.algebra import critical
-from unbraid.latent.control import control_candidates
+from unbraid.latent.control import CLOSE, control_candidates
 from unbraid.latent.directions import shrunk
 from unbraid.latent.estimate import estimate
 from unbraid.latent.evidence import Evidence, weigh
@@ -19,8 +19,6 @@ from unbraid.latent.readoff import read_off
 from unbraid.latent.solution import Solution, no_latents
 from unbraid.model.screening import Screening
 from unbraid.numerics.fdr import q_values
-
-TIE = 0.1  # share of the best control's excess misfit within which another is as good
 
 
 def by_likelihood(
@@ -84,12 +82,12 @@ def find_control(screening: Screening, fdr: float, soft: bool) -> tuple[int, lis
         fit = goodness(solution, moments, screening.kurtosis)
         unhit = len(solution.weights) - len({new.node for new in solution.mechanisms})
         parts = np.count_nonzero(solution.edges) + len(solution.overlapping) + unhit
-        excess = fit.statistics.sum() - fit.degrees * len(active)
+        excess = fit.statistics.sum() - float(critical(fit.degrees * len(active)))
         costs[candidate] = excess + charge * (parts + 2 * len(solution.mechanisms)), excess
     best, excess = min(costs.values())
-    tied = [k for k in candidates if costs[k][0] <= best + charge / 2 + TIE * max(excess, 0)]
+    tied = [k for k in candidates if costs[k][0] <= best + charge / 2 + CLOSE * max(excess, 0)]
     # Experimenters tend to measure the control most.
-    winner = min(tied, key=lambda k: (-moments.counts[k], costs[k][0]))
+    winner = min(tied, key=lambda k: -moments.counts[k])
     return winner, [k for k in tied if k != winner]
 
 

@@ -7,21 +7,24 @@ import numpy as np
 from unbraid.arrays import Bools, Floats
 from unbraid.latent.algebra import polar
 from unbraid.latent.evidence import Evidence
+from unbraid.latent.fisher import fisher
 from unbraid.latent.grouping import Group, alone, group_contexts, group_noise, ordered, stacked
 from unbraid.latent.hidden import is_supported, next_hidden
-from unbraid.latent.information import Curvature, Links
+from unbraid.latent.information import Links, link_information
 from unbraid.latent.likelihood import Problem, State
 from unbraid.latent.misfit import robust_edges, stray_dispersion
 from unbraid.latent.moments import Moments
 from unbraid.latent.noise import with_noise
+from unbraid.latent.order import PRECISE
 from unbraid.latent.reversal import reorder
 from unbraid.latent.search import Fit, ancestry, optimise, select_links
 from unbraid.latent.start import first_state
 from unbraid.latent.targets import find_targets
 
-FINAL_TOLERANCE = 0.1  # nats times rows, so that exact moments give the parameters to 1e-9
+FINAL_TOLERANCE = 1e-3  # nats a parameter, times rows: exact moments then give 1e-9
 BELONGS = 0.5  # share of a context's change that a node must explain for it to join the fit
-# Evidence for each spare dimension. With less, a node could turn to make an edge out of noise.
+# Evidence for each spare dimension. With less, a node could turn to make an edge out of noise;
+# to keep it from making one out of misfit, it must be `PRECISE`.
 PINNED = 4.0
 
 
@@ -77,8 +80,9 @@ def _problem(evidence: Evidence, node_of: dict[int, int], n_nodes: int, soft: bo
     members, nodes = list(node_of), np.array(list(node_of.values()))
     contexts = evidence.contexts[members]
     gains = evidence.each.gains[members] / evidence.kurtosis[members] - 2 * contexts.width
+    need = PRECISE if evidence.misfits(members) else PINNED
     pinned = np.ones(n_nodes, bool)
-    pinned[: nodes.max() + 1] = np.bincount(nodes, gains) > PINNED * (contexts.width - n_nodes)
+    pinned[: nodes.max() + 1] = np.bincount(nodes, gains) > need * (contexts.width - n_nodes)
     return Problem(
         evidence.baseline,
         contexts,
@@ -139,10 +143,12 @@ def _converged(problem: Problem, fit: Fit) -> Fit:
     state, information = fit.state, None if problem.soft else fit.information
     if problem.soft:
         state = replace(state, edges=ancestry(problem, state.edges)[problem.target])
-    fit = optimise(problem, state, FINAL_TOLERANCE / problem.contexts.counts.mean())
+    fit = optimise(
+        problem, state, FINAL_TOLERANCE * state.whitening.size / problem.contexts.counts.mean()
+    )
     if information is None:
-        links = Links.of(state.edges, state.overlapping)
-        information = Curvature(problem, fit.state, fit.at).link_information(links)
+        links = Links.free_in(state)
+        information = link_information(fisher(problem, fit.state, fit.at), links)
     return replace(fit, information=information)
 
 

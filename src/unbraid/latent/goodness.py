@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from unbraid.arrays import Floats
-from unbraid.latent.algebra import dots, power
+from unbraid.latent.algebra import power
 from unbraid.latent.moments import Moments
 from unbraid.latent.solution import Mechanism, Solution
 
@@ -32,34 +32,49 @@ class Goodness:
 def goodness(solution: Solution, moments: Moments, kurtosis: Floats) -> Goodness:
     width, size = moments.width, len(moments.counts)
     whitening = power(solution.covariance, -0.5)
-    moments, mixing = moments.mapped(whitening, solution.origin), whitening @ solution.mixing
-    identity, laws = np.eye(width), _laws(solution, mixing)
-    change, missed, statistics = np.empty((3, size))
-    for k, (rows, mean, spread) in enumerate(
-        zip(moments.counts, moments.means, moments.covariances, strict=True)
-    ):
-        expected_mean, expected = laws.get(k, (np.zeros(width), identity))
-        spread, trace = spread * rows / (rows - 1), np.trace(expected)
-        noise = (trace + kurtosis[k] * (trace**2 + np.vdot(expected, expected)) / 2) / rows
-        change[k] = mean @ mean + np.sum((spread - identity) ** 2) / 2 - noise
-        mean, spread = mean - expected_mean, spread - expected
-        missed[k] = mean @ mean + np.vdot(spread, spread) / 2 - noise
-        precision = np.linalg.inv(expected + LEAST_SPREAD * identity) if k in laws else identity
-        relative = precision @ spread
-        statistics[k] = rows * (
-            mean @ precision @ mean + dots(relative, relative.T).sum() / 2 / kurtosis[k]
-        )
-    degrees = max(width * (width + 3) / 2, 1)
-    return Goodness(np.maximum(change, 0), np.maximum(missed, 0), statistics, degrees)
-
-
-def _laws(solution: Solution, mixing: Floats) -> dict[int, tuple[Floats, Floats]]:
-    """The whitened mean and covariance in each context that the solution changes."""
-    by_context: dict[int, list[Mechanism]] = {}
+    moments = moments.mapped(whitening, solution.origin)
+    total = np.linalg.inv(np.eye(len(solution.weights)) - solution.weights)
+    loadings = whitening @ solution.mixing @ total
+    by_context: list[list[Mechanism]] = [[] for _ in range(size)]
     for mechanism in solution.mechanisms:
-        by_context.setdefault(mechanism.context, []).append(mechanism)
-    noise = np.eye(len(mixing)) - mixing @ solution.law([])[1] @ mixing.T
-    laws = {k: solution.law(mechanisms) for k, mechanisms in by_context.items()}
-    return {
-        k: (mixing @ mean, noise + mixing @ spread @ mixing.T) for k, (mean, spread) in laws.items()
-    }
+        by_context[mechanism.context].append(mechanism)
+    change, missed, statistics = np.empty((3, size))
+    for k, (rows, mean) in enumerate(zip(moments.counts, moments.means, strict=True)):
+        expected, factors, core = _law(solution, total, loadings, by_context[k])
+        spread = moments.covariances[k] * (rows / (rows - 1))
+        spread.flat[:: width + 1] -= 1
+        gram = core @ factors.T @ factors
+        trace, square = width + gram.trace(), width + 2 * gram.trace() + np.vdot(gram, gram.T)
+        noise = (trace + kurtosis[k] * (trace**2 + square) / 2) / rows
+        change[k] = mean @ mean + np.vdot(spread, spread) / 2 - noise
+        mean, spread = mean - expected, spread - factors @ core @ factors.T
+        missed[k] = mean @ mean + np.vdot(spread, spread) / 2 - noise
+        # The model's precision is I - factors @ undo, by Woodbury's identity.
+        undo = np.linalg.solve(gram + (1 + LEAST_SPREAD) * np.eye(len(gram)), core @ factors.T)
+        spread -= factors @ (undo @ spread)
+        by_mean = mean @ mean - (mean @ factors) @ (undo @ mean)
+        statistics[k] = rows * (by_mean + np.vdot(spread, spread.T) / 2 / kurtosis[k])
+    degrees = max(width * (width + 3) / 2, 1)
+    return Goodness(np.maximum(change, 0), np.maximum(missed, 0), np.abs(statistics), degrees)
+
+
+def _law(
+    solution: Solution, total: Floats, loadings: Floats, mechanisms: list[Mechanism]
+) -> tuple[Floats, Floats, Floats]:
+    """A context's whitened mean, and `F` and `C` such that its covariance is `I + F C F'`.
+
+    New equations change only their own nodes' noise terms, each of which then depends on the rest.
+    """
+    nodes, m = [new.node for new in mechanisms], len(mechanisms)
+    if not m:
+        return np.zeros(len(loadings)), loadings[:, :0], np.zeros((0, 0))
+    rewired = (np.array([new.weights for new in mechanisms]) - solution.weights[nodes]) @ total
+    feedback = np.linalg.inv(np.eye(m) - rewired[:, nodes])
+    rewired[:, nodes] = 0
+    rewired = feedback @ rewired
+    cross, core = rewired * solution.variances, np.eye(2 * m, k=m) + np.eye(2 * m, k=-m)
+    core[:m, :m] = feedback * [new.variance for new in mechanisms] @ feedback.T + cross @ rewired.T
+    core[:m, :m] -= np.diag(solution.variances[nodes])
+    own = loadings[:, nodes]
+    mean = own @ (feedback @ [new.intercept for new in mechanisms])
+    return mean, np.hstack([own, loadings @ cross.T]), core

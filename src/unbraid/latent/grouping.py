@@ -104,9 +104,13 @@ def stacked(groups: list[Group]) -> Changes:
 def _promising(each: Changes, k: int, groups: list[Group], noise: float) -> list[int]:
     if not groups:
         return []
-    q = np.concatenate([group.whole.candidates for group in groups]) @ each.vectors[k]
+    q = np.concatenate([group.whole.candidates for group in groups], axis=1)[0] @ each.vectors[k]
     shift, values = each.moments.means[k] @ each.vectors[k], each.values[k]
-    gains = (q**2 @ values + (q @ shift) ** 2 + np.log(q**2 @ (1 / values)) - 1).max(axis=1)
+    gains = (
+        (q**2 @ values + (q @ shift) ** 2 + np.log(q**2 @ (1 / values)) - 1)
+        .reshape(-1, 3)
+        .max(axis=1)
+    )
     free = len(values) * noise  # what fitting `b` gains on noise; fitting `q` gains as much again
     enough = each.moments.counts[k] * gains - free > WORTH_TRYING * (each.gains[k] - 2 * free)
     return [int(index) for index in np.argsort(-gains)[:MOST_TRIES] if enough[index]]

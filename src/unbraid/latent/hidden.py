@@ -26,6 +26,7 @@ def next_hidden(problem: Problem, fit: Fit) -> tuple[Floats, bool]:
     parent = b * variance[:, None] - q
     beyond = np.maximum(dots(parent[:, d:], parent[:, d:]), dots(q[:, d:], q[:, d:]))
     promise = np.bincount(node, problem.weights) * beyond / np.minimum(variance, 1)
+    promise *= problem.pinned[: len(promise)]
     best = int(promise.argmax())
     others = np.arange(len(q[best])) < d
     others[best] = False

@@ -55,6 +55,11 @@ class Problem:
         return PRIOR_ROWS / n + (self.contexts.width / n) ** 2 / 10
 
     @cached_property
+    def own(self) -> Floats:
+        """(M, d): each mechanism's target."""
+        return np.eye(self.n_nodes)[self.target]
+
+    @cached_property
     def membership(self) -> Floats:
         """(M, K): sums over each mechanism's contexts."""
         return np.eye(len(self.target))[:, self.mechanism]
@@ -100,7 +105,7 @@ class Evaluation:
 
 def geometry(problem: Problem, state: State) -> Geometry:
     directions = state.overlap / np.sqrt(dots(state.overlap, state.overlap))[:, None]
-    own = np.eye(problem.n_nodes)[problem.target]
+    own = problem.own
     if problem.soft:
         total, reach, sources = own + state.weights, np.eye(len(own)), np.eye(problem.n_nodes)
     else:
@@ -158,7 +163,7 @@ def _chain(
     by_pull = by_b - lengthwise * along
     by_q = by_q + by_b * (1 - dots(shape.pull, along))[:, None] - lengthwise * shape.pull
     by_directions = shape.coupling.T @ by_pull
-    np.add.at(by_directions, problem.target, by_q)
+    by_directions += problem.own.T @ by_q
     by_directions -= dots(by_directions, shape.directions)[:, None] * shape.directions
     by_overlap = by_directions * np.diag(shape.directions)[:, None]
     by_total = shape.scale * (by_pull @ shape.directions.T)

@@ -11,7 +11,8 @@ import numpy as np
 
 from unbraid.arrays import Floats
 from unbraid.latent.algebra import applied, dots
-from unbraid.latent.information import Curvature, Links
+from unbraid.latent.fisher import fisher
+from unbraid.latent.information import Links, link_information
 from unbraid.latent.likelihood import Problem, geometry
 from unbraid.latent.search import Fit, ancestry, link_charge, optimise, overlappable
 
@@ -41,8 +42,8 @@ def robust_edges(problem: Problem, fit: Fit) -> Fit:
     tested = optimise(problem, replace(state, overlapping=state.overlapping | freed))
     while tested.state.edges.any():
         current = tested.state
-        links = Links.of(current.edges, current.overlapping)
-        information = Curvature(problem, current, tested.at).link_information(links)
+        links = Links.free_in(current)
+        information = link_information(fisher(problem, current, tested.at), links)
         variances = np.diag(np.linalg.pinv(information, hermitian=True))[: len(links.parent)]
         wald = current.weights[current.edges] ** 2 / np.maximum(variances, np.finfo(float).tiny)
         if wald.min() > link_charge(problem):

@@ -16,6 +16,7 @@ SWEEPS = 2
 OVERLAP_CHARGE = 0.1  # a row, on shifts that resemble several others, as a double hit's does
 NOTHING_NEW = 0.1  # share of a double hit's change that may lie beyond its targets
 PRECISE = 30  # evidence a dimension that fixes a direction to about ten degrees
+DISTINCT = 0.3  # cosine below which two groups cannot be one latent, or a double hit and its part
 ERROR_ALLOWANCE = 2.0  # the chosen directions are as uncertain as the group's own
 
 
@@ -51,23 +52,32 @@ def _greedy(groups: Changes, noise: Floats, known: Floats, eligible: Bools, kept
 
     waiting, chosen, axes = np.flatnonzero(eligible), [], known
     planes = (planes - planes @ known.T @ known)[waiting]
-    while len(waiting) and (room := width - len(axes)):
+    steady = shifted(groups, noise) & (resemblance < DISTINCT**4)
+    while len(waiting) and len(axes) < width:
         gains, directions = _new_directions(planes, second[waiting], precision[waiting])
-        gains, open_to = gains * counts[waiting], kept[waiting]
-        for index in np.argsort(handicap[waiting] - gains, kind="stable"):
-            g = int(waiting[index])
+        gains, before, taken = gains * counts[waiting], len(axes), np.zeros(len(waiting), bool)
+        deviances = handicap[waiting] - gains
+        chance = critical(2 * (width - before)) * noise[waiting]
+        for index in np.argsort(deviances, kind="stable"):
+            g, room = int(waiting[index]), width - len(axes)
             # A weak group is under the noise level from the start, so it must also have lost most.
-            noise_level = min(ERROR_ALLOWANCE * critical(2 * room) * noise[g], change[g] / 4)
-            faint = gains[index] < NOTHING_NEW * change[g]
-            spent = gains[index] < noise_level or (faint and _is_several(groups, g, axes, noise[g]))
-            if open_to[index] or (open_to.sum() < room and not (spent and chosen)):
+            spent = gains[index] < min(ERROR_ALLOWANCE * chance[index], change[g] / 4) or (
+                gains[index] < NOTHING_NEW * change[g] and _is_several(groups, g, axes, noise[g])
+            )
+            if not kept[g] and (kept[waiting[~taken]].sum() >= room or (spent and chosen)):
+                continue
+            # Groups that a mean shift fixes, and that need no parent, can go in the same step.
+            alike = np.linalg.norm(axes[before:] @ directions[index]) > DISTINCT
+            if taken.any() and (
+                alike or not room or not steady[g] or deviances[index] > chance[index]
+            ):
                 break
-        else:
+            chosen.append(g)
+            axes, taken[index] = np.vstack([axes, _orthogonal_to(axes, directions[index])]), True
+        if not taken.any():
             break
-        chosen.append(g)
-        axes = np.vstack([axes, _orthogonal_to(axes, directions[index])])
-        planes, waiting = np.delete(planes, index, axis=0), np.delete(waiting, index)
-        planes -= (planes @ axes[-1])[..., None] * axes[-1]
+        planes, waiting = planes[~taken], waiting[~taken]
+        planes -= planes @ axes[before:].T @ axes[before:]
     return Order(chosen, axes[len(known) :])
 
 

@@ -6,7 +6,9 @@ import numpy as np
 
 from unbraid.arrays import Bools, Floats
 from unbraid.latent.algebra import critical
-from unbraid.latent.information import Curvature, Links
+from unbraid.latent.curvature import preconditioner, rough_information
+from unbraid.latent.fisher import Fisher, fisher
+from unbraid.latent.information import Links, link_information
 from unbraid.latent.likelihood import (
     Evaluation,
     Problem,
@@ -73,7 +75,7 @@ def optimise(problem: Problem, state: State, tolerance: float = TOLERANCE) -> Fi
         state,
         move=stepped,
         longest=LONGEST_STEP,
-        preconditioner=lambda point: Curvature(problem, point, at(point)).preconditioner(point),
+        preconditioner=lambda point: preconditioner(fisher(problem, point, at(point)), point),
         tolerance=tolerance,
         max_iterations=200,
     ).point
@@ -86,7 +88,7 @@ def select_links(problem: Problem, fit: Fit) -> Fit:
     """Add and drop edges and overlaps until no change lowers the criterion."""
     for _ in range(MAX_ROUNDS):
         charge = edge_charges(problem, int(fit.state.edges.sum()))[-1]
-        state, curvature = fit.state, Curvature(problem, fit.state, fit.at)
+        state, curvature = fit.state, fisher(problem, fit.state, fit.at)
         edge_scores, overlap_scores = _rough_scores(problem, fit, curvature)
         if max(edge_scores.max(), overlap_scores.max()) > OBVIOUS * link_charge(problem):
             bolder = optimise(problem, _with_obvious(problem, state, edge_scores, overlap_scores))
@@ -106,9 +108,9 @@ def select_links(problem: Problem, fit: Fit) -> Fit:
     return fit
 
 
-def _revise(problem: Problem, fit: Fit, wide: State, curvature: Curvature) -> tuple[Fit, bool]:
+def _revise(problem: Problem, fit: Fit, wide: State, curvature: Fisher) -> tuple[Fit, bool]:
     """Choose among the free links of `wide`. Also says whether another round could gain."""
-    state, links, charge = fit.state, Links.of(wide.edges, wide.overlapping), link_charge(problem)
+    state, links, charge = fit.state, Links.free_in(wide), link_charge(problem)
 
     def listed(weights: Floats | Bools, overlaps: Floats | Bools) -> Floats:
         return np.append(weights[wide.edges], overlaps[wide.overlapping])
@@ -120,7 +122,7 @@ def _revise(problem: Problem, fit: Fit, wide: State, curvature: Curvature) -> tu
 
     if not len(links):
         return replace(fit, information=np.zeros((0, 0))), True
-    information = curvature.link_information(links)
+    information = link_information(curvature, links)
     present = listed(state.edges, state.overlapping).astype(bool)
     resting = listed(np.zeros_like(state.weights), state.resting_overlap)
     values = listed(state.weights, state.overlap) - resting
@@ -165,10 +167,10 @@ def overlappable(problem: Problem, fit: Fit) -> Bools:
     return np.triu((shifted | shifted[:, None]) & hit & hit[:, None], 1)
 
 
-def _rough_scores(problem: Problem, fit: Fit, curvature: Curvature) -> tuple[Floats, Floats]:
+def _rough_scores(problem: Problem, fit: Fit, curvature: Fisher) -> tuple[Floats, Floats]:
     """Score statistics for absent links, each as if alone with its node; 0 where none may be."""
     state, d = fit.state, problem.n_nodes
-    information, turning = curvature.rough_information(state.edges)
+    information, turning = rough_information(curvature, state.edges)
     closed = (
         state.edges | (ancestry(problem, state.edges).T | np.eye(d, dtype=bool))[problem.target]
     )

@@ -3,9 +3,9 @@
 import numpy as np
 
 from unbraid.arrays import Bools, Floats, Ints
+from unbraid.latent.curvature import COLLINEAR
 from unbraid.numerics.closure import transitive_closure
 
-COLLINEAR = 1e-9  # share of a link's information that must be its own
 LEAST_INFORMATION = 1e-3  # links are of order 1, so this much says nothing
 WORTH_EXCHANGING = 0.5  # a smaller gain is within the error of the quadratic model
 

@@ -38,14 +38,9 @@ class Solution:
     doubtful: Bools  # (d, d) edges that fit almost as well reversed
     overlapping: Ints = field(default_factory=lambda: np.zeros((0, 2), int))  # pairs of nodes
 
-    def law(self, mechanisms: list[Mechanism]) -> tuple[Floats, Floats]:
-        """The latents' mean and covariance with these equations replaced."""
-        weights, variances = self.weights.copy(), self.variances.copy()
-        intercepts = np.zeros(len(variances))
-        for new in mechanisms:
-            weights[new.node], variances[new.node] = new.weights, new.variance
-            intercepts[new.node] = new.intercept
-        return equilibrium(weights, intercepts, variances)
+    def latent_covariance(self) -> Floats:
+        """In the control."""
+        return equilibrium(self.weights, np.zeros(len(self.weights)), self.variances)[1]
 
     def also_for(self, standing_in: Mapping[int, int]) -> "Solution":
         """Give each context in `standing_in` the equation of the one that it maps to."""

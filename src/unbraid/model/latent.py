@@ -77,9 +77,8 @@ class LatentModel(Model):
         )
 
     def cross_covariance(self) -> pd.DataFrame:
-        return self.mixing.dot(
-            pd.DataFrame(self._latent_moments((), {})[1], index=self.nodes, columns=self.nodes)
-        )
+        cross = self.mixing.to_numpy(float) @ self._latent_moments((), {})[1]
+        return pd.DataFrame(cross, self.mixing.index, self.mixing.columns)
 
     def paper_matrices(self) -> PaperMatrices:
         """`H`, `B_0` and each `B_k`, in the paper's order and scaling, with no cut on weights."""

@@ -1,6 +1,7 @@
 """Attach names, units and tables to a solution."""
 
 from collections.abc import Mapping
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -139,12 +140,12 @@ def _canonical(
     spread = np.sqrt(np.diag(screening.experiment.pooled))
     standardised = embedding @ solution.mixing / np.where(spread > 0, spread, np.inf)[:, None]
     signs = np.sign(standardised[np.abs(standardised).argmax(axis=0), np.arange(len(names))])
-    factors = signs / np.sqrt(np.diag(solution.law([])[1]))
+    factors = signs / np.sqrt(np.diag(solution.latent_covariance()))
     return solution.rescaled(order, factors[order]), [names[i] for i in order]
 
 
 def _unused(name: str, taken: list[str]) -> str:
-    candidates = [name, *(f"{name} {n}" for n in range(2, len(taken) + 2))]
+    candidates = chain([name], (f"{name} {n}" for n in count(2)))
     return next(candidate for candidate in candidates if candidate not in taken)
 
 
@@ -164,7 +165,7 @@ def _control_mean(screening: Screening, solution: Solution) -> Floats:
 def _noise(screening: Screening, solution: Solution) -> tuple[Floats, Floats]:
     """The features' noise covariance as factors and a diagonal."""
     workspace, diagonal = screening.workspace, np.zeros(len(screening.experiment.features))
-    noise = solution.covariance - solution.mixing @ solution.law([])[1] @ solution.mixing.T
+    noise = solution.covariance - solution.mixing @ solution.latent_covariance() @ solution.mixing.T
     if workspace.outside_p_values is not None and workspace.feature_noise is not None:
         diagonal = workspace.feature_noise
         noise = noise - workspace.basis.T * diagonal @ workspace.basis

@@ -1,0 +1,90 @@
+"""Cheap approximations of the Fisher information: a preconditioner, and rough scores."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from unbraid.arrays import Bools, Floats
+from unbraid.latent.algebra import dots
+from unbraid.latent.fisher import Fisher
+from unbraid.latent.likelihood import State
+from unbraid.numerics.lbfgs import Preconditioner
+
+RIDGE = 1e-3  # of a context's rows, on rotations that nothing determines
+COLLINEAR = 1e-9  # share of a link's information that must be its own
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The whitening's information is close to 2 x 2 blocks, in the right orthogonal basis."""
+
+    axes: Floats  # (r, r)
+    direct: Floats  # (r, r) the inverse blocks' diagonals
+    crossed: Floats  # (r, r) and the rest of them, negated
+    stiffness: Floats  # (d,) what it costs to turn each node toward an unrelated one
+
+    def solve(self, gradient: Floats) -> Floats:
+        turned = self.axes.T @ gradient @ self.axes
+        return self.axes @ (self.direct * turned - self.crossed * turned.mT) @ self.axes.T
+
+
+def blocks(fisher: Fisher) -> Blocks:
+    own, rows, ridge = fisher.own, fisher.all_rows, RIDGE * fisher.rows.min()
+    cross, shift = own.T * fisher.rows @ fisher.coupling, fisher.shift @ own
+    by_column = own.T * (fisher.energy - fisher.rows) @ own - cross - cross.T
+    by_column -= np.outer(shift, shift) / fisher.unhit_rows.max()
+    by_row = fisher.readouts.T * fisher.precision @ fisher.readouts - own.T * fisher.rows @ own
+    strength, axes = np.linalg.eigh(by_column + by_row)
+    column = dots(axes.T @ by_column, axes.T)
+    block = np.maximum(rows + column + (strength - column)[:, None], RIDGE * rows)
+    # Lift the blocks that the approximation has left singular or nearly so.
+    least = np.maximum(strength + strength[:, None], 0) / 2 + ridge
+    block *= np.sqrt(np.maximum(rows * (rows + least) / (block * block.T), 1))
+    determinant = block * block.T - rows**2
+    stiffness = np.maximum(np.diag(by_column + by_row)[: len(fisher.sources)], ridge)
+    return Blocks(axes, block.T / determinant, rows / determinant, stiffness)
+
+
+def preconditioner(fisher: Fisher, state: State) -> Preconditioner:
+    """Block diagonal in the whitening, the offset, the weights and the overlaps."""
+    r, inverse = len(state.offset), blocks(fisher)
+    mechanism, parent = np.nonzero(state.edges)
+    reach, sources = fisher.reach[mechanism], fisher.sources[parent]
+    weights = (reach * fisher.precision @ reach.T) * (sources @ sources.T)
+    root = cho_factor(weights + COLLINEAR * np.diag(np.diag(weights)), check_finite=False)
+    overlaps = (inverse.stiffness + inverse.stiffness[:, None])[state.overlapping]
+    # Turning about the mean of all rows, not the control's, parts the whitening from the offset.
+    centre = fisher.shift @ fisher.own / fisher.unhit_rows.max()
+
+    def solve(gradient: Floats) -> Floats:
+        offset, links = gradient[r * r : r * r + r], gradient[r * r + r :]
+        relative = inverse.solve(gradient[: r * r].reshape(r, r) - np.outer(offset, centre))
+        by_weight = links[: len(weights)]
+        return np.concatenate(
+            [
+                relative.ravel(),
+                offset / fisher.unhit_rows - relative @ centre,
+                cho_solve(root, by_weight, check_finite=False) if len(weights) else by_weight,
+                links[len(weights) :] / overlaps,
+            ]
+        )
+
+    return solve
+
+
+def rough_information(fisher: Fisher, edges: Bools) -> tuple[Floats, Floats]:
+    """Roughly the information on each absent weight, (M, d), and on each overlap, (d, d).
+
+    Each allows for the turning of its own pair's plane, and a weight for its node's `edges`.
+    """
+    gram, stiffness = fisher.sources @ fisher.sources.T, blocks(fisher).stiffness
+    unexplained = np.tile(np.diag(gram), (len(edges), 1))
+    for row in np.flatnonzero(edges.any(axis=1)):
+        shared = gram[edges[row]]
+        unexplained[row] -= dots(shared.T, np.linalg.solve(shared[:, edges[row]], shared).T)
+    reach = np.diag(fisher.reach)[:, None] ** 2
+    direct = (fisher.reach**2 @ fisher.precision)[:, None] / reach
+    mimicked = (direct - fisher.rows[:, None]) ** 2 / (stiffness + stiffness[fisher.target, None])
+    weights = reach * np.maximum(direct - mimicked, RIDGE * direct) * np.maximum(unexplained, RIDGE)
+    return weights, 4 / (1 / stiffness + 1 / stiffness[:, None])

@@ -1,20 +1,26 @@
 """The default estimator from end to end, and the record that both methods fill in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from unbraid.arrays import Bools, Floats
+from unbraid.confounded.descent import descend
+from unbraid.confounded.indicators import with_indicators
 from unbraid.confounded.moments import Moments, Summarize
-from unbraid.confounded.refine import Fit, refine
+from unbraid.confounded.refine import FINE, Fit, refine
 from unbraid.confounded.rotation import Confounders, separate
-from unbraid.confounded.search import search
+from unbraid.confounded.search import explore, with_confounders, without_confounders
 from unbraid.confounded.start import factored, most_confounders, unrestricted
 
 # In standard errors of the fit that uses the interventions alone: how far from 0 it must put an
 # edge to bear it out, and how far from the edge's reported weight it may be.
 BORNE_OUT = 3.0
 AGREEMENT = 4.0
+INDICATOR_FEATURES = 40  # with more, the features themselves measure the confounders well
+# Indicators assume Gaussian noise. They lose their say if their graph is worse for the features
+# alone by this much in the criterion, about four edges.
+OVERRULED = 60.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,14 +43,17 @@ def by_likelihood(
     cumulants: Floats | None,
 ) -> Estimate:
     """`B` comes from the better of two fits, so a wrong `count` of confounders does not harm it."""
-    searched = None if count is None else min(count, most_confounders(data.size))
-    free, factor = search(data, searched, cycles)
+    free = without_confounders(data, cycles)
+    count = None if count is None else min(count, most_confounders(data.size))
+    factor = _best_with_confounders(free, count, cycles, summarize)
+    factor = refine(factor.at, factor.graph, data, FINE)
     explained = factor.criterion <= free.criterion
-    if explained and not np.array_equal(free.graph, factor.graph):
+    if explained:
         free = refine(unrestricted(factor.at.B, data), factor.graph, data)
-    elif not explained:
+    else:
+        free = refine(free.at, free.graph, data, FINE)
         start = factored(free.at, free.imputed, factor.at.A.shape[1], data.rows)
-        factor = refine(start, np.zeros_like(free.graph), data)
+        factor = refine(start, np.zeros_like(free.graph), data, FINE)
     fit = factor if explained else free
     return Estimate(
         fit=fit,
@@ -70,6 +79,32 @@ def path_errors(estimate: Estimate, cause: int) -> Floats:
     effects = G[:, cause] / G[cause, cause]
     slopes = (G[:, heads] - np.outer(effects, G[cause, heads])) * effects[tails]
     return np.sqrt(np.sum(slopes @ estimate.edge_covariance * slopes, axis=1).clip(0))
+
+
+def _best_with_confounders(
+    free: Fit, count: int | None, cycles: bool, summarize: Summarize | None
+) -> Fit:
+    data, start = free.data, with_confounders(free, count)
+    complete = data.hit.any(axis=0).all()
+    if summarize is None or complete or not data.groups or data.size > INDICATOR_FEATURES:
+        return explore([start], count is None, cycles)
+    first = descend(start, cycles)
+    wider = with_indicators(first, summarize)
+    if wider.indicators:
+        m = wider.indicators if count is None else count
+        starts = [with_confounders(_carried(fit, wider), m) for fit in (free, first)]
+        found = explore(starts, count is None, cycles)
+        guided = with_confounders(_carried(found, data), found.at.A.shape[1])
+        if guided.criterion < first.criterion + OVERRULED:
+            return guided
+    return explore([first], count is None, cycles)
+
+
+def _carried(fit: Fit, data: Moments) -> Fit:
+    """The graph of `fit` with `Psi` unrestricted, on `data` with or without indicators."""
+    size = data.size
+    B, graph = (np.pad(square, (0, size))[:size, :size] for square in (fit.at.B, fit.graph))
+    return replace(around(B, data), graph=graph)
 
 
 def _borne_out(fit: Fit, free: Fit) -> Bools:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -42,10 +43,20 @@ class Moments:
     pooled: Floats  # (n, n) second moments of all rows
     hit: Bools  # (K, n)
     groups: tuple[Group, ...]
+    indicators: int = 0  # trailing columns that only measure confounders, and join no edge
 
     @property
     def size(self) -> int:
         return len(self.scale)
+
+    @cached_property
+    def predictability(self) -> Floats:
+        """(n,) the log of each feature's variance over its variance given the others."""
+        return np.log(np.linalg.inv(self.pooled).diagonal())
+
+    @property
+    def real(self) -> Bools:
+        return np.arange(self.size) < self.size - self.indicators
 
 
 def standardised(counts: Floats, means: Floats, covariances: Floats, hit: Bools) -> Moments:

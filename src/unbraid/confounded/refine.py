@@ -12,9 +12,10 @@ from unbraid.confounded.likelihood import Evaluation, Parameters, evaluate, inve
 from unbraid.confounded.moments import Moments
 from unbraid.numerics.lbfgs import minimize
 
-TOLERANCE = 1e-3  # nats over all rows: each parameter is then within 0.05 standard errors
-MAX_ITERATIONS = 150
-TIE_BREAK = 0.01
+# Nats over all rows, and iterations. The first is enough to compare graphs, the second leaves each
+# parameter within 0.02 standard errors.
+ROUGH, FINE = (0.05, 40), (1e-4, 300)
+TIE_BREAK = 0.25
 LARGEST_LOG_STEP = 1.5  # in a noise variance, whose information vanishes with it
 
 
@@ -56,9 +57,9 @@ class Fit:
 
 def edge_charges(data: Moments) -> Floats:
     """(n,) for an edge from each feature: the BIC's `log N`, and `2 log n` for the search."""
-    # Equivalent graphs tie. A mark that is free of units and order decides, and rounding does not.
-    mark = np.mean(data.pooled**2, axis=0)
-    return np.log(data.rows) + 2 * np.log(data.size) - TIE_BREAK * mark
+    # Equivalent graphs tie, and neither rounding nor the order of columns may choose among them.
+    # So a feature costs a little more as a cause the better the others predict it.
+    return np.log(data.rows) + 2 * np.log(data.size) + TIE_BREAK * data.predictability
 
 
 def free_entries(graph: Bools, at: Parameters) -> Ints:
@@ -83,7 +84,9 @@ def as_table(values: Floats, entries: Ints, size: int) -> Floats:
     return table
 
 
-def refine(start: Parameters, graph: Bools, data: Moments) -> Fit:
+def refine(
+    start: Parameters, graph: Bools, data: Moments, effort: tuple[float, int] = ROUGH
+) -> Fit:
     """Entries of `B` outside `graph` keep their values. `start` must be feasible."""
     size, entries = data.size, free_entries(graph, start)
     latest = Fit(data, start, graph, evaluate(start, data))
@@ -124,8 +127,8 @@ def refine(start: Parameters, graph: Bools, data: Moments) -> Fit:
         start,
         move=lambda at, step: moved(at, *split(step)),
         preconditioner=preconditioner,
-        tolerance=TOLERANCE / data.rows,
-        max_iterations=MAX_ITERATIONS,
+        tolerance=effort[0] / data.rows,
+        max_iterations=effort[1],
     )
     return visit(best.point)
 

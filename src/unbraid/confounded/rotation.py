@@ -12,15 +12,19 @@ import numpy as np
 from scipy.linalg import expm
 
 from unbraid.arrays import Bools, Floats, Ints
-from unbraid.confounded.information import LEAST_STRENGTH
-from unbraid.confounded.moments import Moments, Summarize, by_context
+from unbraid.confounded.moments import Summarize, by_context
 from unbraid.confounded.refine import Fit
+from unbraid.confounded.scores import (
+    KNOTS,
+    Scores,
+    basis_functions,
+    basis_slopes,
+    score_functions,
+    scores_of,
+)
 from unbraid.numerics.lbfgs import minimize
 
 PRODUCTS_AT_ONCE = 2**21  # bounds the array of pairwise products: 16 MB
-KNOTS = np.linspace(-2.5, 2.5, 11)  # a score function is a line plus a smooth step at each of these
-STEP_WIDTH = 0.5
-SMOOTHING = 5.0  # rows' worth of ridge on the steps, so that one far in a tail fits no outlier
 LARGEST_CORRECTION = (
     0.2  # beyond this, Newton's linearisation fails and the cumulants' answer stays
 )
@@ -34,15 +38,12 @@ class Confounders:
     A: Floats  # (n, m)
     skewness: Floats  # (m,), NaN without the moments that show it
     kurtosis: Floats
-    identified: Bools
+    non_gaussian: Bools
 
-
-@dataclass(frozen=True)
-class _Scores:
-    readouts: Floats  # (K, m, n), on centred rows in the features' own units
-    noise: Floats  # (K, m, m) its covariance
-    covariances: Floats  # (K, m, m) of the scores
-    weights: Floats  # (K,) for a row; near 0 where an intervention hides a confounder
+    @property
+    def identified(self) -> Bools:
+        """A lone Gaussian confounder is whatever the others leave."""
+        return self.non_gaussian | (np.sum(~self.non_gaussian) == 1)
 
 
 def separate(fit: Fit, summarize: Summarize | None, cumulants: Floats | None) -> Confounders:
@@ -50,8 +51,10 @@ def separate(fit: Fit, summarize: Summarize | None, cumulants: Floats | None) ->
     A, m = fit.at.A, fit.at.A.shape[1]
     if m == 0 or (summarize is None and cumulants is None):
         axes = np.linalg.eigh(A.T @ fit.found.P @ A)[1]
-        return Confounders(A @ axes, np.full(m, np.nan), np.full(m, np.nan), np.full(m, m == 1))
-    scores = _scores(fit)
+        return Confounders(
+            A @ axes, np.full(m, np.nan), np.full(m, np.nan), np.zeros(m, dtype=bool)
+        )
+    scores = scores_of(fit, A)
     rows = fit.data.rows * fit.data.shares @ scores.weights
     shares = fit.data.rows * fit.data.shares * scores.weights / rows
     if summarize is None:
@@ -66,33 +69,13 @@ def separate(fit: Fit, summarize: Summarize | None, cumulants: Floats | None) ->
     variance = np.sum(U * (np.tensordot(shares, scores.covariances, 1) @ U), axis=0).clip(1)
     jarque_bera = rows * (skewness**2 / 6 / variance**3 + kurtosis**2 / 24 / variance**4)
     clear = jarque_bera > GAUSSIAN_LIMIT[0] + GAUSSIAN_LIMIT[1] * m
-    # One Gaussian confounder is whatever the others leave.
-    identified = clear | (np.sum(~clear) == 1)
     if summarize is None:
-        return Confounders(A @ U, np.full(m, np.nan), kurtosis, identified)
-    return Confounders(A @ U @ _polish(U, scores, clear, summarize), skewness, kurtosis, identified)
+        return Confounders(A @ U, np.full(m, np.nan), kurtosis, clear)
+    correction = _polish(scores_of(fit, A @ U), clear, summarize)
+    return Confounders(A @ U @ correction, skewness, kurtosis, clear)
 
 
-def _scores(fit: Fit) -> _Scores:
-    """Bartlett's scores, from the residuals that each context leaves alone."""
-    data: Moments = fit.data
-    A, m = fit.at.A, fit.at.A.shape[1]
-    AP = np.repeat((A.T @ fit.found.P)[None], len(data.shares), axis=0)
-    for hit in fit.found.hits:
-        k = hit.group.contexts
-        AP[k] -= (fit.found.P[hit.group.targets] @ A).mT @ hit.reader
-    expected = np.linalg.inv(AP @ A + LEAST_STRENGTH * np.eye(m))
-    readouts = expected @ AP @ fit.at.W
-    volumes = np.linalg.slogdet(expected)[1]
-    return _Scores(
-        readouts / data.scale,
-        expected - np.eye(m),
-        readouts @ data.covariances @ readouts.mT,
-        np.exp(2 * (volumes.min() - volumes)),
-    )
-
-
-def _power_sums(scores: _Scores, rows: Floats, contexts: Ints) -> tuple[Floats, Floats]:
+def _power_sums(scores: Scores, rows: Floats, contexts: Ints) -> tuple[Floats, Floats]:
     m = scores.noise.shape[1]
     third, fourth, step = np.zeros((m, m * m)), np.zeros((m * m, m * m)), PRODUCTS_AT_ONCE // m**2
     for k, own in by_context(rows, contexts):
@@ -103,7 +86,7 @@ def _power_sums(scores: _Scores, rows: Floats, contexts: Ints) -> tuple[Floats, 
     return third.reshape(m, m, m), fourth.reshape(m, m, m, m)
 
 
-def _projected(cumulants: Floats, scores: _Scores, shares: Floats) -> Floats:
+def _projected(cumulants: Floats, scores: Scores, shares: Floats) -> Floats:
     total = np.zeros((scores.noise.shape[1],) * 4)
     for tensor, readout, share in zip(cumulants, scores.readouts, shares, strict=True):
         total += share * np.einsum("ijkl,ai,bj,ck,dl->abcd", tensor, *[readout] * 4, optimize=True)
@@ -144,17 +127,15 @@ def _rotation(third: Floats, fourth: Floats) -> Floats:
     ).point
 
 
-def _polish(U: Floats, scores: _Scores, clear: Bools, summarize: Summarize) -> Floats:
-    """The correction to `A @ U` that solves `E[phi_a(y_a) h_b] = 0` for `a != b`, to first order.
+def _polish(scores: Scores, clear: Bools, summarize: Summarize) -> Floats:
+    """The correction to `A` that solves `E[phi_a(y_a) h_b] = 0` for `a != b`, to first order.
 
     By Stein's lemma that mean is `E[phi_a(y_a) y_b] - noise_ab E[phi_a'(y_a)]`.
     """
-    m = len(U)
-    turned = _Scores(U.T @ scores.readouts, U.T @ scores.noise @ U, scores.noise, scores.weights)
-    gram, slopes, cross = summarize(partial(_basis_sums, turned))
-    # Score matching: the least-squares fit to the true score function needs only these sums.
-    phi = np.linalg.solve(gram + SMOOTHING * np.eye(gram.shape[1]), slopes[:, :, None])
-    moments, own = (phi.mT @ cross)[:, 0], np.sum(phi[:, :, 0] * slopes, axis=1)
+    m = len(clear)
+    gram, slopes, cross = summarize(partial(_basis_sums, scores))
+    phi = score_functions(gram, slopes)
+    moments, own = (phi[:, None] @ cross)[:, 0], np.sum(phi * slopes, axis=1)
     other = moments.diagonal()
     determinant = np.outer(own, own) - np.outer(other, other)
     solvable = (determinant > 0) & (clear | clear[:, None]) & ~np.eye(m, dtype=bool)
@@ -164,18 +145,16 @@ def _polish(U: Floats, scores: _Scores, clear: Bools, summarize: Summarize) -> F
     return np.linalg.pinv(unmix / np.linalg.norm(unmix, axis=1, keepdims=True))
 
 
-def _basis_sums(scores: _Scores, rows: Floats, contexts: Ints) -> tuple[Floats, Floats, Floats]:
+def _basis_sums(scores: Scores, rows: Floats, contexts: Ints) -> tuple[Floats, Floats, Floats]:
     """For each confounder's basis functions `f`, sums of `f f'`, of their slopes, and of `f h'`."""
     m, width = scores.noise.shape[1], len(KNOTS) + 1
     gram, slopes, cross = np.zeros((m, width, width)), np.zeros((m, width)), np.zeros((m, width, m))
     step = PRODUCTS_AT_ONCE // (m * width)
     for k, own in by_context(rows, contexts):
         for y in np.split(own @ scores.readouts[k].T, range(step, len(own), step)):
-            steps = np.tanh((y.T[:, None] - KNOTS[:, None]) / STEP_WIDTH)
-            basis = np.concatenate([y.T[:, None], steps], axis=1)
+            basis = basis_functions(y)
             squares = basis @ basis.mT
-            slope = (len(y) - np.einsum("aii->ai", squares)) / STEP_WIDTH
-            slope[:, 0] = len(y)
+            slope = basis_slopes(squares, len(y))
             gram += scores.weights[k] * squares
             slopes += scores.weights[k] * slope
             cross += scores.weights[k] * (basis @ y - slope[:, :, None] * scores.noise[k][:, None])

@@ -1,104 +1,91 @@
-"""The search for the graph and the number of confounders that minimise `Fit.criterion`."""
+"""The search among local minima for the best graph and number of confounders."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
-from unbraid.arrays import Bools, Floats, Ints
+from unbraid.confounded.descent import GAIN, descend
 from unbraid.confounded.graphs import closes_cycle
-from unbraid.confounded.likelihood import Parameters, evaluate
+from unbraid.confounded.likelihood import Parameters
 from unbraid.confounded.moments import Moments
-from unbraid.confounded.refine import Fit, as_table, edge_charges, free_entries, moved, refine
+from unbraid.confounded.refine import Fit, refine
 from unbraid.confounded.start import factored, from_means, most_confounders, unrestricted
-from unbraid.confounded.stepwise import stepwise
+from unbraid.progress import tracked
 
-CANDIDATES = 600  # absent edges weighed jointly in one round: those with the largest scores
-MAX_ROUNDS = 30
-GAIN = 0.1  # a change in the criterion that the optimiser's tolerance cannot account for
+# Descents are allowed this much over n^2, so about the same work at any size, within these bounds.
+# Local minima matter where features are few, since there confounders and edges mimic each other.
+WORK = 10_000
+DESCENTS = (6, 100)
+SLACK = 30.0  # minima this close to the best in the criterion, about two edges, are explored too
 
 
-def search(data: Moments, count: int | None, cycles: bool) -> tuple[Fit, Fit]:
-    """The best fits with `Psi` unrestricted, and with `count` confounders or the best number.
+def without_confounders(data: Moments, cycles: bool) -> Fit:
+    """The graph that the interventions alone show, with `Psi` unrestricted.
 
-    The graph comes first, from the interventions alone, since errors in it look like confounders.
+    It comes first, since errors in a graph look like confounders.
     """
     B = from_means(data, cycles)
-    free = descend(refine(unrestricted(B, data), B != 0, data), cycles)
-    best = descend(with_confounders(free, count), cycles)
-    for step in (-1, 1) if count is None else ():
-        while 0 <= (m := best.at.A.shape[1] + step) <= most_confounders(data.size):
-            trial = descend(with_confounders(best, m), cycles)
-            if trial.criterion > best.criterion - GAIN:
-                break
-            best = trial
-    return free, best
+    return descend(refine(unrestricted(B, data), B != 0, data), cycles)
 
 
 def with_confounders(fit: Fit, count: int | None) -> Fit:
+    """The same graph with `count` confounders, or as many as clearly show."""
     return refine(factored(fit.at, fit.imputed, count, fit.data.rows), fit.graph, fit.data)
 
 
-def descend(fit: Fit, cycles: bool) -> Fit:
-    """Add and drop edges until that no longer helps."""
-    # With no intervention at all, any graph would be a guess.
-    for _ in range(MAX_ROUNDS if fit.data.groups else 0):
-        trials = (_refit(fit, *proposal) for proposal in _proposals(fit, cycles))
-        better = next((t for t in trials if t.criterion < fit.criterion - GAIN), None)
-        if better is None:
-            break
-        fit = better
-    return fit
+def explore(starts: Sequence[Fit], recount: bool, cycles: bool) -> Fit:
+    """Best-first search: descend from the next neighbour of the best minimum that has one left.
 
-
-def _proposals(fit: Fit, cycles: bool) -> Iterator[tuple[Bools, Floats]]:
-    """Graphs, each with a step in the table, from stepwise selection on the likelihood's quadratic
-    approximation: first all of its changes, then ever fewer, in case it does not reach that far.
+    `recount` lets the number of confounders change.
     """
-    data, size, score = fit.data, fit.data.size, fit.score()
-    pool = _candidates(fit, score)
-    entries, (effect, cause) = free_entries(pool, fit.at), np.nonzero(pool)
-    nuisance = len(entries) - len(effect)
-    now = np.concatenate([fit.at.B[pool], np.zeros(nuisance)])
-    curvature = data.rows * fit.information.matrix(entries)
+    minima: dict[tuple[bytes, int], Fit] = {}
+    untried: list[tuple[float, Iterator[Fit]]] = []
+    best = starts[0]
 
-    def graph_of(chosen: Bools) -> Bools:
-        graph = np.zeros_like(pool)
-        graph[effect, cause] = chosen[: len(effect)]
-        return graph
+    def trials() -> Iterator[Fit]:
+        while untried and untried[0][0] < best.criterion + SLACK:
+            if (start := next(untried[0][1], None)) is None:
+                untried.pop(0)
+            else:
+                yield start
 
-    def allowed(index: int, chosen: Bools) -> bool:
-        return cycles or not closes_cycle(graph_of(chosen), effect[index], cause[index])
-
-    chosen = np.concatenate([fit.graph[pool], np.ones(nuisance, dtype=bool)])
-    pull = curvature @ now - data.rows * score.flat[entries]
-    path = list(stepwise(curvature, pull, chosen, edge_charges(data)[cause], allowed))
-    while path:
-        chosen, weights = path[-1]
-        yield graph_of(chosen), as_table(weights - now, entries, size)
-        path = path[: max(len(path) // 4, min(len(path) - 1, 1))]
-
-
-def _candidates(fit: Fit, score: Floats) -> Bools:
-    size = fit.data.size
-    promise = (score**2 / fit.information.diagonal())[:, :size]
-    absent: Ints = np.flatnonzero(~fit.graph & ~np.eye(size, dtype=bool))
-    pool = fit.graph.copy()
-    pool.flat[absent[np.argsort(-promise.flat[absent], kind="stable")[:CANDIDATES]]] = True
-    return pool
+    budget = int(np.clip(WORK / best.data.real.sum() ** 2, *DESCENTS))
+    for _, start in zip(tracked(range(budget), "Searching"), chain(starts, trials()), strict=False):
+        fit = descend(start, cycles)
+        known = minima.get(key := (fit.graph.tobytes(), fit.at.A.shape[1]))
+        if known is None or fit.criterion < known.criterion - SLACK * GAIN:
+            minima[key] = fit
+            untried.append((fit.criterion, _neighbours(fit, recount, cycles)))
+            untried.sort(key=lambda pair: pair[0])
+        best = min(best, fit, key=lambda found: found.criterion)
+    return best
 
 
-def _refit(fit: Fit, graph: Bools, step: Floats) -> Fit:
-    """Start from the whole `step`, or, if that overshoots, from just losing the dropped edges."""
-    dropped = as_table(np.empty(0), np.empty(0, dtype=int), len(graph))
-    dropped[:, : len(graph)] = -fit.at.B * ~graph
-    starts = [moved(fit.at, table, fit.information.absorbed(table)) for table in (step, dropped)]
-    start = min((replace(at, B=at.B * graph) for at in starts), key=lambda at: _value(at, fit.data))
-    return refine(start, graph, fit.data) if np.isfinite(_value(start, fit.data)) else fit
+def _neighbours(fit: Fit, recount: bool, cycles: bool) -> Iterator[Fit]:
+    """One confounder fewer or more, and each edge turned round that no intervention orients."""
+    m, data = fit.at.A.shape[1], fit.data
+    for count in (m - 1, m + 1) if recount else ():
+        if 0 <= count <= most_confounders(int(data.real.sum())):
+            yield with_confounders(fit, count)
+    loose = fit.graph & ~data.hit.any(axis=0)
+    for effect, cause in np.argwhere(loose)[np.argsort(-np.abs(fit.at.B[loose]))]:
+        graph = fit.graph.copy()
+        graph[effect, cause] = False
+        if cycles or not closes_cycle(graph, cause, effect):
+            # With their parents shared, the two can trade places at no cost to the control's fit.
+            graph[[effect, cause]] = graph[effect] | graph[cause]
+            graph[cause, effect], graph[effect, effect] = True, False
+            at = _turned(fit.at, effect, cause)
+            yield refine(Parameters(at.B * graph, at.mu, at.A, at.d), graph, data)
 
 
-def _value(at: Parameters, data: Moments) -> float:
-    try:
-        return evaluate(at, data).value
-    except np.linalg.LinAlgError:
-        return np.inf
+def _turned(at: Parameters, effect: int, cause: int) -> Parameters:
+    """Substitute the cause's equation into the effect's, then regress the cause on the effect."""
+    weight, d = at.B[effect, cause], at.d.copy()
+    d[effect] += weight**2 * at.d[cause]
+    d[cause] *= at.d[effect] / d[effect]
+    mix = np.eye(len(d))
+    mix[effect, cause] = weight
+    mix[cause] -= weight * at.d[cause] / d[effect] * mix[effect]
+    return Parameters(np.eye(len(d)) - mix @ at.W, mix @ at.mu, mix @ at.A, d)

@@ -11,9 +11,12 @@ from unbraid.confounded.likelihood import Parameters
 from unbraid.confounded.moments import Moments
 from unbraid.confounded.refine import edge_charges
 from unbraid.confounded.stepwise import stepwise
+from unbraid.limits import MAX_CONFOUNDERS
 
 FACTOR_SWEEPS = 12  # enough to count the clear factors; the likelihood settles the rest
 LEAST_NOISE = 1e-3  # of a residual's variance given the others, so that a start is interior
+# The first count takes only factors that so many rows would show, since a start is not exact.
+COUNTING_ROWS = 1e4
 FAINT = 0.01  # the strength against the noise with which a factor that is asked for starts
 
 
@@ -49,8 +52,8 @@ def unrestricted(B: Floats, data: Moments) -> Parameters:
 
 
 def factored(at: Parameters, covariance: Floats, count: int | None, rows: float) -> Parameters:
-    """`at` with `count` confounders that explain `covariance`, or as many as clearly pay their way."""
-    size = len(covariance)
+    """`at` with `count` confounders that explain `covariance`, or as many as clearly show."""
+    size, rows = len(covariance), min(rows, COUNTING_ROWS)
     alone = 1 / np.linalg.inv(covariance).diagonal()  # an upper bound on the noise
     noise, most = alone, most_confounders(size) if count is None else count
     for _ in range(FACTOR_SWEEPS):
@@ -60,7 +63,7 @@ def factored(at: Parameters, covariance: Floats, count: int | None, rows: float)
         pays = rows * (values - 1 - np.log(values)) > (size - np.arange(most)) * np.log(rows)
         m = int(np.cumprod(pays).sum()) if count is None else count
         A = root[:, None] * vectors[:, :m] * np.sqrt(values[:m] - 1)
-        # Newton's step for each noise variance alone; plain iteration creeps when factors are strong.
+        # Newton's step for each noise variance alone; plain iteration creeps.
         outside = np.maximum(1 - np.sum(vectors[:, :m] ** 2, axis=1), 0.5)
         gap = covariance.diagonal() - np.sum(A**2, axis=1) - noise
         noise = np.maximum(noise + gap / outside**2, np.maximum(noise / 2, LEAST_NOISE * alone))
@@ -69,7 +72,7 @@ def factored(at: Parameters, covariance: Floats, count: int | None, rows: float)
 
 def most_confounders(size: int) -> int:
     """Ledermann's bound: with more, covariances cannot tell the confounders from the noise."""
-    return max(m for m in range(size) if (size - m) ** 2 >= size + m)
+    return max(m for m in range(min(size, MAX_CONFOUNDERS + 1)) if (size - m) ** 2 >= size + m)
 
 
 def _acyclic(B: Floats, strength: Floats) -> Floats:

@@ -48,12 +48,9 @@ def cautions(model: ConfoundedModel, explained: bool) -> tuple[str, ...]:
 
 
 def _unsettled(model: ConfoundedModel) -> str:
-    if not (count := int((~model.edges["identified"]).sum())):
+    if model.edges["identified"].all():
         return ""
-    note = (
-        f"The interventions do not settle {count:,} of {counted(len(model.edges), 'edge')}. Those "
-        "rest on the graph being sparse, and are not findings; `total_effects` does not."
-    )
+    note = "Edges that are not identified rest on sparsity alone; `total_effects` does not."
     if model.next_interventions.empty:
         return note
     best = model.next_interventions.iloc[0]

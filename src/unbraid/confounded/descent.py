@@ -1,0 +1,82 @@
+"""Adding and dropping edges, to a local minimum of `Fit.criterion`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from unbraid.arrays import Bools, Floats, Ints
+from unbraid.confounded.graphs import closes_cycle
+from unbraid.confounded.likelihood import Parameters, evaluate
+from unbraid.confounded.moments import Moments
+from unbraid.confounded.refine import Fit, as_table, edge_charges, free_entries, moved, refine
+from unbraid.confounded.stepwise import stepwise
+
+CANDIDATES = 600  # absent edges weighed jointly in one round: those with the largest scores
+MAX_ROUNDS = 30
+GAIN = 0.1  # a change in the criterion that the optimiser's tolerance cannot account for
+
+
+def descend(fit: Fit, cycles: bool) -> Fit:
+    """Add and drop edges until that no longer helps."""
+    # With no intervention at all, any graph would be a guess.
+    for _ in range(MAX_ROUNDS if fit.data.groups else 0):
+        trials = (_refit(fit, *proposal) for proposal in _proposals(fit, cycles))
+        better = next((t for t in trials if t.criterion < fit.criterion - GAIN), None)
+        if better is None:
+            break
+        fit = better
+    return fit
+
+
+def _proposals(fit: Fit, cycles: bool) -> Iterator[tuple[Bools, Floats]]:
+    """Graphs, each with a step in the table, from stepwise selection on the likelihood's quadratic
+    approximation: first all of its changes, then ever fewer, in case it does not reach that far.
+    """
+    data, size, score = fit.data, fit.data.size, fit.score()
+    pool = _candidates(fit, score)
+    entries, (effect, cause) = free_entries(pool, fit.at), np.nonzero(pool)
+    nuisance = len(entries) - len(effect)
+    now = np.concatenate([fit.at.B[pool], np.zeros(nuisance)])
+    curvature = data.rows * fit.information.matrix(entries)
+
+    def graph_of(chosen: Bools) -> Bools:
+        graph = np.zeros_like(pool)
+        graph[effect, cause] = chosen[: len(effect)]
+        return graph
+
+    def allowed(index: int, chosen: Bools) -> bool:
+        return cycles or not closes_cycle(graph_of(chosen), effect[index], cause[index])
+
+    chosen = np.concatenate([fit.graph[pool], np.ones(nuisance, dtype=bool)])
+    pull = curvature @ now - data.rows * score.flat[entries]
+    path = list(stepwise(curvature, pull, chosen, edge_charges(data)[cause], allowed))
+    while path:
+        chosen, weights = path[-1]
+        yield graph_of(chosen), as_table(weights - now, entries, size)
+        path = path[: max(len(path) // 4, min(len(path) - 1, 1))]
+
+
+def _candidates(fit: Fit, score: Floats) -> Bools:
+    size, real = fit.data.size, fit.data.real
+    promise = (score**2 / fit.information.diagonal())[:, :size]
+    absent: Ints = np.flatnonzero(~fit.graph & ~np.eye(size, dtype=bool) & np.outer(real, real))
+    pool = fit.graph.copy()
+    pool.flat[absent[np.argsort(-promise.flat[absent], kind="stable")[:CANDIDATES]]] = True
+    return pool
+
+
+def _refit(fit: Fit, graph: Bools, step: Floats) -> Fit:
+    """Start from the whole `step`, or, if that overshoots, from just losing the dropped edges."""
+    dropped = np.zeros_like(step)
+    dropped[:, : len(graph)] = -fit.at.B * ~graph
+    starts = [moved(fit.at, table, fit.information.absorbed(table)) for table in (step, dropped)]
+    start = min((replace(at, B=at.B * graph) for at in starts), key=lambda at: _value(at, fit.data))
+    return refine(start, graph, fit.data) if np.isfinite(_value(start, fit.data)) else fit
+
+
+def _value(at: Parameters, data: Moments) -> float:
+    try:
+        return evaluate(at, data).value
+    except np.linalg.LinAlgError:
+        return np.inf

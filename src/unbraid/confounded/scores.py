@@ -1,0 +1,57 @@
+"""Each row's estimate of the confounders, and the score functions of their distributions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unbraid.arrays import Floats
+from unbraid.confounded.information import LEAST_STRENGTH
+from unbraid.confounded.refine import Fit
+
+KNOTS = np.linspace(-2.5, 2.5, 11)  # a score function is a line plus a smooth step at each of these
+STEP_WIDTH = 0.5
+SMOOTHING = 5.0  # rows' worth of ridge on the steps, so that one far in a tail fits no outlier
+
+
+@dataclass(frozen=True)
+class Scores:
+    readouts: Floats  # (K, m, n), on centred rows in the features' own units
+    noise: Floats  # (K, m, m) its covariance
+    covariances: Floats  # (K, m, m) of the scores
+    weights: Floats  # (K,) for a row; near 0 where an intervention hides a confounder
+
+
+def scores_of(fit: Fit, A: Floats) -> Scores:
+    """Bartlett's scores for the loadings `A`, from the residuals that each context leaves alone."""
+    data, m = fit.data, A.shape[1]
+    AP = np.repeat((A.T @ fit.found.P)[None], len(data.shares), axis=0)
+    for hit in fit.found.hits:
+        k = hit.group.contexts
+        AP[k] -= (fit.found.P[hit.group.targets] @ A).mT @ hit.reader
+    expected = np.linalg.inv(AP @ A + LEAST_STRENGTH * np.eye(m))
+    readouts = expected @ AP @ fit.at.W
+    volumes = np.linalg.slogdet(expected)[1]
+    return Scores(
+        readouts / data.scale,
+        expected - np.eye(m),
+        readouts @ data.covariances @ readouts.mT,
+        np.exp(2 * (volumes.min() - volumes)),
+    )
+
+
+def basis_functions(y: Floats) -> Floats:
+    """(rows, m) -> (m, functions, rows): each score itself, then its steps."""
+    steps = np.tanh((y.T[:, None] - KNOTS[:, None]) / STEP_WIDTH)
+    return np.concatenate([y.T[:, None], steps], axis=1)
+
+
+def basis_slopes(gram: Floats, rows: float) -> Floats:
+    """(m, functions): sums of their slopes, which for tanh follow from their sums of squares."""
+    slopes = (rows - np.einsum("aii->ai", gram)) / STEP_WIDTH
+    slopes[:, 0] = rows
+    return slopes
+
+
+def score_functions(gram: Floats, slopes: Floats) -> Floats:
+    """(m, functions): the least-squares fit to `-d/dy log density`, by score matching."""
+    return np.linalg.solve(gram + SMOOTHING * np.eye(gram.shape[1]), slopes[:, :, None])[:, :, 0]

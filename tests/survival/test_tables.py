@@ -42,6 +42,14 @@ LAYOUTS = {
         y.rename(index=lambda name: int(name[2:])).reset_index(names="patient_id"),
     ),
     "no ids": lambda x, y: (x.reset_index(drop=True), y.reset_index(drop=True).iloc[::-1]),
+    "numbers under any heading": lambda x, y: (
+        x.assign(MRN=range(80)).reset_index(drop=True),
+        y.assign(MRN=range(80))[::-1].reset_index(drop=True),
+    ),
+    "rows with no id": lambda x, y: (
+        pd.concat([x, (x[:2] + 9).set_axis([None, None])]),
+        pd.concat([y.assign(patient=y.index), y[:1].assign(patient="P-0000").set_axis([None])]),
+    ),
     "one table": lambda x, y: (x.join(y), x.join(y)),
     "repeated rows": lambda x, y: (pd.concat([x, x[:9]]), pd.concat([y, y[:5]])),
     "copies under new ids": lambda x, y: (
@@ -100,6 +108,14 @@ def test_versioned_ensembl_ids_with_a_map(study, tables, clean, tmp_path, header
     names.to_csv(tmp_path / "map.csv", index=False, header=header)
     assert_same(study.analyze(genes, outcomes, gene_map=tmp_path / "map.csv"), clean)
     assert_same(study.analyze(genes, outcomes, gene_map=ids), clean)
+
+
+def test_a_named_column_of_patients(study, tables, clean):
+    genes, outcomes = tables
+    table = genes.join(outcomes).assign(MRN=range(80))
+    twice = pd.concat([table, table.assign(**(genes + 1))], ignore_index=True)
+    assert_same(study.analyze(twice, twice, patient="MRN"), clean)
+    assert "no ids" in study.analyze(twice, twice).omissions[0].message
 
 
 def test_a_column_of_censoring(study, tables, clean):

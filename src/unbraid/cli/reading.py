@@ -94,7 +94,8 @@ def connected(address: str | None) -> Iterator[Any]:
 def experiment_of(reading: Mapping[str, Any]) -> Iterator["Experiment"]:
     from unbraid.experiment.read import read
 
-    options = given(reading) | {"source": source_of(reading["source"])}
+    options = given(reading)
+    options["source"] = source_of(reading["source"])
     # One name goes as itself, so that the report's settings read as they would from Python.
     options |= {k: v[0] for k, v in options.items() if isinstance(v, list) and len(v) == 1}
     with connected(reading["client"]) as client:

@@ -111,9 +111,10 @@ def _run(
     if (time.perf_counter() - start) * (len(seeds) - 1) < WORTH_PROCESSES:
         yield from map(job, seeds[1:])
         return
-    from joblib import Parallel, delayed
+    from joblib import Parallel, cpu_count, delayed
 
-    yield from Parallel(n_jobs=-1, return_as="generator")(map(delayed(job), seeds[1:]))
+    workers = min(cpu_count(), len(seeds) - 1)
+    yield from Parallel(n_jobs=workers, return_as="generator")(map(delayed(job), seeds[1:]))
 
 
 def _held(job: Callable[[int], _Agreement]) -> Callable[[int], _Agreement]:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,15 +9,13 @@ import pandas as pd
 from unbraid.errors import InputError, counted, listing
 from unbraid.experiment.omission import Omission
 from unbraid.model.base import Model
-from unbraid.sources.tables import read_table
 from unbraid.survival.cautions import cautions
 from unbraid.survival.genes import find_genes, standardised
 from unbraid.survival.hazards import Cohort
 from unbraid.survival.patients import find_patients, read_outcomes
 from unbraid.survival.readout import best_reading
 from unbraid.survival.result import Survival
-
-Table = pd.DataFrame | str | os.PathLike[str]
+from unbraid.survival.tables import Table, table_of
 
 NOTHING_CARRIED = 1e-6  # a smaller share is rounding error, which must not be scaled up to a score
 
@@ -59,14 +56,14 @@ def analyze(
     if model.readout.empty:
         raise InputError("The model has no hidden variable, so there is nothing to score.")
     options = {"encoding": encoding, "delimiter": delimiter, "decimal": decimal}
-    clinical = _clinical_table(outcomes, holding=[time], **options)
+    clinical = table_of(outcomes, holding=[time], **options)
     names = [covariates] if isinstance(covariates, str) else list(covariates)
     by_row = read_outcomes(clinical, time, event, event_value, names)
     same = isinstance(expression, str | os.PathLike) and str(expression) == str(outcomes)
     found = find_genes(
-        clinical if same else _table(expression, **options),
+        clinical if same else table_of(expression, **options),
         model.features,
-        None if gene_map is None else _table(gene_map, text=True),
+        None if gene_map is None else table_of(gene_map, text=True),
     )
     patients = find_patients(found, clinical, by_row, patient)
     genes, changes = standardised(found, patients.of_sample, log)
@@ -92,24 +89,6 @@ def analyze(
         cautions=cautions(model, latents, genes, event if event_value is None else None),
         omissions=(*patients.omissions, *changes, *_absent_genes(model, genes)),
     )
-
-
-def _table(source: Any, **options: Any) -> pd.DataFrame:
-    if isinstance(source, pd.DataFrame):
-        return source
-    if isinstance(source, Mapping | pd.Series):
-        return pd.DataFrame(list(source.items()))
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(f"Give a DataFrame or a table's path, not a {type(source).__name__}.")
-    return read_table(source, **options)
-
-
-def _clinical_table(source: Table, **options: Any) -> pd.DataFrame:
-    """Clinical tables are full of words such as "unknown", which matter only in the columns used."""
-    try:
-        return _table(source, **options)
-    except InputError:
-        return _table(source, text=True, **options)
 
 
 def _scores(model: Model, genes: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

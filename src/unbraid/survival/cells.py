@@ -17,7 +17,7 @@ MISSING = frozenset(
 
 def text_columns(table: pd.DataFrame) -> list[pd.Series]:
     """The columns that hold mostly words, not numbers."""
-    return [table.iloc[:, i] for i in np.flatnonzero(~mostly_numbers(table))]
+    return [table.iloc[:, i] for i in map(int, np.flatnonzero(~mostly_numbers(table)))]
 
 
 def mostly_numbers(table: pd.DataFrame) -> Bools:
@@ -66,10 +66,10 @@ def _parsed(table: pd.DataFrame) -> tuple[Floats, Bools]:
         values = table.to_numpy(dtype=float, na_value=np.nan)
         return values, np.isinf(values)
     cells = pd.Series(table.to_numpy(dtype=object).ravel())
-    values = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
-    stray = ~np.isfinite(values)
+    flat = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    stray = ~np.isfinite(flat)
     stray[stray] = [not _is_missing(cell) for cell in cells[stray]]
-    return values.reshape(table.shape), stray.reshape(table.shape)
+    return flat.reshape(table.shape), stray.reshape(table.shape)
 
 
 def _is_missing(cell: object) -> bool:

@@ -10,6 +10,8 @@ from unbraid.survival.cells import column_named, text_columns, texts
 
 MIN_PATIENTS = 10  # fewer support no test; a column with fewer distinct values holds no ids
 
+BY_ROW = "row number"  # the name of the keys when there are no ids
+
 # A TCGA barcode: the patient, then the sample's type.
 _BARCODE = re.compile(r"^(TCGA-\w\w-\w{4})(?:-(\d\d).*)?$")
 _ID_HEADER = re.compile(r"(^|[\W_])id$|sample|patient|subject|donor|barcode", re.IGNORECASE)
@@ -26,12 +28,16 @@ def id_key(text: str) -> str:
     return barcode[1] if (barcode := _BARCODE.match(key)) else key
 
 
-def join_keys(samples: pd.DataFrame, outcomes: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+def join_keys(
+    samples: pd.DataFrame, outcomes: pd.DataFrame, patient: str | None
+) -> tuple[pd.Series, pd.Series]:
     """Each table's ids, from the pair of columns that share the most, indexed by row."""
     left, right = _id_columns(samples), _id_columns(outcomes)
-    if not left and not right:
+    numbered = _shared_numbers(samples, outcomes, patient)
+    if not (left or right or numbered):
         return _row_labels(samples, outcomes)
-    pairs = list(product(map(_keys, left), map(_keys, right)))
+    right += [] if patient is None else [column_named(outcomes, patient, "patient")]
+    pairs = [*product(map(_keys, left), map(_keys, right)), *numbered]
     shared = [len(set(a.dropna()) & set(b.dropna())) for a, b in pairs]
     if max(shared, default=0) < MIN_PATIENTS:
         raise InputError(
@@ -71,6 +77,19 @@ def _id_columns(table: pd.DataFrame) -> list[pd.Series]:
     return [column.reset_index(drop=True) for column in columns if column.nunique() >= enough]
 
 
+def _shared_numbers(
+    samples: pd.DataFrame, outcomes: pd.DataFrame, patient: str | None
+) -> list[tuple[pd.Series, pd.Series]]:
+    """Ids that are plain numbers show by having one heading in both tables, and never repeating."""
+    left, right = (t.loc[:, ~t.columns.duplicated(keep=False)] for t in (samples, outcomes))
+    both = right.loc[:, right.columns.isin(left.columns)]
+    values = both.select_dtypes("number")
+    whole = values.loc[:, (values.to_numpy(float, na_value=0.0).round() == values).all()]
+    names = [k for k in whole if whole[k].is_unique and not _NO_HEADER.fullmatch(str(k))]
+    names += [patient] if patient is not None and patient in both else []
+    return [(_keys(left[name]), _keys(right[name])) for name in names]
+
+
 def _keys(column: pd.Series) -> pd.Series:
     return texts(column).map(id_key, na_action="ignore").reset_index(drop=True)
 
@@ -86,7 +105,7 @@ def _row_labels(samples: pd.DataFrame, outcomes: pd.DataFrame) -> tuple[pd.Serie
             f"Neither table has a column of ids, and their rows ({len(left)} and {len(right)}) are "
             "not numbered alike. Give both a column `patient_id`."
         )
-    return left, right
+    return left.rename(BY_ROW), right
 
 
 def _has_row_numbers(table: pd.DataFrame) -> bool:

@@ -9,12 +9,13 @@ from unbraid.errors import InputError, counted, listing
 from unbraid.experiment.omission import Omission
 from unbraid.survival.cells import column_named, mostly_numbers, numbers, texts
 from unbraid.survival.genes import Expression
-from unbraid.survival.ids import MIN_PATIENTS, join_keys, patient_keys, sample_types
+from unbraid.survival.ids import BY_ROW, MIN_PATIENTS, join_keys, patient_keys, sample_types
 
 MIN_EVENTS = 5  # with fewer, a Wald test means nothing
 FIRST_NORMAL_TYPE = 10  # in TCGA barcodes; 1 to 9 are tumours, with the primary one first
 FINGERPRINT = 5  # genes that must agree, beside the outcome, to call two rows one patient
 
+_NO_IDS = "The tables have no ids, so rows were paired by number and each taken for a patient."
 _EVENT_WORDS = frozenset(["1", "true", "yes", "dead", "deceased", "died"])
 _CENSORED_WORDS = frozenset(["0", "false", "no", "alive", "living", "censored"])
 
@@ -47,19 +48,13 @@ def find_patients(
     expression: Expression, table: pd.DataFrame, outcomes: pd.DataFrame, patient: str | None
 ) -> Patients:
     """Join the samples to `outcomes`, which `read_outcomes` made of `table`."""
-    keys, outcome_keys = join_keys(expression.annotations, table)
-    owners = patient_keys(table, patient)
-    owner_keys = keys
-    if owners is None:
-        owners = patient_keys(expression.annotations)
-    else:
-        owner_keys = outcome_keys
-    owner = {} if owners is None else owners.set_axis(owner_keys).dropna().to_dict()
+    keys, outcome_keys = join_keys(expression.annotations, table, patient)
+    owner = _owners(expression.annotations, keys, None) | _owners(table, outcome_keys, patient)
     samples, known = (ids.map(lambda key: owner.get(key, key)) for ids in (keys, outcome_keys))
     outcomes = outcomes.set_axis(pd.Index(known)).dropna()
     outcomes = _one_row_each(outcomes[outcomes.index.isin(samples.dropna())])
 
-    notes: list[Omission] = []
+    notes = [Omission(_NO_IDS)] if keys.name == BY_ROW else []
 
     def without(dropped: pd.Series, why: str) -> pd.Series:
         if names := samples[dropped].fillna("no id").tolist():
@@ -86,6 +81,12 @@ def find_patients(
     outcomes = outcomes.loc[sorted(set(samples))]
     _check_size(outcomes)
     return Patients(samples, outcomes, notes)
+
+
+def _owners(table: pd.DataFrame, keys: pd.Series, column: str | None) -> dict[str, str]:
+    """The patient behind each key, if the table says."""
+    patients = patient_keys(table, column)
+    return {} if patients is None else dict(pd.concat([keys, patients], axis=1).dropna().to_numpy())
 
 
 def _events(column: pd.Series, event_value: object) -> pd.Series:

@@ -55,6 +55,11 @@ def total_effects(data: Moments, control: int) -> tuple[Floats, Floats, Bools]:
     return effects, errors, measured
 
 
+def shown_in_means(data: Moments, control: int) -> Bools:
+    """Laid out as `B`: whether a context that targets the cause plainly moves the effect."""
+    return (np.abs(shift_scores(data, control)) > STRONG_SHIFT).T @ data.hit
+
+
 def _contrast(values: Floats, variances: Floats, counts: Floats, control: int) -> Floats:
     # A small context of sparse counts may show no spread at all, so it gets the control's at least.
     own = np.maximum(variances, variances[control]) / counts[:, None]

@@ -32,11 +32,13 @@ class Fit:
 
     @cached_property
     def criterion(self) -> float:
-        """Twice the negative log-likelihood, plus the charges for edges and for `Psi`."""
+        """Twice the negative log-likelihood, plus charges for edges, their weights and `Psi`."""
         size, m = self.at.A.shape
         in_Psi = size * m - m * (m - 1) // 2 + size * self.at.restricted
         charges = in_Psi * np.log(self.data.rows) + np.sum(self.graph @ edge_charges(self.data))
-        return float(2 * self.data.rows * self.found.value + charges)
+        return float(
+            2 * self.data.rows * self.found.value + charges + np.vdot(self.at.B, self.at.B)
+        )
 
     @property
     def imputed(self) -> Floats:
@@ -103,8 +105,10 @@ def refine(
         except np.linalg.LinAlgError:
             return np.inf, np.empty(0)
         by_table, by_A = _gradients(at, found, data)
-        barrier = np.log(at.d).sum() / (2 * data.rows) if at.restricted else 0.0
-        return found.value - barrier, np.concatenate([by_table.flat[entries], by_A.ravel()])
+        prior = np.vdot(at.B, at.B) - (np.log(at.d).sum() if at.restricted else 0.0)
+        return found.value + prior / (2 * data.rows), np.concatenate(
+            [by_table.flat[entries], by_A.ravel()]
+        )
 
     def split(vector: Floats) -> tuple[Floats, Floats]:
         head, tail = vector[: len(entries)], vector[len(entries) :]
@@ -134,7 +138,9 @@ def refine(
 
 
 def _gradients(at: Parameters, found: Evaluation, data: Moments) -> tuple[Floats, Floats]:
-    """By the table and by `A`. A barrier worth one row keeps each noise variance off zero."""
+    """By the table and by `A`, with priors worth one row: a standard normal on each weight, which
+    holds unidentified ones in bounds, and a barrier that keeps each noise variance off zero.
+    """
     by_log_d = at.d * found.by_Psi.diagonal() - at.restricted / (2 * data.rows)
-    table = np.hstack([found.by_B, found.by_mu[:, None], np.diag(by_log_d)])
+    table = np.hstack([found.by_B + at.B / data.rows, found.by_mu[:, None], np.diag(by_log_d)])
     return table, 2 * found.by_Psi @ at.A

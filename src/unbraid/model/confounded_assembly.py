@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from unbraid.arrays import Bools, Floats
-from unbraid.confounded.effects import shift_scores, total_effects
+from unbraid.confounded.effects import shift_scores, shown_in_means, total_effects
 from unbraid.confounded.estimate import Estimate, path_errors
 from unbraid.confounded.identification import evidence, next_interventions, settled
 from unbraid.confounded.misfit import misfit
@@ -16,7 +16,7 @@ from unbraid.confounded.refine import Fit
 from unbraid.limits import MIN_ROWS
 from unbraid.model.base import CONTROL, FITTED, NO_EFFECT, TOO_FEW_ROWS
 from unbraid.model.confounded import CLAMPED, NO_TARGET, ConfoundedModel
-from unbraid.model.confounded_notes import cautions, verdict
+from unbraid.model.confounded_notes import cautions, misfits, verdict
 from unbraid.model.confounded_screening import Screened
 from unbraid.model.edges import edge_table
 
@@ -28,12 +28,14 @@ ROUNDING = 0.1
 def assemble(screen: Screened, estimate: Estimate, settings: Mapping[str, Any]) -> ConfoundedModel:
     experiment, data, fit = screen.experiment, screen.data, estimate.fit
     names, scale = pd.Index(experiment.features), data.scale
-    identified, advice = _identification(screen, estimate, settings["cycles"])
+    mechanisms = _mechanisms(screen, fit)
+    contexts = _contexts(screen, fit, mechanisms)
+    trusted = misfits(contexts).empty
+    identified, advice = _identification(screen, estimate, settings["cycles"], trusted)
     errors = np.full(fit.at.B.shape, np.nan)
     if estimate.edge_covariance is not None:
         errors[estimate.edges] = np.sqrt(estimate.edge_covariance.diagonal())
     confounders, A = _confounders(estimate, screen.control)
-    mechanisms = _mechanisms(screen, fit)
 
     def square(values: Any) -> pd.DataFrame:
         return pd.DataFrame(values, index=names, columns=names)
@@ -43,7 +45,7 @@ def assemble(screen: Screened, estimate: Estimate, settings: Mapping[str, Any]) 
         preparation=experiment.preparation,
         mean=pd.Series(screen.used.means[screen.control], index=names),
         readout=pd.DataFrame(A.T @ fit.found.P @ fit.at.W / scale, confounders.index, names),
-        contexts=_contexts(screen, fit, mechanisms),
+        contexts=contexts,
         edges=_table(screen, estimate.edges, fit.at.B, errors, identified),
         verdict="",
         cautions=(),
@@ -78,13 +80,15 @@ def _table(
 
 
 def _identification(
-    screen: Screened, estimate: Estimate, cycles: bool
+    screen: Screened, estimate: Estimate, cycles: bool, trusted: bool
 ) -> tuple[Bools, pd.DataFrame]:
+    """`trusted` says that the model fits. If not, an edge must also show in plain means."""
     data, edges = screen.data, estimate.edges
     B, active = estimate.fit.at.B * edges, data.hit.any(axis=1)
     known = evidence(B, data.hit[active], shift_scores(data, screen.control)[active])
     ruled_out, determined = settled(known, cycles, np.arange(data.size))
-    identified = np.where(edges, determined & estimate.borne_out, determined | ruled_out)
+    shown = estimate.borne_out & (trusted | shown_in_means(data, screen.control))
+    identified = np.where(edges, determined & shown, determined | ruled_out)
     features, counts = next_interventions(B, known, cycles, edges & ~identified)
     advice = pd.DataFrame({"feature": np.array(screen.used.features)[features], "settles": counts})
     best_first = advice.sort_values(["settles", "feature"], ascending=[False, True])

@@ -1,5 +1,7 @@
 """What a confounded model says about itself in plain words."""
 
+import pandas as pd
+
 from unbraid.errors import counted, listing
 from unbraid.model.base import NO_EFFECT
 from unbraid.model.confounded import ConfoundedModel
@@ -10,15 +12,19 @@ POOR_SHARE = 1 / 3  # of contexts that misfit, from which the whole model is in 
 ROWS_A_FEATURE = 5  # with fewer rows than this for each feature, covariances are mostly noise
 
 
+def misfits(contexts: pd.DataFrame) -> "pd.Index[str]":
+    """The contexts that depart from the model, least explained first."""
+    rejected = q_values(contexts["fit_p_value"].to_numpy()) < MISFIT_LEVEL
+    return contexts[rejected].sort_values("fit", kind="stable").index
+
+
 def verdict(model: ConfoundedModel) -> str:
     tested = model.contexts.dropna(subset="fit_p_value")
     if len(tested) < 2:
         return "No intervention moved its target, so there is no graph whose fit could be judged."
-    rejected = tested[q_values(tested["fit_p_value"].to_numpy()) < MISFIT_LEVEL]
-    if rejected.empty:
+    if (rejected := misfits(tested)).empty:
         return "The model fits well: no context departs from it by more than sampling allows."
-    worst = rejected.sort_values("fit", kind="stable").index
-    where = f"{len(rejected)} of {counted(len(tested), 'context')} ({listing(worst, 4)})"
+    where = f"{len(rejected)} of {counted(len(tested), 'context')} ({listing(rejected, 4)})"
     if len(rejected) < POOR_SHARE * len(tested):
         return (
             f"The model fits most contexts, but it misses part of what happens in {where}. "

@@ -117,6 +117,9 @@ def test_the_answer_is_the_same_however_it_is_run(weak, monkeypatch):
         with distributed.get_task_stream(client) as tasks:
             assert_same_frequencies(run(replace(experiment, client=client)), serial)
         assert len(tasks.data) >= 5
+        # Rows that live on the cluster are halved there, also by its only worker.
+        lazy = pytest.importorskip("dask.dataframe").from_pandas(weak, 1).persist()
+        assert_same_frequencies(run(read(lazy, client=client)), serial)
 
 
 @pytest.mark.parametrize("n", [-1, 2.5, True])

@@ -18,6 +18,7 @@ from unbraid.experiment.experiment import Experiment
 from unbraid.model.base import CONTROL, TOO_FEW_ROWS, Model
 from unbraid.model.latent import LatentModel
 from unbraid.progress import tracked
+from unbraid.sources.source import is_dask
 
 Fitted = TypeVar("Fitted", bound=Model)
 Refit = Callable[[Experiment], Model]
@@ -100,8 +101,13 @@ def _mean(votes: Sequence[pd.Series]) -> pd.Series:
 def _run(
     model: Model, experiment: Experiment, refit: Refit, seeds: Sequence[int]
 ) -> Iterator[_Agreement]:
+    source = experiment._residuals().rows.source
+    if any(is_dask(part.data) for part in source.parts):
+        # The passes over rows are already parallel, and a task that waits on others can deadlock.
+        yield from map(partial(_refit_once, model, experiment, refit), seeds)
+        return
     job = partial(_refit_once, model, replace(experiment, client=None), refit)
-    if (client := experiment.client) is not None:
+    if (client := experiment.client) is not None and (source.in_memory or not source.local):
         # The job is a task of its own, so it travels once and outlives any one worker.
         held = client.submit(_held, job, pure=False)
         yield from (future.result() for future in client.map(_call, seeds, job=held, pure=False))

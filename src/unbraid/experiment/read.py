@@ -24,7 +24,7 @@ from unbraid.sources.source import Request, Source
 
 # Past this many multiplications for the pooled covariance, counts and float32 data are multiplied
 # in float32, a block at a time. That halves the time, and its error is far below sampling error.
-SINGLE_PRECISION_WORK = 5e11
+SINGLE_PRECISION_WORK = 2e11
 
 
 def read(

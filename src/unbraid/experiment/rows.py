@@ -12,17 +12,21 @@ from unbraid.arrays import Bools, Floats, Ints
 from unbraid.errors import InputError
 from unbraid.experiment.normalize import Normalizer
 from unbraid.sources import passes
-from unbraid.sources.source import BLOCK_CELLS, Block, Matrix, Source, is_sparse
+from unbraid.sources.source import Block, Matrix, Source, is_sparse
 
 HELD_CELLS = 12_000_000  # up to 96 MB of rows stay in memory rather than being read again
 HELD_BLOCK_CELLS = 1_000_000
-DENSE_CELLS = 2 * BLOCK_CELLS  # the most of a sparse block that is dense at once
+DENSE_CELLS = 1 << 24  # the most of a sparse block that is dense at once
 
 
 class Prepared(NamedTuple):
     values: Matrix
     contexts: Ints
     batches: Ints | None
+
+    def take(self, start: int, stop: int) -> "Prepared":
+        batches = None if self.batches is None else self.batches[start:stop]
+        return Prepared(self.values[start:stop], self.contexts[start:stop], batches)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,18 +139,24 @@ class Residuals:
 def _centred(
     means: Floats, shifts: Floats | None, function: Callable[[Floats, Ints], Any], block: Prepared
 ) -> Any:
-    def piece(rows: slice) -> Any:
-        values = block.values if step >= size else block.values[rows]
-        contexts = block.contexts[rows]
-        residuals = np.asarray(means, values.dtype)[contexts]
-        if shifts is not None and block.batches is not None:
-            residuals += np.asarray(shifts, values.dtype)[block.batches[rows]]
-        np.subtract(values.toarray() if is_sparse(values) else values, residuals, residuals)
-        return (len(contexts), *function(residuals, contexts))
-
     size, width = block.values.shape
     step = max(DENSE_CELLS // width, width // 2)
-    return passes.merged(passes.add, (piece(slice(i, i + step)) for i in range(0, size, step)))
+    pieces = [block] if size <= step else (block.take(i, i + step) for i in range(0, size, step))
+    totals = (function(_residuals(piece, means, shifts), piece.contexts) for piece in pieces)
+    return (size, *passes.merged(passes.add, totals))
+
+
+def _residuals(block: Prepared, means: Floats, shifts: Floats | None) -> Floats:
+    values = block.values
+    residuals = np.negative(means, dtype=values.dtype, order="C")[block.contexts]
+    if shifts is not None and block.batches is not None:
+        residuals -= shifts.astype(values.dtype)[block.batches]
+    if is_sparse(values):
+        starts = np.arange(0, residuals.size, residuals.shape[1])
+        residuals.ravel()[np.repeat(starts, np.diff(values.indptr)) + values.indices] += values.data
+    else:
+        residuals += values
+    return residuals
 
 
 def groups(contexts: Ints) -> Iterator[tuple[int, slice | Ints]]:

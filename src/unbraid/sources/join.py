@@ -15,7 +15,7 @@ from unbraid.sources.location import TABLE_SUFFIXES, Location
 from unbraid.sources.market import siblings
 from unbraid.sources.matrices import RowInfo
 from unbraid.sources.names import find, text
-from unbraid.sources.passes import first_block, fold_parts
+from unbraid.sources.passes import blocks, first_block, fold_parts
 from unbraid.sources.source import Block, Request, Source, Tags
 from unbraid.sources.tables import read_table
 
@@ -65,12 +65,13 @@ def join_table(source: Source, table: pd.DataFrame, request: Request, origin: st
     coded = pd.DataFrame({role: tags.codes for role, tags in info.tags.items()})
     distinct = ~coded.assign(key=keys).duplicated().to_numpy()
     keys = keys[distinct]
+    # Stops at the first match: the first rows of an unfiltered matrix may all be empty droplets.
+    if not any(_as_text(block.names).isin(keys).any() for block in blocks(source)):
+        raise InputError(
+            f"No column of {origin} holds the row names of {source.origin}, "
+            f"such as {listing(names[:3])}. Give both the same names."
+        )
     if not keys.is_unique:
-        if not names.isin(keys).any():
-            raise InputError(
-                f"No column of {origin} holds the row names of {source.origin}, "
-                f"such as {listing(names[:3])}. Give both the same names."
-            )
         raise InputError(
             f"{origin} gives different labels to {listing(keys[keys.duplicated()].unique())}. "
             "Keep one row for each."
@@ -104,9 +105,9 @@ def _size(block: Block) -> tuple[int]:
     return (len(block.positions),)
 
 
-def _in_order(info: RowInfo, blocks: Iterator[Block]) -> Iterator[Block]:
+def _in_order(info: RowInfo, rows: Iterator[Block]) -> Iterator[Block]:
     start = 0
-    for block in blocks:
+    for block in rows:
         stop = start + len(block.positions)
         yield replace(block, tags={**block.tags, **info.between(start, stop).tags})
         start = stop

@@ -24,7 +24,7 @@ from unbraid.sources.source import (
     is_sparse,
 )
 
-MAX_SPARSE_ROWS = 4096
+MAX_SPARSE_ROWS = 8192
 MIN_SPARSE_BLOCKS = 8  # so that even a small sparse matrix is never dense all at once
 MIN_PARTS = 16  # to keep several workers busy
 MAX_BLOCKS_IN_A_PART = 32  # to lose little with a worker

@@ -12,6 +12,7 @@ import pandas as pd
 from unbraid.errors import InputError
 from unbraid.progress import tracked
 from unbraid.sources.source import BLOCK_CELLS, Block, Part, Source, Tags, is_dask
+from unbraid.sources.threads import threaded_map
 
 Total = TypeVar("Total")
 
@@ -31,7 +32,8 @@ def fold(
 ) -> Total | None:
     """Merge `function` of every block. It returns None to pass a block over."""
     if not _distributed(source, client):
-        return merged(merge, map(function, tracked(blocks(source), "Reading blocks")))
+        apply = threaded_map if source.sparse else map
+        return merged(merge, apply(function, tracked(blocks(source), "Reading blocks")))
     from dask import delayed
 
     # A fixed tree: the sum's rounding then does not depend on which worker finishes first.

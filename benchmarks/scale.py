@@ -1,0 +1,235 @@
+"""Time and memory on a large sparse screen, on ten times the rows, and on Dask workers.
+
+    python benchmarks/scale.py FOLDER [--cells 1000000] [--only file,rows,dask]
+
+FOLDER keeps the simulated files, 1.7 GB for a million cells, for the next run. Every measurement
+is a fresh process with this one's thread settings, except that Dask workers have one thread.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+CONTROL = "control"
+LATENTS, GUIDES = 10, 3
+CONTROL_SHARE = 0.1
+DENSITY = 0.1
+STEP = 5000
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def simulate(path, cells, genes, contexts):
+    """Poisson counts. Each latent drives a module of genes, and three guides hit each latent."""
+    import h5py
+    import numpy as np
+    import pandas as pd
+    from anndata.io import sparse_dataset, write_elem
+    from scipy import optimize, sparse
+
+    rng = np.random.default_rng(0)
+    weights = np.triu(rng.uniform(0.25, 0.6, (LATENTS, LATENTS)), 1)
+    weights *= rng.choice([-1, 0, 1], weights.shape, p=[0.1, 0.8, 0.1])
+    module = np.arange(genes) % (4 * LATENTS)
+    loadings = 0.4 * (module == np.arange(LATENTS)[:, None]) * rng.choice([-1, 1], genes)
+    level = rng.lognormal(0, 0.7, genes) * np.where(module < LATENTS, 4, 1)
+    level *= optimize.brentq(lambda s: np.mean(-np.expm1(-1.05 * s * level)) - DENSITY, 0, 10)
+    labels = np.array([CONTROL, *(f"guide{k}" for k in range(1, contexts))])
+    target = np.full(contexts, -1)
+    target[1 : 1 + LATENTS * GUIDES] = np.arange(LATENTS * GUIDES) % LATENTS
+    codes = np.where(rng.random(cells) < CONTROL_SHARE, 0, rng.integers(1, contexts, cells))
+    latents = rng.normal(size=(cells, LATENTS))
+    for j in range(LATENTS):
+        free = latents @ weights[:, j] + latents[:, j]
+        latents[:, j] = np.where(target[codes] == j, 2 + 0.5 * latents[:, j], free)
+    scratch = path.with_suffix(".part")
+    with h5py.File(scratch, "w") as file:
+        file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
+        obs = {"guide": pd.Categorical.from_codes(codes, labels)}
+        write_elem(file, "obs", pd.DataFrame(obs, index=[f"cell{i}" for i in range(cells)]))
+        write_elem(file, "var", pd.DataFrame(index=[f"gene{j}" for j in range(genes)]))
+        write_elem(file, "obsm", {"latents": latents})
+        write_elem(file, "uns", {"labels": labels.astype(object), "target": target})
+        for start in range(0, cells, STEP):
+            rates = level * np.exp(latents[start : start + STEP] @ loadings)
+            block = sparse.csr_matrix(rng.poisson(rates).astype(np.float32))
+            if start:
+                sparse_dataset(file["X"]).append(block)
+            else:
+                layout = {"indptr_dtype": np.int64, "chunks": (1 << 16,)}
+                write_elem(file, "X", block, dataset_kwargs=layout)
+    scratch.replace(path)
+
+
+def gram(path):
+    """The yardstick: read the matrix and form one float32 Gram matrix."""
+    import h5py
+    import numpy as np
+    from anndata.io import sparse_dataset
+
+    with h5py.File(path) as file:
+        matrix = sparse_dataset(file["X"])
+        total = np.zeros((matrix.shape[1],) * 2, np.float32)
+        for start in range(0, matrix.shape[0], STEP):
+            block = matrix[start : start + STEP].toarray()
+            total += block.T @ block
+        return {"density": file["X/data"].size / matrix.shape[0] / matrix.shape[1]}
+
+
+def recovery(path, model_path):
+    """Whether the guides are grouped as planted, and how well the scores follow the latents."""
+    import h5py
+    import numpy as np
+    import pandas as pd
+    from anndata.io import read_elem, sparse_dataset
+
+    import unbraid as ub
+
+    model, rows = ub.load(model_path), 10 * STEP
+    with h5py.File(path) as file:
+        planted = dict(zip(read_elem(file["uns/labels"]), file["uns/target"][:], strict=True))
+        counts, latents = sparse_dataset(file["X"])[:rows], file["obsm/latents"][:rows]
+        genes = read_elem(file["var"]).index
+    found = pd.Series(model.targets).fillna("")
+    truth = pd.Series(planted)[found.index]
+    together = [np.equal.outer(s.to_numpy(), s.to_numpy()) for s in (found, truth)]
+    scores = model.transform(counts, feature_names=genes).to_numpy()
+    correlations = np.abs(np.corrcoef(latents.T, scores.T)[:LATENTS, LATENTS:])
+    return {
+        "latents": len(model.nodes),
+        "guides grouped as planted": bool((together[0] == together[1]).all()),
+        "mean correlation": round(float(correlations.max(axis=1, initial=0).mean()), 3),
+    }
+
+
+def measured(*command):
+    """Seconds, peak GB and output. This process imports nothing large, so adds nothing to it."""
+    start = time.perf_counter()
+    with subprocess.Popen([sys.executable, *map(str, command)], stdout=subprocess.PIPE) as child:
+        output = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"failed: {command}")
+    unit = 1 if sys.platform == "darwin" else 1024
+    return time.perf_counter() - start, usage.ru_maxrss * unit / 1e9, output
+
+
+def step(function, *arguments):
+    """Run one of this file's functions in a process of its own."""
+    call = json.dumps([function.__name__, *arguments], default=str)
+    seconds, memory, output = measured(__file__, "--step", call)
+    return seconds, memory, json.loads(output)
+
+
+def fit(path):
+    """File to report, through the command line."""
+    options = ("--context", "guide", "--control", CONTROL, "-o", path.with_suffix(""))
+    return measured("-c", "from unbraid.cli import main; main()", "latent", path, *options)[:2]
+
+
+@contextmanager
+def cluster(n_workers):
+    """A scheduler and one-thread workers on loopback. Yields a client and the workers."""
+    from distributed import Client
+
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        common = ["--scheduler-file", f"{folder}/scheduler.json", "--host", "127.0.0.1"]
+
+        def start(*arguments):
+            process = subprocess.Popen(
+                [sys.executable, "-m", "dask", *arguments, *common, "--no-dashboard"],
+                env=os.environ | ONE_THREAD,
+                cwd=folder,
+                stderr=subprocess.DEVNULL,
+            )
+            stack.callback(process.wait)
+            stack.callback(process.kill)
+            return process
+
+        start("scheduler", "--port", "0", "--dashboard-address", "127.0.0.1:0")
+        worker = ("worker", "--nthreads", "1", "--no-nanny", "--dashboard-address", "127.0.0.1:0")
+        workers = [start(*worker) for _ in range(n_workers)]
+        client = stack.enter_context(Client(scheduler_file=common[1], set_as_default=False))
+        client.wait_for_workers(n_workers, timeout=60)
+        client.run(__import__, "unbraid.experiment.read")
+        yield client, workers
+
+
+def on_dask(path):
+    import numpy as np
+
+    import unbraid as ub
+
+    def run(client):
+        start = time.perf_counter()
+        experiment = ub.read(path, context="guide", control=CONTROL, client=client)
+        return time.perf_counter() - start, ub.fit_latent(experiment)
+
+    def gap(model):
+        if model.targets != local.targets:
+            return "other targets"
+        return f"{np.abs(model.adjacency - local.adjacency).to_numpy().max(initial=0):.1e}"
+
+    _, local = run(None)
+    with cluster(1) as (client, _):
+        one, _ = run(client)
+    with cluster(2) as (client, workers):
+        two, shared = run(client)
+        threading.Timer(two / 2, workers[0].kill).start()
+        _, survived = run(client)
+    return {
+        "reading on one worker, s": round(one, 1),
+        "on two, s": round(two, 1),
+        "speed-up": round(one / two, 2),
+        "largest gap from the local weights": gap(shared),
+        "with a worker killed": gap(survived),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--cells", type=int, default=1_000_000)
+    parser.add_argument("--genes", type=int, default=2000)
+    parser.add_argument("--contexts", type=int, default=200, help="at least 31")
+    parser.add_argument("--only", default="file,rows,dask")
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+
+    def screen(cells):
+        path = options.folder.absolute() / f"screen-{cells}-{options.genes}-{options.contexts}.h5ad"
+        if not path.exists():
+            step(simulate, path, cells, options.genes, options.contexts)
+        return path
+
+    path = screen(options.cells)
+    if "file" in options.only or "rows" in options.only:
+        seconds, memory = fit(path)
+        print(f"{options.cells:,} cells, file to report: {seconds:.1f} s, {memory:.2f} GB")
+    if "file" in options.only:
+        yardstick, _, facts = step(gram, path)
+        print(f"  read and Gram matrix: {yardstick:.1f} s at density {facts['density']:.3f}")
+        print(f"  ratio: {seconds / yardstick:.2f}")
+        print(f"  {step(recovery, path, path.with_suffix('') / 'model.json')[2]}")
+    if "rows" in options.only:
+        tenth_seconds, tenth_memory = fit(screen(options.cells // 10))
+        print(f"A tenth of the rows: {tenth_seconds:.1f} s, {tenth_memory:.2f} GB")
+        print(
+            f"  ten times the rows: {seconds / tenth_seconds:.1f}x, {memory - tenth_memory:+.2f} GB"
+        )
+    if "dask" in options.only:
+        print(f"Dask: {step(on_dask, path)[2]}")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--step"]:
+        name, file, *rest = json.loads(sys.argv[2])
+        print(json.dumps(globals()[name](Path(file), *rest)))
+    else:
+        main()

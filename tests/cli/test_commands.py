@@ -1,3 +1,4 @@
+import codecs
 import inspect
 import re
 import subprocess
@@ -144,6 +145,21 @@ def test_apply(run, table, name):
     assert not run(f"apply model.json sim/simulated.csv -o new/{name}").stdout
     found = (pd.read_parquet if name == "z.parquet" else pd.read_csv)(f"new/{name}")
     np.testing.assert_allclose(found[model.nodes], model.transform(table), atol=1e-12)
+
+
+def test_apply_keeps_names_as_text_and_gaps_as_gaps(run, table):
+    table["context"] = table["context"].replace({f"guide{k}": f"={k}+é" for k in range(1, 5)})
+    model = ub.fit_latent(ub.read(table, context="context", control="control"))
+    model.save("model.json")
+    rows = table[:4].set_axis(["=1+1", 'a"b', "c,d", "e"])
+    rows.loc["e", "x0"] = np.nan
+    rows.to_csv("new.csv")
+    run("apply model.json new.csv --drop-nonfinite -o z.csv")
+    assert Path("z.csv").read_bytes().startswith(codecs.BOM_UTF8)
+    found = pd.read_csv("z.csv", index_col="row")
+    assert list(found.index) == ["'=1+1", 'a"b', "c,d", "e"]
+    assert list(found.columns) == [f"'{name}" for name in model.nodes]
+    assert found.isna().all(axis="columns").tolist() == [False, False, False, True]
 
 
 def test_survival(run, table):

@@ -78,6 +78,15 @@ def test_a_full_disk_leaves_earlier_results_whole(run):
     assert snapshot() == before
 
 
+def test_a_bad_cell_far_down_leaves_earlier_scores_whole(run):
+    run("apply model.json sim/simulated.csv --no-check -o z.csv")
+    Path("sim/edges.csv").write_text(Path("sim/edges.csv").read_text() + "control,1,2,3,oops,5,6")
+    before = snapshot()
+    line = "apply model.json sim/simulated.csv sim/edges.csv --no-check -o z.csv"
+    assert "'oops'" in run(line, status=2).stderr
+    assert snapshot() == before
+
+
 def test_an_interrupt_leaves_earlier_results_whole(run, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

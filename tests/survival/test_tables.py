@@ -50,6 +50,9 @@ LAYOUTS = {
         pd.concat([x, (x[:2] + 9).set_axis([None, None])]),
         pd.concat([y.assign(patient=y.index), y[:1].assign(patient="P-0000").set_axis([None])]),
     ),
+    "one table with sites but no ids": lambda x, y: (
+        2 * [x.join(y).assign(site=[*"abcdefghijklmnop"] * 5).reset_index(drop=True)]
+    ),
     "one table": lambda x, y: (x.join(y), x.join(y)),
     "repeated rows": lambda x, y: (pd.concat([x, x[:9]]), pd.concat([y, y[:5]])),
     "copies under new ids": lambda x, y: (

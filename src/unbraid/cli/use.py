@@ -29,24 +29,21 @@ SURVIVAL_FILES = (
 @row_options
 def apply(model: Path, source: tuple[Path, ...], output: Path, **options: Any) -> None:
     """Score each row of DATA on a saved MODEL's hidden variables."""
-    if not output.name.lower().endswith((".csv", ".csv.gz", ".parquet")):
+    if not output.name.endswith((".csv", ".csv.gz", ".parquet")):
         raise InputError(f"Scores are written as .csv, .csv.gz or .parquet, so rename {output}.")
     check_file(output, [model, *source])
-    from unbraid.files import atomic
+    from unbraid.cli.scores import write_scores
+    from unbraid.experiment.project import project_blocks
     from unbraid.model.load import load
-    from unbraid.report.export import write_table
 
     fitted = load(model)
-    with connected(options.pop("client")) as client:
-        scores = fitted.transform(source_of(source), client=client, **given(options))
-    if output.suffix.lower() == ".parquet":
-        with atomic(output) as scratch:
-            scores.to_parquet(scratch)
-    else:
-        write_table(scores, output)
-    tell(
-        f"Wrote {counted(scores.shape[1], 'score')} for {counted(len(scores), 'row')} to {output}."
-    )
+    with connected(options["client"]) as client:
+        chosen = given(options | {"client": client})
+        blocks = project_blocks(
+            source_of(source), fitted.preparation, fitted.mean, fitted.readout, **chosen
+        )
+        rows = write_scores(blocks, output)
+    tell(f"Wrote {counted(len(fitted.readout), 'score')} for {counted(rows, 'row')} to {output}.")
 
 
 @click.command(cls=Command)

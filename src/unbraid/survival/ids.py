@@ -68,13 +68,13 @@ def sample_types(samples: pd.DataFrame) -> pd.Series:
 
 
 def _id_columns(table: pd.DataFrame) -> list[pd.Series]:
-    """Text columns with many values, and columns of numbers that are headed as ids."""
-    named = [i for i, name in enumerate(table.columns) if _ID_HEADER.search(str(name))]
-    columns = [*text_columns(table), *(table.iloc[:, i] for i in named)]
+    """Columns that are headed as ids, and text that seldom repeats, unlike a stage or a site."""
+    named = [table.iloc[:, i] for i, name in enumerate(table) if _ID_HEADER.search(str(name))]
+    others = [column for column in text_columns(table) if 2 * column.nunique() >= len(table)]
     if table.index.name is not None or table.index.inferred_type not in ("integer", "empty"):
-        columns.append(table.index.to_series())
+        named.append(table.index.to_series())
     enough = min(MIN_PATIENTS, len(table))
-    return [column.reset_index(drop=True) for column in columns if column.nunique() >= enough]
+    return [col.reset_index(drop=True) for col in (*named, *others) if col.nunique() >= enough]
 
 
 def _shared_numbers(

@@ -26,7 +26,8 @@ def table_of(source: Any, **options: Any) -> pd.DataFrame:
         return read_table(source, **options)
     except InputError:
         # Clinical columns mix numbers and words ("4B"), which matters only if they are used.
-        table = read_table(source, **options | {"text": True})
+        options["text"] = True
+        table = read_table(source, **options)
     cells = pa.array(table.to_numpy(dtype=object).ravel(order="F"), pa.string())
     values, words = numbers.parse(cells, table.shape, str(source), options.get("decimal"), None)
     typed = pd.DataFrame(values).drop(columns=list(words))

@@ -1,0 +1,52 @@
+"""Writing scores a block at a time, so that memory does not grow with the rows."""
+
+import codecs
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from unbraid.errors import InputError
+from unbraid.files import atomic
+from unbraid.report.export import _as_text
+
+
+def write_scores(blocks: Iterator[pd.DataFrame], path: Path) -> int:
+    """Write Parquet, or CSV that a spreadsheet opens safely, and count the rows."""
+    parquet = path.suffix == ".parquet"
+    tables = (_arrow(block, str if parquet else _as_text) for block in blocks if len(block))
+    if (first := next(tables, None)) is None:
+        raise InputError("The data has no row to score. Check the path.")
+    rows = 0
+    with atomic(path) as scratch, pa.output_stream(scratch) as stream:
+        if not parquet and not _is_ascii(first):
+            stream.write(codecs.BOM_UTF8)  # without which Excel does not read UTF-8
+        opened = pa.parquet.ParquetWriter if parquet else pa.csv.CSVWriter
+        with opened(stream, first.schema) as writer:
+            for table in chain([first], tables):
+                writer.write_table(table)
+                rows += len(table)
+    return rows
+
+
+def _arrow(block: pd.DataFrame, spell: Any) -> Any:
+    """The rows' names as text, unless they merely number the rows, and then the scores."""
+    index = block.index
+    numbered = index.name is None and pd.api.types.is_integer_dtype(index) and block.shape[1]
+    levels = [] if numbered else [index.get_level_values(i) for i in range(index.nlevels)]
+    names = [*(level.name or "row" for level in levels), *block.columns]
+    columns = [
+        *(pa.array([spell(str(name)) for name in level], pa.string()) for level in levels),
+        *(pa.array(scores, from_pandas=True) for scores in block.to_numpy().T),
+    ]
+    return pa.table(columns, names=[spell(name) for name in names])
+
+
+def _is_ascii(table: Any) -> bool:
+    texts = (column.to_pylist() for column in table.columns if column.type == pa.string())
+    return all(text.isascii() for text in chain(table.column_names, *texts))

@@ -37,7 +37,7 @@ LATENT_SHAPES = {
     "wide": (300, {"protocol": "screen", "n_features": 2000, "guides": 1, "n_inert": 2}),
     "tall": (150_000, {"n_latents": 5, "n_features": 20, "shift": 2}),
     "tiny contexts": (20, {"n_latents": 5, "shift": 3, "guides": 100, "n_inert": 500}),
-    "dense": (2500, {"n_latents": 12, "n_features": 12, "density": 1, "shift": 2}),
+    "dense": (2500, {"n_latents": 20, "n_features": 20, "density": 1, "shift": 2}),
 }
 TINY_TARGETS = {f"guide{k}": f"x{k % 10 + 1}" for k in range(500)}
 CONFOUNDED_SHAPES = {

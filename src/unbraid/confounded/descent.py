@@ -17,11 +17,13 @@ MAX_ROUNDS = 30
 GAIN = 0.1  # a change in the criterion that the optimiser's tolerance cannot account for
 
 
-def descend(fit: Fit, cycles: bool) -> Fit:
-    """Add and drop edges until that no longer helps."""
+def descend(fit: Fit, cycles: bool, among: Bools | None = None) -> Fit:
+    """Add and drop edges until that no longer helps. New ones are taken from `among`, if given."""
+    real = fit.data.real
+    among = (np.outer(real, real) if among is None else among) & ~np.eye(len(real), dtype=bool)
     # With no intervention at all, any graph would be a guess.
     for _ in range(MAX_ROUNDS if fit.data.groups else 0):
-        trials = (_refit(fit, *proposal) for proposal in _proposals(fit, cycles))
+        trials = (_refit(fit, *proposal) for proposal in _proposals(fit, cycles, among))
         better = next((t for t in trials if t.criterion < fit.criterion - GAIN), None)
         if better is None:
             break
@@ -29,12 +31,13 @@ def descend(fit: Fit, cycles: bool) -> Fit:
     return fit
 
 
-def _proposals(fit: Fit, cycles: bool) -> Iterator[tuple[Bools, Floats]]:
+def _proposals(fit: Fit, cycles: bool, among: Bools) -> Iterator[tuple[Bools, Floats]]:
     """Graphs, each with a step in the table, from stepwise selection on the likelihood's quadratic
     approximation: first all of its changes, then ever fewer, in case it does not reach that far.
     """
     data, size, score = fit.data, fit.data.size, fit.score()
-    pool = _candidates(fit, score)
+    if not (pool := _candidates(fit, score, among)).any():
+        return
     entries, (effect, cause) = free_entries(pool, fit.at), np.nonzero(pool)
     nuisance = len(entries) - len(effect)
     now = np.concatenate([fit.at.B[pool], np.zeros(nuisance)])
@@ -57,10 +60,9 @@ def _proposals(fit: Fit, cycles: bool) -> Iterator[tuple[Bools, Floats]]:
         path = path[: max(len(path) // 4, min(len(path) - 1, 1))]
 
 
-def _candidates(fit: Fit, score: Floats) -> Bools:
-    size, real = fit.data.size, fit.data.real
-    promise = (score**2 / fit.information.diagonal())[:, :size]
-    absent: Ints = np.flatnonzero(~fit.graph & ~np.eye(size, dtype=bool) & np.outer(real, real))
+def _candidates(fit: Fit, score: Floats, among: Bools) -> Bools:
+    promise = (score**2 / fit.information.diagonal())[:, : len(among)]
+    absent: Ints = np.flatnonzero(among & ~fit.graph)
     pool = fit.graph.copy()
     pool.flat[absent[np.argsort(-promise.flat[absent], kind="stable")[:CANDIDATES]]] = True
     return pool

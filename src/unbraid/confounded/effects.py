@@ -12,29 +12,34 @@ from unbraid.confounded.moments import Moments, Summarize, by_context
 STRONG_SHIFT = 4.0
 
 
-def shift_scores(data: Moments, control: int) -> Floats:
+def shift_scores(data: Moments) -> Floats:
     """(K, n): each mean's change from the control, in standard errors."""
-    variances = np.einsum("kii->ki", data.covariances)
-    return _contrast(data.means, variances, data.shares * data.rows, control)
+    return _contrast(data.means, data.variances, data)
 
 
-def moved_p_values(data: Moments, control: int, summarize: Summarize | None) -> Floats:
+def disturbed(data: Moments) -> Bools:
+    """Laid out as `B`: whether a context on the cause changes the effect's mean or variance."""
+    spreads = _contrast(data.variances, 2 * data.variances**2, data)
+    return (np.hypot(shift_scores(data), spreads) > STRONG_SHIFT).T @ data.hit
+
+
+def moved_p_values(data: Moments, summarize: Summarize | None) -> Floats:
     """(K,): the test that a context left all its targets as they were; NaN for the control.
 
     An intervention changes its target's mean, or its variance, or, if it only cuts the target off
     from its causes, how well the other features predict it.
     """
     tested = data.hit.any(axis=1)
-    scores = np.abs(shift_scores(data, control))
+    scores = np.abs(shift_scores(data))
     unclear = data.hit & (scores.max(axis=1, where=data.hit, initial=0) < STRONG_SHIFT)[:, None]
     if len(targets := np.flatnonzero(unclear.any(axis=0))):
-        spreads = np.abs(_spread_scores(data, control, targets, summarize))
+        spreads = np.abs(_spread_scores(data, targets, summarize))
         scores[:, targets] = np.maximum(scores[:, targets], spreads.max(axis=1))
     best = scores.max(axis=1, where=data.hit, initial=0)
     return np.where(tested, np.minimum(2 * ndtr(-best) * 3 * data.hit.sum(axis=1), 1.0), np.nan)
 
 
-def total_effects(data: Moments, control: int) -> tuple[Floats, Floats, Bools]:
+def total_effects(data: Moments) -> tuple[Floats, Floats, Bools]:
     """Column `t` of the first two arrays has the total effects of `t` and their standard errors.
 
     They are ratios of mean changes, with the contexts on `t` alone as instruments. The last array
@@ -42,11 +47,11 @@ def total_effects(data: Moments, control: int) -> tuple[Floats, Floats, Bools]:
     """
     effects, errors = np.zeros((data.size, data.size)), np.zeros((data.size, data.size))
     alone = data.hit & (data.hit.sum(axis=1) == 1)[:, None]
-    measured = (alone & (np.abs(shift_scores(data, control)) > STRONG_SHIFT)).any(axis=0)
-    variances = np.einsum("kii->ki", data.covariances)
+    measured = (alone & (np.abs(shift_scores(data)) > STRONG_SHIFT)).any(axis=0)
+    variances = data.variances
     for t in np.flatnonzero(measured):
-        used = np.concatenate([[control], np.flatnonzero(alone[:, t])])
-        counts = data.shares[used] * data.rows
+        used = np.concatenate([[data.control], np.flatnonzero(alone[:, t])])
+        counts = data.counts[used]
         shifts = data.means[used] - counts @ data.means[used] / counts.sum()
         weights = counts * shifts[:, t] / (counts @ shifts[:, t] ** 2)
         g = effects[:, t] = weights @ shifts
@@ -55,30 +60,29 @@ def total_effects(data: Moments, control: int) -> tuple[Floats, Floats, Bools]:
     return effects, errors, measured
 
 
-def shown_in_means(data: Moments, control: int) -> Bools:
+def shown_in_means(data: Moments) -> Bools:
     """Laid out as `B`: whether a context that targets the cause plainly moves the effect."""
-    return (np.abs(shift_scores(data, control)) > STRONG_SHIFT).T @ data.hit
+    return (np.abs(shift_scores(data)) > STRONG_SHIFT).T @ data.hit
 
 
-def _contrast(values: Floats, variances: Floats, counts: Floats, control: int) -> Floats:
+def _contrast(values: Floats, variances: Floats, data: Moments) -> Floats:
+    control, counts = data.control, data.counts
     # A small context of sparse counts may show no spread at all, so it gets the control's at least.
     own = np.maximum(variances, variances[control]) / counts[:, None]
     return (values - values[control]) / np.sqrt(own + variances[control] / counts[control])
 
 
-def _spread_scores(
-    data: Moments, control: int, targets: Ints, summarize: Summarize | None
-) -> Floats:
-    """(K, 2, targets): the change in variance of each target, and of what the others leave of it."""
+def _spread_scores(data: Moments, targets: Ints, summarize: Summarize | None) -> Floats:
+    """(K, 2, targets): the change in variance of each target, and of its part not predicted."""
     within = np.tensordot(data.shares, data.covariances, 1)
     itself = np.eye(data.size)[:, targets]
     basis = np.hstack([itself, np.linalg.solve(within, itself)])
-    variances, counts = np.sum(basis * (data.covariances @ basis), axis=1), data.shares * data.rows
+    variances, counts = np.sum(basis * (data.covariances @ basis), axis=1), data.counts
     spread = 2 * variances**2
     if summarize is not None:
         (fourth,) = summarize(partial(_fourth_powers, basis / data.scale[:, None], len(counts)))
         spread = np.maximum(fourth / counts[:, None] - variances**2, spread)
-    return _contrast(variances, spread, counts, control).reshape(len(counts), 2, -1)
+    return _contrast(variances, spread, data).reshape(len(counts), 2, -1)
 
 
 def _fourth_powers(basis: Floats, n_contexts: int, rows: Floats, contexts: Ints) -> tuple[Floats]:

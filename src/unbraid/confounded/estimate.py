@@ -5,19 +5,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unbraid.arrays import Bools, Floats
-from unbraid.confounded.descent import descend
 from unbraid.confounded.indicators import with_indicators
 from unbraid.confounded.moments import Moments, Summarize
 from unbraid.confounded.refine import FINE, Fit, refine
 from unbraid.confounded.rotation import Confounders, separate
-from unbraid.confounded.search import explore, with_confounders, without_confounders
+from unbraid.confounded.search import explore, settle, with_confounders, without_confounders
 from unbraid.confounded.start import factored, most_confounders, unrestricted
 
 # In standard errors of the fit that uses the interventions alone: how far from 0 it must put an
 # edge to bear it out, and how far from the edge's reported weight it may be.
 BORNE_OUT = 3.0
 AGREEMENT = 4.0
-INDICATOR_FEATURES = 40  # with more, the features themselves measure the confounders well
+# Where some features have no intervention, confounders and edges mimic each other and leave many
+# local minima. With more features than this, the confounders are measured too well for that.
+EXPLORED_FEATURES = 40
 # Indicators assume Gaussian noise. They lose their say if their graph is worse for the features
 # alone by this much in the criterion, about four edges.
 OVERRULED = 60.0
@@ -84,12 +85,10 @@ def path_errors(estimate: Estimate, cause: int) -> Floats:
 def _best_with_confounders(
     free: Fit, count: int | None, cycles: bool, summarize: Summarize | None
 ) -> Fit:
-    data, start = free.data, with_confounders(free, count)
-    complete = data.hit.any(axis=0).all()
-    if summarize is None or complete or not data.groups or data.size > INDICATOR_FEATURES:
-        return explore([start], count is None, cycles)
-    first = descend(start, cycles)
-    wider = with_indicators(first, summarize)
+    data, first = free.data, settle(with_confounders(free, count), count is None, cycles)
+    if data.hit.any(axis=0).all() or not data.groups or data.size > EXPLORED_FEATURES:
+        return first
+    wider = data if summarize is None else with_indicators(first, summarize)
     if wider.indicators:
         m = wider.indicators if count is None else count
         starts = [with_confounders(_carried(fit, wider), m) for fit in (free, first)]

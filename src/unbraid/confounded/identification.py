@@ -68,7 +68,7 @@ def settled(known: Evidence, cycles: bool, effects: Ints) -> tuple[Bools, Bools]
 def next_interventions(
     B: Floats, known: Evidence, cycles: bool, unsettled: Bools
 ) -> tuple[Ints, Ints]:
-    """Features worth intervening on, and how many `unsettled` edges each would settle if `B` holds."""
+    """Features to intervene on, and how many `unsettled` edges each would settle if `B` holds."""
     effects = np.flatnonzero(unsettled.any(axis=1))
     touching = unsettled.sum(axis=0) + unsettled.sum(axis=1)
     touching[known.hit[known.hit.sum(axis=1) == 1].any(axis=0)] = 0

@@ -37,7 +37,7 @@ def with_indicators(fit: Fit, summarize: Summarize) -> Moments:
         return data
     readouts, counts = (
         scores_of(fit, found.A).readouts[:, found.non_gaussian],
-        data.shares * data.rows,
+        data.counts,
     )
     grams, crosses, sums = summarize(partial(_sums, readouts))
     slopes = np.array([basis_slopes(*pair) for pair in zip(grams, counts, strict=True)])

@@ -12,6 +12,7 @@ precision of the residuals that it leaves alone. Nothing here is larger than (n,
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -63,19 +64,30 @@ class Information:
 
     def profiled(self, by_table: Floats, by_A: Floats) -> Floats:
         """The gradient by the table, if `A` takes up each change as `absorbed` says."""
-        outside = by_A - self.scores @ (self.at.A.T @ by_A)
-        return by_table - by_A @ (self.scores.T @ self.C) - self.scores @ (outside.T @ self.C)
+        profiled = by_table - by_A @ self._inside
+        if self.at.restricted:
+            profiled -= self.scores @ ((by_A - self.scores @ (self.at.A.T @ by_A)).T @ self.C)
+        return profiled
 
     def absorbed(self, step: Floats) -> Floats:
         """The change in `A` that best undoes a `step` in the table."""
-        outside = self.C @ (step.T @ self.scores)
-        outside -= self.at.A @ (self.scores.T @ outside)
-        return -step @ (self.C.T @ self.scores) - outside
+        change = -(step @ self._inside.T)
+        if self.at.restricted:
+            other_side = self.C @ (step.T @ self.scores)
+            change -= other_side - self.at.A @ (self.scores.T @ other_side)
+        return change
 
     def loadings_step(self, by_A: Floats) -> Floats:
         """The inverse information of `A` alone, applied to a gradient."""
         A = self.at.A
+        if not self.at.restricted:
+            return self.at.Psi @ by_A / 2
         return (self.at.Psi @ by_A - A @ (self.spread @ (A.T @ by_A)) / 2) @ self.spread
+
+    @cached_property
+    def _inside(self) -> Floats:
+        """(m, 2n + 1): `C` in the span of `A`, as weights on its columns."""
+        return self.scores.T @ self.C
 
     def _damping(self, own: Floats) -> Floats:
         return LEAST_DAMPING * own + 1 / self.rows

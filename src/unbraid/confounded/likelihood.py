@@ -13,6 +13,7 @@ whose gain, mean and covariance are profiled out. So a context is a low-rank cor
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotri
@@ -37,18 +38,18 @@ class Parameters:
     def restricted(self) -> bool:
         return self.A.shape[1] < len(self.A)
 
-    @property
+    @cached_property
     def W(self) -> Floats:
         return np.eye(len(self.B)) - self.B
 
-    @property
+    @cached_property
     def Psi(self) -> Floats:
         return self.A @ self.A.T + np.diag(self.d)
 
 
 @dataclass(frozen=True)
 class Hits:
-    """A `Group` at given parameters. `xi = r_T - E[r_T | the other residuals]` is the innovation."""
+    """A `Group` at given parameters. The innovation `xi` is `r_T - E[r_T | other residuals]`."""
 
     group: Group
     usual: Floats  # (k, s, s) the covariance of xi without the intervention

@@ -17,7 +17,7 @@ def misfit(fit: Fit, summarize: Summarize | None) -> tuple[Floats, Floats]:
     differ from the model's control, and the p-value of what is not explained.
     """
     data, root = fit.data, np.linalg.cholesky(fit.found.P)
-    whiten, counts = root.T @ fit.at.W, data.shares * data.rows
+    whiten, counts = root.T @ fit.at.W, data.counts
     # Once whitened, leaving out a residual or a feature is leaving out a direction.
     residuals = [np.linalg.qr(root[hit].T)[0] for hit in data.hit]
     features = [np.linalg.qr(whiten[:, hit])[0] for hit in data.hit]

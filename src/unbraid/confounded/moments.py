@@ -49,6 +49,19 @@ class Moments:
     def size(self) -> int:
         return len(self.scale)
 
+    @property
+    def control(self) -> int:
+        """The one context with no target."""
+        return int(self.hit.any(axis=1).argmin())
+
+    @property
+    def counts(self) -> Floats:
+        return self.shares * self.rows
+
+    @property
+    def variances(self) -> Floats:
+        return np.einsum("kii->ki", self.covariances)
+
     @cached_property
     def predictability(self) -> Floats:
         """(n,) the log of each feature's variance over its variance given the others."""
@@ -61,7 +74,7 @@ class Moments:
 
 def standardised(counts: Floats, means: Floats, covariances: Floats, hit: Bools) -> Moments:
     """`hit` (K, n) marks each context's targets."""
-    size, counts = means.shape[1], finite(counts)
+    size, counts = means.shape[1], np.where(np.isinf(counts), EXACT_ROWS / len(counts), counts)
     rows = float(counts.sum())
     shares = counts / rows
     centre = shares @ means
@@ -82,10 +95,6 @@ def standardised(counts: Floats, means: Floats, covariances: Floats, hit: Bools)
     return Moments(
         centre, scale, rows, ridge, shares, means, covariances, pooled, hit, tuple(groups)
     )
-
-
-def finite(counts: Floats) -> Floats:
-    return np.where(np.isinf(counts), EXACT_ROWS / len(counts), counts)
 
 
 def by_context(rows: Floats, contexts: Ints) -> Iterator[tuple[int, Floats]]:

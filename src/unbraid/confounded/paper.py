@@ -18,7 +18,6 @@ from unbraid.confounded.tensor.fit import LARGEST_KURTOSIS, TOLERANCES
 
 def by_tensor(
     data: Moments,
-    control: int,
     moments: tuple[Floats, Floats, Floats, Floats],
     cut: float,
     **options: Any,
@@ -28,7 +27,7 @@ def by_tensor(
     Edges are the weights above `cut`, in standard deviations.
     """
     contexts, targets = np.nonzero(data.hit)
-    means, covariances, cumulants, counts = (part[[control, *contexts]] for part in moments)
+    means, covariances, cumulants, counts = (part[[data.control, *contexts]] for part in moments)
     found = fit_tensor(means, covariances, cumulants, counts, targets, **options)
     B, unknown = found.B * data.scale / data.scale[:, None], np.full(found.A.shape[1], np.nan)
     edges = (np.abs(B) > cut) & ~np.eye(len(B), dtype=bool)
@@ -43,7 +42,7 @@ def by_tensor(
 
 
 def beyond_covariances(
-    estimate: Estimate, control: int, cumulant: Floats, count: int | None, rows: float, seed: int
+    estimate: Estimate, cumulant: Floats, count: int | None, rows: float, seed: int
 ) -> Estimate:
     """`estimate` with more confounders than covariances can show, from the control's `cumulant`.
 
@@ -51,7 +50,7 @@ def beyond_covariances(
     are the control's, infinite for exact moments.
     """
     data, W, Psi = estimate.fit.data, estimate.fit.at.W, estimate.fit.at.Psi
-    covariance = W @ data.covariances[control] @ W.T
+    covariance = W @ data.covariances[data.control] @ W.T
     context = whitened(along_each_mode(cumulant, (W / data.scale).T), covariance, np.ones(len(W)))
     count = count or min(cumulant_rank([context], np.array([rows])), len(W))
     if count <= estimate.confounders.A.shape[1]:

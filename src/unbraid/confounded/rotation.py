@@ -55,8 +55,8 @@ def separate(fit: Fit, summarize: Summarize | None, cumulants: Floats | None) ->
             A @ axes, np.full(m, np.nan), np.full(m, np.nan), np.zeros(m, dtype=bool)
         )
     scores = scores_of(fit, A)
-    rows = fit.data.rows * fit.data.shares @ scores.weights
-    shares = fit.data.rows * fit.data.shares * scores.weights / rows
+    rows = fit.data.counts @ scores.weights
+    shares = fit.data.counts * scores.weights / rows
     if summarize is None:
         third, fourth = np.zeros((m, m, m)), _projected(np.asarray(cumulants), scores, shares)
     else:

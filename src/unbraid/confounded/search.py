@@ -6,6 +6,7 @@ from itertools import chain
 import numpy as np
 
 from unbraid.confounded.descent import GAIN, descend
+from unbraid.confounded.effects import disturbed
 from unbraid.confounded.graphs import closes_cycle
 from unbraid.confounded.likelihood import Parameters
 from unbraid.confounded.moments import Moments
@@ -13,10 +14,10 @@ from unbraid.confounded.refine import Fit, refine
 from unbraid.confounded.start import factored, from_means, most_confounders, unrestricted
 from unbraid.progress import tracked
 
-# Descents are allowed this much over n^2, so about the same work at any size, within these bounds.
-# Local minima matter where features are few, since there confounders and edges mimic each other.
-WORK = 10_000
-DESCENTS = (6, 100)
+DESCENTS = (
+    100  # in `explore`, up to TYPICAL_SIZE features; with more, as many as take the same work
+)
+TYPICAL_SIZE = 10
 SLACK = 30.0  # minima this close to the best in the criterion, about two edges, are explored too
 
 
@@ -26,12 +27,23 @@ def without_confounders(data: Moments, cycles: bool) -> Fit:
     It comes first, since errors in a graph look like confounders.
     """
     B = from_means(data, cycles)
-    return descend(refine(unrestricted(B, data), B != 0, data), cycles)
+    # Where means say little, an edge could be added backwards and then block the true one.
+    plausible = descend(refine(unrestricted(B, data), B != 0, data), cycles, disturbed(data))
+    return descend(plausible, cycles)
 
 
 def with_confounders(fit: Fit, count: int | None) -> Fit:
     """The same graph with `count` confounders, or as many as clearly show."""
     return refine(factored(fit.at, fit.imputed, count, fit.data.rows), fit.graph, fit.data)
+
+
+def settle(fit: Fit, recount: bool, cycles: bool) -> Fit:
+    """Descend, and if `recount`, choose the number of confounders in turn, until neither helps."""
+    while True:
+        counted = _recounted(fit) if recount else fit
+        fit = descend(counted, cycles)
+        if fit is counted or not recount:
+            return fit
 
 
 def explore(starts: Sequence[Fit], recount: bool, cycles: bool) -> Fit:
@@ -50,7 +62,7 @@ def explore(starts: Sequence[Fit], recount: bool, cycles: bool) -> Fit:
             else:
                 yield start
 
-    budget = int(np.clip(WORK / best.data.real.sum() ** 2, *DESCENTS))
+    budget = int(DESCENTS * min(TYPICAL_SIZE / best.data.real.sum(), 1) ** 2)
     for _, start in zip(tracked(range(budget), "Searching"), chain(starts, trials()), strict=False):
         fit = descend(start, cycles)
         known = minima.get(key := (fit.graph.tobytes(), fit.at.A.shape[1]))
@@ -62,12 +74,27 @@ def explore(starts: Sequence[Fit], recount: bool, cycles: bool) -> Fit:
     return best
 
 
+def _recounted(fit: Fit) -> Fit:
+    for step in (1, -1):
+        before = fit
+        while (trial := _stepped(fit, step)) and trial.criterion < fit.criterion - GAIN:
+            fit = trial
+        if fit is not before:
+            break
+    return fit
+
+
+def _stepped(fit: Fit, step: int) -> Fit | None:
+    count = fit.at.A.shape[1] + step
+    possible = 0 <= count <= most_confounders(int(fit.data.real.sum()))
+    return with_confounders(fit, count) if possible else None
+
+
 def _neighbours(fit: Fit, recount: bool, cycles: bool) -> Iterator[Fit]:
     """One confounder fewer or more, and each edge turned round that no intervention orients."""
-    m, data = fit.at.A.shape[1], fit.data
-    for count in (m - 1, m + 1) if recount else ():
-        if 0 <= count <= most_confounders(int(data.real.sum())):
-            yield with_confounders(fit, count)
+    data = fit.data
+    if recount:
+        yield from filter(None, (_stepped(fit, step) for step in (-1, 1)))
     loose = fit.graph & ~data.hit.any(axis=0)
     for effect, cause in np.argwhere(loose)[np.argsort(-np.abs(fit.at.B[loose]))]:
         graph = fit.graph.copy()

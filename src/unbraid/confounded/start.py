@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import eigh
 
 from unbraid.arrays import Floats
 from unbraid.confounded.graphs import closes_cycle
@@ -13,10 +12,8 @@ from unbraid.confounded.refine import edge_charges
 from unbraid.confounded.stepwise import stepwise
 from unbraid.limits import MAX_CONFOUNDERS
 
-FACTOR_SWEEPS = 12  # enough to count the clear factors; the likelihood settles the rest
+FACTOR_SWEEPS = 8  # enough for a start; the likelihood settles the rest
 LEAST_NOISE = 1e-3  # of a residual's variance given the others, so that a start is interior
-# The first count takes only factors that so many rows would show, since a start is not exact.
-COUNTING_ROWS = 1e4
 FAINT = 0.01  # the strength against the noise with which a factor that is asked for starts
 
 
@@ -26,7 +23,7 @@ def from_means(data: Moments, cycles: bool) -> Floats:
     A feature's own interventions are left out. This needs no causal order.
     """
     size, causes = data.size, np.flatnonzero(data.hit.any(axis=0))
-    within = data.shares @ np.einsum("kii->ki", data.covariances)
+    within = data.shares @ data.variances
     charges = edge_charges(data)
     B, strength = np.zeros((size, size)), np.zeros((size, size))
     for effect in range(size):
@@ -53,21 +50,22 @@ def unrestricted(B: Floats, data: Moments) -> Parameters:
 
 def factored(at: Parameters, covariance: Floats, count: int | None, rows: float) -> Parameters:
     """`at` with `count` confounders that explain `covariance`, or as many as clearly show."""
-    size, rows = len(covariance), min(rows, COUNTING_ROWS)
-    alone = 1 / np.linalg.inv(covariance).diagonal()  # an upper bound on the noise
-    noise, most = alone, most_confounders(size) if count is None else count
+    size = len(covariance)
+    noise = alone = 1 / np.linalg.inv(covariance).diagonal()
     for _ in range(FACTOR_SWEEPS):
         root = np.sqrt(noise)
-        values, vectors = eigh(covariance / np.outer(root, root))
-        values, vectors = np.maximum(values[::-1][:most], 1 + FAINT), vectors[:, ::-1][:, :most]
-        pays = rows * (values - 1 - np.log(values)) > (size - np.arange(most)) * np.log(rows)
-        m = int(np.cumprod(pays).sum()) if count is None else count
-        A = root[:, None] * vectors[:, :m] * np.sqrt(values[:m] - 1)
-        # Newton's step for each noise variance alone; plain iteration creeps.
-        outside = np.maximum(1 - np.sum(vectors[:, :m] ** 2, axis=1), 0.5)
-        gap = covariance.diagonal() - np.sum(A**2, axis=1) - noise
-        noise = np.maximum(noise + gap / outside**2, np.maximum(noise / 2, LEAST_NOISE * alone))
-    return replace(at, A=A, d=noise)
+        scaled = covariance / np.outer(root, root)
+        values, vectors = (part[..., ::-1] for part in np.linalg.eigh(scaled))
+        if count is None:  # `alone` overstates the noise, so this never counts too many
+            excess = np.maximum(values[: most_confounders(size)] - 1, 0)
+            charges = (size - np.arange(len(excess))) * np.log(rows)
+            count = int(np.cumprod(rows * (excess - np.log1p(excess)) > charges).sum())
+        axes, strengths = vectors[:, :count], np.maximum(values[:count] - 1, FAINT)
+        # Fisher scoring for the noise, with the loadings profiled out.
+        curvature = (np.eye(size) - axes @ axes.T) ** 2 + FAINT * np.eye(size)
+        step = np.linalg.solve(curvature, scaled.diagonal() - axes**2 @ strengths - 1)
+        noise = np.clip(noise * np.maximum(1 + step, 0.5), LEAST_NOISE * alone, alone)
+    return replace(at, A=root[:, None] * axes * np.sqrt(strengths), d=root**2)
 
 
 def most_confounders(size: int) -> int:

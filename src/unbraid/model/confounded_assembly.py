@@ -35,15 +35,15 @@ def assemble(screen: Screened, estimate: Estimate, settings: Mapping[str, Any]) 
     errors = np.full(fit.at.B.shape, np.nan)
     if estimate.edge_covariance is not None:
         errors[estimate.edges] = np.sqrt(estimate.edge_covariance.diagonal())
-    confounders, A = _confounders(estimate, screen.control)
+    confounders, A = _confounders(estimate)
 
     def square(values: Any) -> pd.DataFrame:
         return pd.DataFrame(values, index=names, columns=names)
 
     model = ConfoundedModel(
-        control=screen.used.contexts[screen.control],
+        control=screen.used.contexts[data.control],
         preparation=experiment.preparation,
-        mean=pd.Series(screen.used.means[screen.control], index=names),
+        mean=pd.Series(screen.used.means[data.control], index=names),
         readout=pd.DataFrame(A.T @ fit.found.P @ fit.at.W / scale, confounders.index, names),
         contexts=contexts,
         edges=_table(screen, estimate.edges, fit.at.B, errors, identified),
@@ -85,9 +85,9 @@ def _identification(
     """`trusted` says that the model fits. If not, an edge must also show in plain means."""
     data, edges = screen.data, estimate.edges
     B, active = estimate.fit.at.B * edges, data.hit.any(axis=1)
-    known = evidence(B, data.hit[active], shift_scores(data, screen.control)[active])
+    known = evidence(B, data.hit[active], shift_scores(data)[active])
     ruled_out, determined = settled(known, cycles, np.arange(data.size))
-    shown = estimate.borne_out & (trusted | shown_in_means(data, screen.control))
+    shown = estimate.borne_out & (trusted | shown_in_means(data))
     identified = np.where(edges, determined & shown, determined | ruled_out)
     features, counts = next_interventions(B, known, cycles, edges & ~identified)
     advice = pd.DataFrame({"feature": np.array(screen.used.features)[features], "settles": counts})
@@ -98,7 +98,7 @@ def _identification(
 def _total_effects(screen: Screened, estimate: Estimate, identified: Bools) -> pd.DataFrame:
     """From mean changes alone wherever a context shifted one target; else from the graph."""
     data, G = screen.data, estimate.fit.found.G
-    effects, errors, measured = total_effects(data, screen.control)
+    effects, errors, measured = total_effects(data)
     causes = data.hit.any(axis=0)
     for t in np.flatnonzero(causes & ~measured):
         effects[:, t], errors[:, t] = G[:, t] / G[t, t], path_errors(estimate, t)
@@ -109,10 +109,10 @@ def _total_effects(screen: Screened, estimate: Estimate, identified: Bools) -> p
     return _table(screen, listed, effects, errors, settles, int(listed.sum()))
 
 
-def _confounders(estimate: Estimate, control: int) -> tuple[pd.DataFrame, Floats]:
+def _confounders(estimate: Estimate) -> tuple[pd.DataFrame, Floats]:
     """Strongest first, each signed so that its largest standardised loading is positive."""
     found, data = estimate.confounders, estimate.fit.data
-    sd = np.sqrt(data.covariances[control].diagonal())
+    sd = np.sqrt(data.variances[data.control])
     # A feature that is constant in the control is measured against its spread in all rows.
     standard = found.A / np.where(sd**2 > data.ridge + CLAMPED, sd, 1.0)[:, None]
     peaks = standard[np.abs(standard).argmax(axis=0), np.arange(standard.shape[1])]
@@ -141,9 +141,9 @@ def _mechanisms(screen: Screened, fit: Fit) -> pd.DataFrame:
         cells = hit.group.contexts[:, None], hit.group.targets
         gain[cells] = hit.gain
         added[cells] = np.einsum("kii->ki", hit.fresh - hit.gain[:, :, None] ** 2 * hit.usual)
-    clamped = np.einsum("kii->ki", data.covariances) < data.ridge + CLAMPED**2
+    clamped = data.variances < data.ridge + CLAMPED**2
     gain[clamped] = added[clamped] = 0.0
-    shifts = data.means - data.means[screen.control]
+    shifts = data.means - data.means[data.control]
     contexts, targets = np.nonzero(data.hit)
     return pd.DataFrame(
         {

@@ -23,7 +23,6 @@ class Screened:
     kept: Bools  # the control, and the contexts that moved a target
     used: Experiment  # of those
     data: Moments  # of those
-    control: int  # among those
 
     @property
     def summarize(self) -> Summarize | None:
@@ -42,23 +41,23 @@ def screened(experiment: Experiment, design: Design, fdr: float) -> Screened:
     if tested.sum() * size**2 > limits.MAX_CONFOUNDED_MOMENTS:
         raise InputError(
             f"The confounded model keeps a covariance of {size:,} features for each of "
-            f"{tested.sum():,} contexts, and its limit is {limits.MAX_CONFOUNDED_MOMENTS:,} numbers. "
-            "Choose fewer features, or give the contexts on one target one label."
+            f"{tested.sum():,} contexts, and its limit is {limits.MAX_CONFOUNDED_MOMENTS:,} "
+            "numbers. Choose fewer features, or give the contexts on one target one label."
         )
 
-    def only(kept: Bools) -> tuple[Experiment, Moments, int]:
+    def only(kept: Bools) -> tuple[Experiment, Moments]:
         labels = [experiment.contexts[k] for k in np.flatnonzero(kept)]
         used = experiment if kept.all() else experiment.subset(labels)
         data = standardised(used.counts, used.means, used.covariances(), design.hit[kept])
-        return used, data, labels.index(label)
+        return used, data
 
-    used, data, control = only(tested)
+    used, data = only(tested)
     q = np.full(len(tested), np.nan)
-    q[tested] = q_values(moved_p_values(data, control, _summarize(used)))
+    q[tested] = q_values(moved_p_values(data, _summarize(used)))
     kept = is_control | (q < fdr)
     if (kept != tested).any():
-        used, data, control = only(kept)
-    return Screened(experiment, design, q, kept, used, data, control)
+        used, data = only(kept)
+    return Screened(experiment, design, q, kept, used, data)
 
 
 def fourth_cumulants_of(experiment: Experiment) -> Floats:

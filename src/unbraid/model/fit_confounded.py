@@ -152,9 +152,9 @@ def _by_likelihood(screen: Screened, options: Options) -> Estimate:
         return estimate
     from unbraid.confounded.paper import beyond_covariances
 
-    cumulant = fourth_cumulants_of(used.subset([used.contexts[screen.control]]))[0]
-    rows = used.counts[screen.control]
-    return beyond_covariances(estimate, screen.control, cumulant, count, rows, options.seed)
+    cumulant = fourth_cumulants_of(used.subset([used.contexts[data.control]]))[0]
+    rows = used.counts[data.control]
+    return beyond_covariances(estimate, cumulant, count, rows, options.seed)
 
 
 def _by_tensor(screen: Screened, options: Options) -> Estimate:
@@ -165,7 +165,6 @@ def _by_tensor(screen: Screened, options: Options) -> Estimate:
         raise InputError("No context moved its target, so the tensor method has nothing to solve.")
     return by_tensor(
         screen.data,
-        screen.control,
         (used.means, used.covariances(), fourth_cumulants_of(used), used.counts),
         options.cut,
         n_confounders=options.n_confounders,

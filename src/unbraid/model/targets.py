@@ -28,7 +28,7 @@ class Design:
 
 
 def design_of(experiment: Experiment, targets: Targets) -> Design:
-    """By default a label that is a feature's name targets it; `targets` adds to that and overrides."""
+    """A label that is a feature's name targets it, unless `targets` says otherwise."""
     labels, features = experiment.contexts, experiment.features
     given = _pairs(experiment, targets)
     named: dict[str, tuple[str, ...]] = {}

@@ -101,9 +101,8 @@ def _best_with_confounders(
 
 def _carried(fit: Fit, data: Moments) -> Fit:
     """The graph of `fit` with `Psi` unrestricted, on `data` with or without indicators."""
-    size = data.size
-    B, graph = (np.pad(square, (0, size))[:size, :size] for square in (fit.at.B, fit.graph))
-    return replace(around(B, data), graph=graph)
+    B = np.pad(fit.at.B, (0, data.size))[: data.size, : data.size]
+    return replace(around(B, data), graph=B != 0)
 
 
 def _borne_out(fit: Fit, free: Fit) -> Bools:

@@ -57,7 +57,7 @@ def with_indicators(fit: Fit, summarize: Summarize) -> Moments:
     covariances[:, -m:, :-m], covariances[:, :-m, -m:] = with_x, with_x.mT
     if np.linalg.eigvalsh(covariances).min() <= 0:  # contexts too small to measure w
         return data
-    means, hit = (np.pad(array, ((0, 0), (0, m))) for array in (data.means, data.hit))
+    means, hit = np.pad(data.means, ((0, 0), (0, m))), np.pad(data.hit, ((0, 0), (0, m)))
     return replace(standardised(counts, means, covariances, hit), indicators=m)
 
 

@@ -13,6 +13,7 @@ from unbraid.arrays import Bools, Floats, Ints
 EXACT_ROWS = 1e10
 # At least enough to keep clamped and collinear columns invertible in double precision.
 RIDGE_RANGE = (1e-11, 0.25)
+CONSTANT = 1e-12  # a variance below this, in standard units, is rounding error
 
 # `Experiment.summarize`: sums a function of centred rows and their contexts over all blocks.
 Summarize = Callable[[Callable[[Floats, Ints], tuple[Floats, ...]]], tuple[Floats, ...]]
@@ -61,6 +62,11 @@ class Moments:
     @property
     def variances(self) -> Floats:
         return np.einsum("kii->ki", self.covariances)
+
+    @property
+    def clamped(self) -> Bools:
+        """(K, n): whether the feature is constant in the context."""
+        return self.variances < self.ridge + CONSTANT
 
     @cached_property
     def predictability(self) -> Floats:

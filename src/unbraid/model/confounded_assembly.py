@@ -10,12 +10,12 @@ import pandas as pd
 from unbraid.arrays import Bools, Floats
 from unbraid.confounded.effects import shift_scores, shown_in_means, total_effects
 from unbraid.confounded.estimate import Estimate, path_errors
-from unbraid.confounded.identification import evidence, next_interventions, settled
+from unbraid.confounded.identification import CHANGED, evidence, next_interventions, settled
 from unbraid.confounded.misfit import misfit
 from unbraid.confounded.refine import Fit
 from unbraid.limits import MIN_ROWS
 from unbraid.model.base import CONTROL, FITTED, NO_EFFECT, TOO_FEW_ROWS
-from unbraid.model.confounded import CLAMPED, NO_TARGET, ConfoundedModel
+from unbraid.model.confounded import NO_TARGET, ConfoundedModel
 from unbraid.model.confounded_notes import cautions, misfits, verdict
 from unbraid.model.confounded_screening import Screened
 from unbraid.model.edges import edge_table
@@ -84,8 +84,10 @@ def _identification(
 ) -> tuple[Bools, pd.DataFrame]:
     """`trusted` says that the model fits. If not, an edge must also show in plain means."""
     data, edges = screen.data, estimate.edges
-    B, active = estimate.fit.at.B * edges, data.hit.any(axis=1)
-    known = evidence(B, data.hit[active], shift_scores(data)[active])
+    B, scores = estimate.fit.at.B * edges, shift_scores(data)
+    # A clamp at the target's own mean shows its effects only through a quadratic, with two roots.
+    telling = (data.hit & (~data.clamped | (np.abs(scores) > CHANGED))).any(axis=1)
+    known = evidence(B, data.hit[telling], scores[telling])
     ruled_out, determined = settled(known, cycles, np.arange(data.size))
     shown = estimate.borne_out & (trusted | shown_in_means(data))
     identified = np.where(edges, determined & shown, determined | ruled_out)
@@ -114,7 +116,7 @@ def _confounders(estimate: Estimate) -> tuple[pd.DataFrame, Floats]:
     found, data = estimate.confounders, estimate.fit.data
     sd = np.sqrt(data.variances[data.control])
     # A feature that is constant in the control is measured against its spread in all rows.
-    standard = found.A / np.where(sd**2 > data.ridge + CLAMPED, sd, 1.0)[:, None]
+    standard = found.A / np.where(data.clamped[data.control], 1.0, sd)[:, None]
     peaks = standard[np.abs(standard).argmax(axis=0), np.arange(standard.shape[1])]
     signs, order = np.where(peaks < 0, -1.0, 1.0), np.argsort(-np.sum(standard**2, axis=0))
     table = pd.DataFrame(
@@ -141,8 +143,7 @@ def _mechanisms(screen: Screened, fit: Fit) -> pd.DataFrame:
         cells = hit.group.contexts[:, None], hit.group.targets
         gain[cells] = hit.gain
         added[cells] = np.einsum("kii->ki", hit.fresh - hit.gain[:, :, None] ** 2 * hit.usual)
-    clamped = data.variances < data.ridge + CLAMPED**2
-    gain[clamped] = added[clamped] = 0.0
+    gain[data.clamped] = added[data.clamped] = 0.0
     shifts = data.means - data.means[data.control]
     contexts, targets = np.nonzero(data.hit)
     return pd.DataFrame(

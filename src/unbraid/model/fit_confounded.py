@@ -4,7 +4,6 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from numbers import Integral
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from unbraid import limits
@@ -131,7 +130,7 @@ def _fit(
 def _check_tensor(experiment: Experiment, widths: list[int]) -> None:
     from unbraid.confounded.tensor import check_size
 
-    check_size(len(experiment.features), 1 + np.count_nonzero(widths))
+    check_size(len(experiment.features), 1 + sum(map(bool, widths)))
     if several := [k for k, width in zip(experiment.contexts, widths, strict=True) if width > 1]:
         raise InputError(
             f"The tensor method takes one target a context, and {listing(several)} has more. "

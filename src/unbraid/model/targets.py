@@ -65,19 +65,15 @@ def _pairs(experiment: Experiment, targets: Targets) -> dict[str, tuple[str, ...
         return {}
     if not isinstance(targets, str | os.PathLike):
         raise InputError(
-            "`targets` is a mapping from a label to its features, the path of a two-column file, "
-            f"or the name of a `var` column, not a {type(targets).__name__}."
+            "`targets` is a mapping from a label to its features, or the path of a two-column "
+            f"file, not a {type(targets).__name__}."
         )
-    columns = experiment.feature_labels
-    if Path(targets).is_file():
-        return _from_file(Path(targets), experiment.contexts)
-    if not (found := find([os.fspath(targets)], list(columns))[0]):
-        known = f" {suggestion(os.fspath(targets), columns)}" if columns else ""
+    if not Path(targets).is_file():
         raise InputError(
-            f"`targets` is {os.fspath(targets)!r}, which is neither a file nor a column of the "
-            f"data's `var` that names contexts.{known}"
+            f"`targets` is {os.fspath(targets)!r}, and there is no such file. If it is a column of "
+            "an AnnData's `var` that holds the labels, read the data with that as `feature_names`."
         )
-    return _grouped((label, name) for name, label in list(columns.values())[found[0]].items())
+    return _from_file(Path(targets), experiment.contexts)
 
 
 def _from_file(path: Path, labels: tuple[str, ...]) -> dict[str, tuple[str, ...]]:

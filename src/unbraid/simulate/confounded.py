@@ -9,7 +9,7 @@ import pandas as pd
 from unbraid.arrays import Floats
 from unbraid.errors import InputError, listing
 from unbraid.experiment.experiment import Experiment
-from unbraid.simulate.rows import Rows
+from unbraid.simulate.rows import CONTEXT, Rows
 
 CONTROL = "control"
 # The gain on the target's usual mechanism, and its fresh noise in control standard deviations.
@@ -90,10 +90,15 @@ class ConfoundedTruth:
                 hidden[k, :, j] = _draw(law, n, rng)
             mean, D, E = self.response(self.targets.get(label, ()))
             rows[k] = mean + hidden[k] @ D.T + rng.standard_normal((n, len(E))) @ E.T
-        table = pd.DataFrame(np.vstack(rows), columns=list(self.features), copy=False)
-        table.insert(0, "context", np.repeat(self.contexts, n))
+        total = len(self.contexts) * n
+        table = pd.DataFrame(
+            rows.reshape(total, len(self.B)), columns=list(self.features), copy=False
+        )
+        table.insert(0, CONTEXT, np.repeat(self.contexts, n))
         names = [f"h{j + 1}" for j in range(len(self.laws))]
-        return Rows(table, pd.DataFrame(np.vstack(hidden), columns=names), self.control)
+        return Rows(
+            table, pd.DataFrame(hidden.reshape(total, len(names)), columns=names), self.control
+        )
 
 
 def confounded(

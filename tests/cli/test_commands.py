@@ -22,7 +22,7 @@ NUMERICAL = {"numpy", "scipy", "pandas", "pyarrow", "matplotlib", "networkx", "a
 @pytest.fixture
 def table(run):
     run("simulate latent --n-latents 3 --n-features 6 --shift 2 --n-inert 1 -n 400 -o sim")
-    return pd.read_csv("sim/simulated.csv", float_precision="round_trip")
+    return pd.read_csv("sim/simulated.csv")
 
 
 def names_in(folder):

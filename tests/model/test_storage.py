@@ -84,9 +84,16 @@ def test_every_kind_of_column_comes_back(rows):
     )
     labelled = table.set_axis(pd.Index(words, name="context"))
     parts = [table, labelled, labelled[["float"]], labelled.iloc[:, :0], labelled["float"]]
+    parts.append(table.set_axis(pd.Index(words, dtype=object)))
     for value in [*parts, np.array([floats, floats])]:
         text = json.dumps(encode(value), allow_nan=False)
         assert_identical(decode(type(value), strict_json(text)), value)
+
+
+def test_text_saved_by_pandas_3_opens_in_any_pandas():
+    vector = {"name": None, "dtype": "str", "values": ["None", None]}
+    found = decode(pd.Series, {"index": {"name": None, "range": [0, 2, 1]}, **vector})
+    assert found.isna().tolist() == [False, True]
 
 
 @pytest.mark.parametrize("name", ["latent-v1", "confounded-v1"])

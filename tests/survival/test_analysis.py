@@ -140,6 +140,6 @@ def test_the_lung_cohort(public_data):
     # Xena's table has dots in its ids, normal samples, and days for months.
     xena = public_data / "tcga-luad" / "TCGA-LUAD.survival.tsv"
     other = ub.survival.analyze(model, cohort, xena, time="_OS", event="_OS_IND")
-    both = other.outcomes.join(result.outcomes, rsuffix="_zip", how="inner")
+    both = other.outcomes.join(result.outcomes.add_suffix("_zip"), how="inner")
     assert len(both) == other.n_patients > 440
     assert both["time"].corr(both["time_zip"]) > 0.99

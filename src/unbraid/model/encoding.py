@@ -80,12 +80,12 @@ def _decode_table(stored: Json) -> pd.DataFrame:
 def _encode_index(index: pd.Index) -> Json:
     if isinstance(index, pd.RangeIndex):
         return {"name": index.name, "range": [index.start, index.stop, index.step]}
-    return _encode_vector(index.to_series())
+    return _encode_vector(pd.Series(index, dtype=index.dtype))
 
 
 def _decode_index(stored: Json) -> pd.Index:
     if "range" in stored:
-        return pd.RangeIndex(*stored["range"], name=stored["name"])
+        return pd.RangeIndex.from_range(range(*stored["range"]), name=stored["name"])
     vector = _decode_vector(stored)
     return pd.Index(vector, dtype=vector.dtype)
 
@@ -96,7 +96,7 @@ def _encode_vector(vector: pd.Series) -> Json:
     elif isinstance(vector.dtype, np.dtype):
         values = _encode_floats(vector.to_numpy())
     else:
-        values = encode(vector.to_numpy(dtype=object, na_value=None).tolist())
+        values = [None if pd.isna(cell) else encode(cell) for cell in vector]
     return {"name": vector.name, "dtype": str(vector.dtype), "values": values}
 
 

@@ -38,7 +38,7 @@ def design_of(experiment: Experiment, targets: Targets) -> Design:
             named[labels[found[0]]] = (*named.get(labels[found[0]], ()), *names)
         else:
             strays.append(label)
-    if experiment.control is not None and named.get(experiment.control):
+    if experiment.control in named:
         _check_control(experiment.control, named.pop(experiment.control), features)
     unknown = sorted(set().union(*named.values()))
     places = dict(zip([*unknown, *labels], find([*unknown, *labels], features), strict=True))

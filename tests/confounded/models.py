@@ -1,0 +1,23 @@
+"""Known models in the kernels' standard units."""
+
+import numpy as np
+
+from unbraid.confounded.likelihood import Parameters
+from unbraid.confounded.moments import standardised
+
+SEVERAL = {"a": ["x1", "x2"], "b": ["x3", "x4", "x5"], "c": "x1", "d": "x1", "e": "x6"}
+
+
+def in_standard_units(truth, rows=None):
+    """The experiment, its moments, and the true parameters. `rows=None` is exact."""
+    experiment = truth.exact() if rows is None else truth.sample(rows, seed=1).experiment()
+    hit = np.array([np.isin(truth.features, truth.targets.get(k, ())) for k in experiment.contexts])
+    data = standardised(experiment.counts, experiment.means, experiment.covariances(), hit)
+    scale = data.scale
+    B = truth.B * scale / scale[:, None]
+    mu = (B - np.eye(len(B))) @ (data.centre / scale)
+    return (
+        experiment,
+        data,
+        Parameters(B, mu, truth.A / scale[:, None], (truth.noise_sd / scale) ** 2),
+    )

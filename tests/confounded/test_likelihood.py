@@ -1,0 +1,79 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+
+import unbraid as ub
+from tests.confounded.models import SEVERAL, in_standard_units
+from unbraid.confounded.likelihood import evaluate
+from unbraid.confounded.refine import FINE, refine
+
+KINDS = ["do", "stochastic", "knock-down", "shift"]
+
+
+def literal_context(at, mean, covariance, hit, gain):
+    """One context's negative log-likelihood from its own structural equations, less a constant."""
+    Psi, kept = at.Psi, ~hit
+    regression = Psi[hit][:, kept] @ np.linalg.inv(Psi[kept][:, kept])
+    W = at.W.copy()
+    W[hit] = np.eye(len(W))[hit] - gain[:, None] * (at.B[hit] + regression @ at.W[kept])
+    offset = W[kept] @ mean - at.mu[kept]
+    scatter = W[kept] @ covariance @ W[kept].T + np.outer(offset, offset)
+    others = np.linalg.slogdet(Psi[kept][:, kept])[1]
+    others += np.trace(np.linalg.solve(Psi[kept][:, kept], scatter))
+    own = np.linalg.slogdet(W[hit] @ covariance @ W[hit].T)[1] + hit.sum()
+    return (others + own) / 2 - np.linalg.slogdet(W)[1]
+
+
+def test_value_matches_each_context_written_out_with_its_gains_searched():
+    truth = ub.simulate.confounded(6, 1, interventions="knock-down", cycles=True, targets=SEVERAL)
+    _, data, at = in_standard_units(truth, 300)
+    total = 0.0
+    for share, *context in zip(data.shares, data.means, data.covariances, data.hit, strict=True):
+        gain = np.full(context[2].sum(), 0.5)
+        if len(gain):
+            bounds = [(0, 1)] * len(gain)
+            gain = minimize(lambda g, c=context: literal_context(at, *c, g), gain, bounds=bounds).x
+        total += share * literal_context(at, *context, gain)
+    assert evaluate(at, data).value == pytest.approx(total, abs=1e-6)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("targets", [None, SEVERAL])
+def test_gradient_matches_finite_differences(kind, targets):
+    truth = ub.simulate.confounded(6, 2, interventions=kind, cycles=True, targets=targets, seed=2)
+    _, data, at = in_standard_units(truth, 300)
+    found, rng = evaluate(at, data), np.random.default_rng(0)
+    slopes = {"B": found.by_B, "mu": found.by_mu, "A": 2 * found.by_Psi @ at.A}
+    for name, slope in (slopes | {"d": found.by_Psi.diagonal()}).items():
+        step = 1e-7 * rng.standard_normal(slope.shape)
+        up, down = (replace(at, **{name: getattr(at, name) + way * step}) for way in (1, -1))
+        change = (evaluate(up, data).value - evaluate(down, data).value) / 2
+        assert change == pytest.approx(np.vdot(slope, step), rel=5e-3)
+
+
+@pytest.mark.parametrize(("kind", "gain"), list(zip(KINDS, [0, 0, 0.4, 1], strict=True)))
+def test_the_truth_is_stationary_and_has_its_own_gains(kind, gain):
+    truth = ub.simulate.confounded(6, 2, interventions=kind, cycles=True, targets=SEVERAL)
+    _, data, at = in_standard_units(truth)
+    found = evaluate(at, data)
+    assert np.abs(found.by_B[~np.eye(6, dtype=bool)]).max() < 1e-4
+    assert np.abs(found.by_Psi).max() < 1e-3
+    for hit in found.hits:
+        np.testing.assert_allclose(hit.gain, gain, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_standard_errors_match_the_curvature_of_the_profile_likelihood(kind):
+    truth = ub.simulate.confounded(interventions=kind, seed=3)
+    _, data, at = in_standard_units(truth, 1000)
+    fit = refine(at, truth.B != 0, data, FINE)
+    errors = np.sqrt(fit.edge_covariance().diagonal())
+    for (effect, cause), error in list(zip(np.argwhere(fit.graph), errors, strict=True))[:4]:
+        B, graph = fit.at.B.copy(), fit.graph.copy()
+        B[effect, cause] += 3 * error
+        graph[effect, cause] = False
+        held = refine(replace(fit.at, B=B), graph, data, FINE)
+        distance = np.sqrt(2 * data.rows * (held.found.value - fit.found.value))
+        assert distance == pytest.approx(3, rel=0.08)

@@ -178,3 +178,15 @@ def test_read_table_keeps_text_and_parses_numbers(save):
         "age": [61.5, -1],
         "site": ["lung", "skin"],
     }
+
+
+def test_a_mark_in_every_label_is_not_taken_for_the_separator(save):
+    frame = FRAME.assign(label=FRAME["label"] + ";B")
+    assert_moments(ub.read(save(frame.to_csv(index=False)), context="label"), frame)
+
+
+def test_labels_may_be_the_index_or_a_series_in_another_order(tmp_path):
+    FRAME.set_index("label").to_parquet(tmp_path / "rows.parquet")
+    for source in (FRAME.set_index("label"), tmp_path / "rows.parquet"):
+        assert_moments(ub.read(source, context="label"), FRAME)
+    assert_moments(ub.read(FRAME[["a", "b", "c"]], context=FRAME["label"].iloc[::-1]), FRAME)

@@ -46,12 +46,14 @@ def positions(features: tuple[str, ...], columns: tuple[str, ...], origin: str) 
 def normalizer_for(preparation: Preparation, source: Source) -> Normalizer:
     """Columns are matched by name, and those of a bare array by position."""
     columns = source.columns
-    if not source.named and not set(preparation.features) <= set(columns):
-        columns = preparation.depth_features or preparation.features
-        if len(source.columns) != len(columns):
+    if not source.named:
+        in_order = preparation.depth_features or preparation.features
+        if len(columns) == len(in_order):
+            columns = in_order
+        elif not set(preparation.features) <= set(columns):  # as when fitted to such an array
             raise InputError(
                 f"{source.origin} has {counted(len(source.columns), 'column')}, but the model "
-                f"needs {len(columns):,}: {listing(columns)}. Give those in order, or name "
+                f"needs {len(in_order):,}: {listing(in_order)}. Give those in order, or name "
                 "the columns with a DataFrame or `feature_names`."
             )
     chosen = positions(preparation.features, columns, source.origin)

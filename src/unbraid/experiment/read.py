@@ -19,7 +19,7 @@ from unbraid.experiment.selection import Wanted, left_out
 from unbraid.experiment.survey import Columns
 from unbraid.sources import passes
 from unbraid.sources.dispatch import open_source
-from unbraid.sources.join import join_sequences
+from unbraid.sources.join import aligned, join_sequences
 from unbraid.sources.source import Request, Source
 
 # Past this many multiplications for the pooled covariance, counts and float32 data are multiplied
@@ -125,7 +125,7 @@ def _open(
     source: Any, request: Request, roles: Mapping[str, Any], labels: Any, client: Any
 ) -> Source:
     named = {role: str(value) for role, value in roles.items() if options.is_name(value)}
-    listed = {role: v for role, v in roles.items() if v is not None and role not in named}
+    listed = {k: aligned(v, source) for k, v in roles.items() if v is not None and k not in named}
     if labels is not None and "context" not in named:
         raise InputError("Name the column of `labels` that holds the contexts with `context`.")
     data = open_source(source, replace(request, tags=named), labels)

@@ -54,7 +54,8 @@ def _open(data: Any, request: Request, origin: str | None) -> Source:
             for label, rows in data.items()
         ]
         return combine(sources, request, "the mapping")
-    if isinstance(data, list | tuple) and all(isinstance(f, str | os.PathLike) for f in data):
+    listed = isinstance(data, list | tuple) and (data or origin is None)
+    if listed and all(isinstance(file, str | os.PathLike) for file in data):
         return _open_files([Location.of(path) for path in data], request, "the files")
     _refuse_layer(request, origin or "the data")
     if isinstance(data, pd.DataFrame):

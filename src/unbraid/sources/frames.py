@@ -1,6 +1,6 @@
 """Tables whose columns already have types: pandas, Dask and Parquet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -15,14 +15,15 @@ from unbraid.sources.location import Location
 from unbraid.sources.names import text
 from unbraid.sources.source import BLOCK_CELLS, Block, Part, Request, Source, Tags, reading
 
+MAX_PARQUET_PARTS = 64  # each reads the footer, which grows with the number of row groups
+
 
 def frame_source(frame: pd.DataFrame, request: Request, origin: str) -> Source:
-    if set(request.tags.values()) & (set(frame.index.names) - set(frame.columns)):
-        levels = [name for name in request.tags.values() if name in frame.index.names]
-        frame = frame.assign(**{name: frame.index.get_level_values(name) for name in levels})
+    frame = _with_levels(frame, request.tags.values())
     layout = _layout(frame.head(HEAD_ROWS), request, origin)
     part = Part(partial(_blocks, layout, origin, 0), frame.copy(deep=False))
-    return layout.source(origin, [part], in_memory=True, local=True)
+    named = not isinstance(frame.columns, pd.RangeIndex)
+    return layout.source(origin, [part], named=named, in_memory=True, local=True)
 
 
 def dask_frame_source(frame: Any, request: Request, origin: str) -> Source:
@@ -35,20 +36,27 @@ def dask_frame_source(frame: Any, request: Request, origin: str) -> Source:
 
 
 def parquet_source(location: Location, request: Request) -> Source:
-    """A part for each row group."""
+    """Each part is a run of row groups."""
     import pyarrow.parquet as pq
 
     with location.open() as stream, reading(location.origin, pa.ArrowException):
         file = pq.ParquetFile(stream)
         sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
         head = next(file.iter_batches(HEAD_ROWS), file.schema_arrow.empty_table()).to_pandas()
-    layout = _layout(head, request, location.origin)
+    layout = _layout(_with_levels(head, request.tags.values()), request, location.origin)
     starts = np.cumsum([0, *sizes]).tolist()
+    groups, step = range(len(sizes)), len(sizes) // MAX_PARQUET_PARTS + 1
     parts = [
-        Part(partial(_row_group, layout, group, starts[group]), location)
-        for group in range(len(sizes))
+        Part(partial(_row_groups, layout, list(groups[i : i + step]), starts[i]), location)
+        for i in groups[::step]
     ]
     return layout.source(location.origin, parts)
+
+
+def _with_levels(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """Labels may be in the index."""
+    levels = [name for name in names if name in frame.index.names and name not in frame.columns]
+    return frame.assign(**{n: frame.index.get_level_values(n) for n in levels}) if levels else frame
 
 
 def _layout(head: pd.DataFrame, request: Request, origin: str) -> Layout:
@@ -86,13 +94,16 @@ def _blocks(layout: Layout, origin: str, offset: int, frame: pd.DataFrame) -> It
         yield Block(values, tags, origin, positions, rows.index, words=words)
 
 
-def _row_group(layout: Layout, group: int, start: int, location: Location) -> Iterator[Block]:
+def _row_groups(
+    layout: Layout, groups: list[int], start: int, location: Location
+) -> Iterator[Block]:
     import pyarrow.parquet as pq
 
     with location.open() as stream, reading(location.origin, pa.ArrowException):
         file = pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
-        for batch in file.iter_batches(_block_rows(layout), [group], use_threads=False):
+        for batch in file.iter_batches(_block_rows(layout), groups, use_threads=False):
             frame = batch.to_pandas(use_threads=False)
+            frame = _with_levels(frame, [layout.names[i] for i in layout.tags.values()])
             if isinstance(frame.index, pd.RangeIndex):
                 frame.index = pd.RangeIndex(start, start + len(frame))
                 if layout.row_names is not None:

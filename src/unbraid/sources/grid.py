@@ -63,7 +63,7 @@ def open_grid(location: Location, request: Request, holding: Collection[str]) ->
             f"{location.origin} is not a table in any format that unbraid reads. "
             "Export it as CSV, Parquet or .h5ad, or name its `encoding`."
         )
-    delimiter = request.delimiter or _delimiter(lines)
+    delimiter = request.delimiter or _delimiter(lines, holding)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
     with reading(location.origin, csv.Error):
         numbered = [(row, reader.line_num) for row in reader]
@@ -100,7 +100,12 @@ def decoded(stream: Any, encoding: str) -> io.TextIOWrapper:
     return io.TextIOWrapper(stream, encoding="utf-8-sig" if utf8 else encoding)
 
 
-def _delimiter(lines: list[str]) -> str:
+def _delimiter(lines: list[str], holding: Collection[str]) -> str:
+    # A mark that the header lacks separates nothing, however regular: labels such as A;B.
+    name = next(iter(holding), None)
+    heading = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)", re.IGNORECASE) if name else None
+    headers = "".join(line for line in lines if heading and heading.search(line))
+    candidates = "".join(mark for mark in DELIMITERS if mark in headers) or DELIMITERS
     # Titles are at the top and footers at the end, so the lines just before the end are rows.
     rows = [line for line in lines if not _DECORATION.fullmatch(line)]
     sample = rows[len(rows) // 2 : -1][-SNIFF_LINES:] or rows[-1:]
@@ -108,7 +113,7 @@ def _delimiter(lines: list[str]) -> str:
     sniffer.preferred = list(DELIMITERS)
     try:
         outline = re.sub(rf'"[^"]*"|[^{DELIMITERS}\n]+', "", "".join(sample))
-        return sniffer.sniff(outline, DELIMITERS).delimiter
+        return sniffer.sniff(outline, candidates).delimiter
     except csv.Error:
         return ","
 
@@ -185,7 +190,7 @@ def _sheet(location: Location, name: str | None, holding: Collection[str]) -> Gr
     from python_calamine import CalamineError, CalamineWorkbook
 
     with location.open() as stream, reading(location.origin, CalamineError):
-        book = CalamineWorkbook.from_filelike(stream)
+        book = CalamineWorkbook.from_filelike(stream, load_merged_cells=False)
         titles = book.sheet_names
         if name is not None:
             titles = [titles[i] for i in find([name], titles)[0]]

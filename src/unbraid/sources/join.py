@@ -101,6 +101,14 @@ def join_sequences(source: Source, sequences: Mapping[str, Any], client: Any) ->
     return replace(source, parts=tuple(parts))
 
 
+def aligned(labels: Any, data: Any) -> Any:
+    """A Series that has the data's row names in another order, put in the data's order."""
+    rows = data.index if isinstance(data, pd.DataFrame) else getattr(data, "obs_names", None)
+    if not isinstance(labels, pd.Series) or rows is None or not labels.index.is_unique:
+        return labels
+    return labels.loc[rows] if rows.isin(labels.index).all() else labels
+
+
 def _size(block: Block) -> tuple[int]:
     return (len(block.positions),)
 

@@ -81,10 +81,12 @@ def read_table(
             place = f"{grid.origin}, line {grid.first_line + positions[row]}"
             raise stray_word(place, grid.names[used[column]], word)
         numeric[used[column]] = False
-    frame = pd.DataFrame(values, columns=used)[np.flatnonzero(numeric)]
-    others = {i: cells[i].to_pandas().str.strip() for i in np.flatnonzero(~numeric).tolist()}
-    frame = pd.concat([frame, pd.DataFrame(others)], axis=1).sort_index(axis=1)
-    return frame.set_axis(grid.names, axis=1)
+    parsed = dict(zip(used, values.T, strict=True))
+    columns = {
+        i: parsed[i] if numeric[i] else cells[i].to_pandas().str.strip()
+        for i in range(len(numeric))
+    }
+    return pd.DataFrame(columns).set_axis(grid.names, axis=1)
 
 
 def _stacked(cells: Any) -> Any:

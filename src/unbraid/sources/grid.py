@@ -190,7 +190,7 @@ def _sheet(location: Location, name: str | None, holding: Collection[str]) -> Gr
     from python_calamine import CalamineError, CalamineWorkbook
 
     with location.open() as stream, reading(location.origin, CalamineError):
-        book = CalamineWorkbook.from_filelike(stream, load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(stream)
         titles = book.sheet_names
         if name is not None:
             titles = [titles[i] for i in find([name], titles)[0]]

@@ -1,5 +1,6 @@
 """Cheap approximations of the Fisher information: a preconditioner, and rough scores."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,29 +49,38 @@ def blocks(fisher: Fisher) -> Blocks:
 
 def preconditioner(fisher: Fisher, state: State) -> Preconditioner:
     """Block diagonal in the whitening, the offset, the weights and the overlaps."""
-    r, inverse = len(state.offset), blocks(fisher)
+    inverse = blocks(fisher)
     mechanism, parent = np.nonzero(state.edges)
     reach, sources = fisher.reach[mechanism], fisher.sources[parent]
     weights = (reach * fisher.precision @ reach.T) * (sources @ sources.T)
     root = cho_factor(weights + COLLINEAR * np.diag(np.diag(weights)), check_finite=False)
     overlaps = (inverse.stiffness + inverse.stiffness[:, None])[state.overlapping]
-    # Turning about the mean of all rows, not the control's, parts the whitening from the offset.
-    centre = fisher.shift @ fisher.own / fisher.unhit_rows.max()
 
-    def solve(gradient: Floats) -> Floats:
-        offset, links = gradient[r * r : r * r + r], gradient[r * r + r :]
-        relative = inverse.solve(gradient[: r * r].reshape(r, r) - np.outer(offset, centre))
-        by_weight = links[: len(weights)]
-        return np.concatenate(
-            [
-                relative.ravel(),
-                offset / fisher.unhit_rows - relative @ centre,
-                cho_solve(root, by_weight, check_finite=False) if len(weights) else by_weight,
-                links[len(weights) :] / overlaps,
-            ]
+    def solve(whitening: Floats, links: Floats) -> tuple[Floats, Floats]:
+        by_weight, by_overlap = links[: len(weights)], links[len(weights) :] / overlaps
+        return inverse.solve(whitening), np.append(
+            cho_solve(root, by_weight, check_finite=False), by_overlap
         )
 
-    return solve
+    return with_offset(fisher, solve)
+
+
+def with_offset(
+    fisher: Fisher, solve: Callable[[Floats, Floats], tuple[Floats, Floats]]
+) -> Preconditioner:
+    """Extend a solver for the whitening and the links to the offset, which they profile out."""
+    r, shift = len(fisher.unhit_rows), fisher.shift @ fisher.own
+    # Row i is the mean of u over the contexts that leave coordinate i alone.
+    centres = (shift - np.diag(shift)) / fisher.unhit_rows[:, None]
+
+    def whole(gradient: Floats) -> Floats:
+        offset = gradient[r * r : r * r + r]
+        whitening = gradient[: r * r].reshape(r, r) - offset[:, None] * centres
+        whitening, links = solve(whitening, gradient[r * r + r :])
+        offset = offset / fisher.unhit_rows - dots(whitening, centres)
+        return np.concatenate([whitening.ravel(), offset, links])
+
+    return whole
 
 
 def rough_information(fisher: Fisher, edges: Bools) -> tuple[Floats, Floats]:

@@ -13,6 +13,8 @@ from unbraid.latent.algebra import dots, unit
 from unbraid.latent.moments import Moments
 
 SWEEPS = 30
+AMPLE = 4  # rows a dimension, with which a covariance can be inverted as it is
+LEAST_PRIOR = 1e-3  # rows; keeps a clamped direction finite
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Changes:
 
 def shrunk(moments: Moments) -> Moments:
     """Pull covariances toward the control's, enough to invert them at any row count."""
-    prior = (moments.width / moments.counts) ** 2 + 0.1 / moments.counts
+    prior = np.maximum(moments.width / moments.counts - 1 / AMPLE, 0) + LEAST_PRIOR / moments.counts
     share = (prior / (1 + prior))[:, None, None]
     covariances = (1 - share) * moments.covariances + share * np.eye(moments.width)
     return Moments(moments.counts, moments.means, covariances)

@@ -11,13 +11,14 @@ from unbraid.latent.fisher import fisher
 from unbraid.latent.grouping import Group, alone, group_contexts, group_noise, ordered, stacked
 from unbraid.latent.hidden import is_supported, next_hidden
 from unbraid.latent.information import Links, link_information
-from unbraid.latent.likelihood import Problem, State
+from unbraid.latent.likelihood import Problem
 from unbraid.latent.misfit import robust_edges, stray_dispersion
 from unbraid.latent.moments import Moments
 from unbraid.latent.noise import with_noise
+from unbraid.latent.optimum import Fit, ancestry, optimise
 from unbraid.latent.order import PRECISE
 from unbraid.latent.reversal import reorder
-from unbraid.latent.search import Fit, ancestry, optimise, select_links
+from unbraid.latent.search import select_links
 from unbraid.latent.start import first_state
 from unbraid.latent.targets import find_targets
 
@@ -45,6 +46,8 @@ def estimate(evidence: Evidence, *, soft: bool, n_latents: int | None) -> Estima
         groups = group_contexts(evidence, soft)
     hidden = np.zeros((0, width))
     problem, fit, members = _fit_groups(evidence, groups, hidden, soft, n_latents)
+    if fit.stranded:
+        return _unsettled(evidence, problem, fit, members)
     while problem.n_nodes < min(n_latents or width, width):
         direction, promising = next_hidden(problem, fit)
         if not promising and n_latents is None:
@@ -72,8 +75,12 @@ def _fit_groups(
     groups = [groups[g] for g in order.groups]
     node_of = {k: node for node, group in enumerate(groups) for k in group.members}
     problem = _problem(evidence, node_of, len(groups) + len(hidden), soft)
-    state = first_state(problem, order.axes, hidden, stacked(groups), group_noise(evidence, groups))
-    return *_searched(evidence, problem, state, list(node_of)), list(node_of)
+    state, dense = first_state(
+        problem, order.axes, hidden, stacked(groups), group_noise(evidence, groups)
+    )
+    return *_searched(
+        evidence, problem, optimise(problem, state, before=dense), list(node_of)
+    ), list(node_of)
 
 
 def _problem(evidence: Evidence, node_of: dict[int, int], n_nodes: int, soft: bool) -> Problem:
@@ -96,10 +103,11 @@ def _problem(evidence: Evidence, node_of: dict[int, int], n_nodes: int, soft: bo
 
 
 def _searched(
-    evidence: Evidence, problem: Problem, state: State, members: list[int]
+    evidence: Evidence, problem: Problem, fit: Fit, members: list[int]
 ) -> tuple[Problem, Fit]:
     """Select links, allowing for noise. Misfit may lower the weights of the problem's contexts."""
-    fit = optimise(problem, state)
+    if fit.stranded:
+        return problem, fit
     noise = evidence.feature_noise if problem.n_nodes <= evidence.noise_holds_for else None
     if noise is not None:
         fit = optimise(problem, with_noise(problem, fit, noise))
@@ -129,13 +137,22 @@ def _settled(evidence: Evidence, problem: Problem, fit: Fit, members: list[int])
         problem = _problem(evidence, node_of, old.n_nodes, old.soft)
         rows = [old.target.tolist().index(node) for node in problem.target]
         state = replace(fit.state, weights=fit.state.weights[rows], edges=fit.state.edges[rows])
-        problem, fit = _searched(evidence, problem, state, members)
+        problem, fit = _searched(evidence, problem, optimise(problem, state), members)
     for k, node in node_of.items():
         targets[k] = [node, *(other for other in targets[k][1:] if other != node)]
     fit, doubtful = reorder(problem, fit)
     if evidence.misfits(members):
         fit = robust_edges(problem, fit)
     return Estimate(problem, _converged(problem, fit), members, targets, doubtful)
+
+
+def _unsettled(evidence: Evidence, problem: Problem, fit: Fit, members: list[int]) -> Estimate:
+    targets, _ = find_targets(
+        problem, fit.state, whitened(evidence.each.moments, fit), evidence.noise
+    )
+    for k, node in zip(members, problem.target[problem.mechanism].tolist(), strict=True):
+        targets[k] = [node]
+    return Estimate(problem, fit, members, targets, np.zeros((problem.n_nodes,) * 2, bool))
 
 
 def _converged(problem: Problem, fit: Fit) -> Fit:
@@ -149,7 +166,7 @@ def _converged(problem: Problem, fit: Fit) -> Fit:
     if information is None:
         links = Links.free_in(state)
         information = link_information(fisher(problem, fit.state, fit.at), links)
-    return replace(fit, information=information)
+    return replace(fit, information=information, stranded=False)
 
 
 def whitened(contexts: Moments, fit: Fit) -> Moments:

@@ -7,7 +7,7 @@ from unbraid.latent.algebra import applied, critical, dots, unit
 from unbraid.latent.directions import changes, pooled, shrunk
 from unbraid.latent.likelihood import Problem, geometry
 from unbraid.latent.moments import joined
-from unbraid.latent.search import Fit, link_charge
+from unbraid.latent.optimum import Fit, link_charge
 
 VISIBLE = 0.1  # a smaller effect, in the child's noise, is within the misfit of any real data
 

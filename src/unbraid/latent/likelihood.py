@@ -11,7 +11,7 @@ Without measurement noise the directions are the first axes and `V` is the paper
 makes them overlap, and scales `K` by the nodes' reliabilities.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -103,15 +103,20 @@ class Evaluation:
     shifts: Floats  # (K,) means of q' u
 
 
+def total_effects(weights: Floats) -> Floats:
+    """(d, d), from the direct effects on the first nodes; the other nodes have no parents."""
+    system = np.eye(weights.shape[1])
+    system[: len(weights)] -= weights
+    return np.linalg.inv(system)
+
+
 def geometry(problem: Problem, state: State) -> Geometry:
     directions = state.overlap / np.sqrt(dots(state.overlap, state.overlap))[:, None]
     own = problem.own
     if problem.soft:
         total, reach, sources = own + state.weights, np.eye(len(own)), np.eye(problem.n_nodes)
     else:
-        sources = np.eye(problem.n_nodes)
-        sources[: len(own)] -= state.weights
-        sources = np.linalg.inv(sources)
+        sources = total_effects(state.weights)
         total, reach = sources[: len(own)], sources[: len(own), : len(own)].T
     scale = np.sqrt(np.outer(state.reliability[problem.target], state.reliability))
     coupling = scale * (total - own)
@@ -171,7 +176,7 @@ def _chain(
 
 
 def free_gradient(state: State, at: Evaluation) -> Floats:
-    """The gradient in the free parameters, in the order that `stepped` reads."""
+    """The gradient in the free parameters, in the order that `steps.stepped` reads."""
     return np.concatenate(
         [
             at.by_whitening.ravel(),
@@ -180,23 +185,3 @@ def free_gradient(state: State, at: Evaluation) -> Floats:
             at.by_overlap[state.overlapping],
         ]
     )
-
-
-def stepped(state: State, step: Floats) -> State:
-    r = len(state.offset)
-    relative = step[: r * r].reshape(r, r)
-    links = np.append(state.weights[state.edges], state.overlap[state.overlapping])
-    return replace(
-        with_links(state, links + step[r * r + r :]),
-        whitening=state.whitening + relative @ state.whitening,
-        offset=state.offset + relative @ state.offset + step[r * r : r * r + r],
-    )
-
-
-def with_links(state: State, links: Floats) -> State:
-    """Set the free weights, then the free overlaps."""
-    weights, overlap = np.zeros_like(state.weights), state.overlap.copy()
-    n_edges = np.count_nonzero(state.edges)
-    weights[state.edges] = links[:n_edges]
-    overlap[state.overlapping] = overlap.T[state.overlapping] = links[n_edges:]
-    return replace(state, weights=weights, overlap=overlap)

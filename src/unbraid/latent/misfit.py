@@ -14,7 +14,8 @@ from unbraid.latent.algebra import applied, dots
 from unbraid.latent.fisher import fisher
 from unbraid.latent.information import Links, link_information
 from unbraid.latent.likelihood import Problem, geometry
-from unbraid.latent.search import Fit, ancestry, link_charge, optimise, overlappable
+from unbraid.latent.optimum import Fit, ancestry, link_charge, optimise
+from unbraid.latent.search import overlappable
 
 SPARE = 3  # unrelated directions needed to judge a target's stray covariances
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from unbraid.arrays import Floats
 from unbraid.latent.algebra import completed, polar, power, unit
-from unbraid.latent.likelihood import Problem, geometry
-from unbraid.latent.search import Fit, State
+from unbraid.latent.likelihood import Problem, State, geometry
+from unbraid.latent.optimum import Fit
 
 # A latent that hardly varies in the control has no scale of its own, and weights on it would
 # explode. It is given at least this share of its score's variance.

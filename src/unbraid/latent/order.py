@@ -17,6 +17,7 @@ OVERLAP_CHARGE = 0.1  # a row, on shifts that resemble several others, as a doub
 NOTHING_NEW = 0.1  # share of a double hit's change that may lie beyond its targets
 PRECISE = 30  # evidence a dimension that fixes a direction to about ten degrees
 DISTINCT = 0.3  # cosine below which two groups cannot be one latent, or a double hit and its part
+LOOMING = 20  # variance, in units of the control's
 ERROR_ALLOWANCE = 2.0  # the chosen directions are as uncertain as the group's own
 
 
@@ -48,15 +49,19 @@ def _greedy(groups: Changes, noise: Floats, known: Floats, eligible: Bools, kept
     precision = np.linalg.inv(spread) - np.eye(planes.shape[1])
     change = counts * (np.einsum("kii->k", second) - np.linalg.slogdet(spread)[1])
     resemblance = (shift_cosines(groups, noise) ** 4).sum(axis=1)
-    handicap = change + _misfit(groups, noise) + OVERLAP_CHARGE * counts * resemblance
+    handicap = _misfit(groups, noise) + OVERLAP_CHARGE * counts * resemblance
 
     waiting, chosen, axes = np.flatnonzero(eligible), [], known
     planes = (planes - planes @ known.T @ known)[waiting]
     steady = shifted(groups, noise) & (resemblance < DISTINCT**4)
     while len(waiting) and len(axes) < width:
-        gains, directions = _new_directions(planes, second[waiting], precision[waiting])
+        gains, unmet, directions = _new_directions(planes, second[waiting], precision[waiting])
         gains, before, taken = gains * counts[waiting], len(axes), np.zeros(len(waiting), bool)
-        deviances = handicap[waiting] - gains
+        # Where parents loom large, so would any error in the chosen axes; only `unmet` is safe.
+        looming = groups.values[waiting, -1] > LOOMING
+        deviances = handicap[waiting] + np.where(
+            looming, counts[waiting] * unmet, change[waiting] - gains
+        )
         chance = critical(2 * (width - before)) * noise[waiting]
         for index in np.argsort(deviances, kind="stable"):
             g, room = int(waiting[index]), width - len(axes)
@@ -73,12 +78,23 @@ def _greedy(groups: Changes, noise: Floats, known: Floats, eligible: Bools, kept
             ):
                 break
             chosen.append(g)
-            axes, taken[index] = np.vstack([axes, _orthogonal_to(axes, directions[index])]), True
+            axes, taken[index] = (
+                np.vstack([axes, _orthogonal_to(axes, _axis(groups, g, directions[index]))]),
+                True,
+            )
         if not taken.any():
             break
         planes, waiting = planes[~taken], waiting[~taken]
         planes -= planes @ axes[before:].T @ axes[before:]
     return Order(chosen, axes[len(known) :])
+
+
+def _axis(groups: Changes, g: int, direction: Floats) -> Floats:
+    """Children are regressed on the latent itself. Where its parents loom large, the control's
+    sampling error would swamp it in `direction`, but not in the group's own readout."""
+    if groups.values[g, -1] < LOOMING:
+        return direction
+    return groups.vectors[g] @ (direction @ groups.vectors[g] / groups.values[g])
 
 
 def _is_several(groups: Changes, g: int, axes: Floats, noise: float) -> bool:
@@ -109,8 +125,11 @@ def _misfit(groups: Changes, noise: Floats) -> Floats:
     return np.maximum(moments.counts * total - groups.gains - noise * critical(degrees), 0)
 
 
-def _new_directions(planes: Floats, second: Floats, precision: Floats) -> tuple[Floats, Floats]:
-    """Each group's best direction orthogonal to the chosen ones, and its gain a row.
+def _new_directions(
+    planes: Floats, second: Floats, precision: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """For each group's best direction orthogonal to the chosen ones: its gain a row, the deviance
+    that it leaves in the directions not yet chosen, and the direction.
 
     The gain is `E (q' x)^2 - log Var(q' x | chosen) - 1`. Bounding the logarithm by its tangent
     makes each sweep an eigenproblem; one start expects the variance to fall, the other to rise.
@@ -120,14 +139,18 @@ def _new_directions(planes: Floats, second: Floats, precision: Floats) -> tuple[
     lengths = np.sqrt(np.maximum(lengths, np.finfo(float).eps))[:, None]
     root = turn * lengths
     moment = identity + root.swapaxes(1, 2) @ second @ root
-    conditional = np.linalg.inv(identity + root.swapaxes(1, 2) @ precision @ root)
+    precision = identity + root.mT @ precision @ root
+    conditional = np.linalg.inv(precision)
     variance = np.linalg.eigvalsh(conditional)[:, [0, -1]].T
     for _ in range(SWEEPS):
         q = np.linalg.eigh(moment - conditional / variance[..., None, None])[1][..., -1]
         variance = dots(q, applied(conditional, q))
     gains = dots(q, applied(moment, q)) - np.log(variance) - 1
     q = np.where((gains[0] >= gains[1])[:, None], q[0], q[1])
-    return gains.max(axis=0), applied(planes.swapaxes(1, 2), applied(turn / lengths, q))
+    unmet = (
+        np.einsum("kii->k", moment - identity) + np.linalg.slogdet(precision)[1] - gains.max(axis=0)
+    )
+    return gains.max(axis=0), unmet, applied(planes.swapaxes(1, 2), applied(turn / lengths, q))
 
 
 def _orthogonal_to(axes: Floats, direction: Floats) -> Floats:

@@ -60,6 +60,7 @@ def read_off(evidence: Evidence, estimate: Estimate, contexts: Ints) -> Solution
         edges=total - np.eye(d) if problem.soft else weights,
         errors=errors,
         z_scores=z_scores,
+        converged=not estimate.fit.stranded,
         doubtful=estimate.doubtful,
         overlapping=np.argwhere(state.overlapping),
     )

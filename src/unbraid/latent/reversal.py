@@ -7,7 +7,8 @@ import numpy as np
 from unbraid.arrays import Bools
 from unbraid.latent.algebra import dots
 from unbraid.latent.likelihood import Problem, State
-from unbraid.latent.search import Fit, ancestry, link_charge, optimise, select_links
+from unbraid.latent.optimum import Fit, ancestry, link_charge, optimise
+from unbraid.latent.search import select_links
 
 ANGLES = np.linspace(-np.pi / 2, np.pi / 2, 360, endpoint=False)
 HOPELESS = 1.5  # charges that a reversal may lose on its own plane, since sparsity may repay them
@@ -33,7 +34,9 @@ def reorder(problem: Problem, fit: Fit) -> tuple[Fit, Bools]:
             margins[child, parent] = CLEAR
             if (start := _moved(problem, fit.state, child, parent)) is None:
                 continue
-            trial = select_links(problem, optimise(problem, start))
+            trial = select_links(
+                problem, optimise(problem, start), [child, parent] if child != parent else None
+            )
             margin = trial.criterion - fit.criterion
             if margin < -SAME:
                 fit = trial
@@ -42,7 +45,7 @@ def reorder(problem: Problem, fit: Fit) -> tuple[Fit, Bools]:
                 margins[child, parent] = margins[parent, child] = abs(margin)
         if fit is before:
             break
-    return fit, margins < CLEAR
+    return fit if fit.information is not None else select_links(problem, fit), margins < CLEAR
 
 
 def _movable(problem: Problem, fit: Fit) -> Bools:
@@ -68,7 +71,12 @@ def _moved(problem: Problem, state: State, child: int, parent: int) -> State | N
     """The start for a move, or None if it is hopeless."""
     if child != parent:
         loss, angle = _plane_loss(problem, state, child, parent)
-        hopeless = loss > HOPELESS * link_charge(problem)
+        # A wrong direction shows as parents in common, which the reversal may shed.
+        shared = state.edges[problem.target == child].any(axis=0) & state.edges[
+            problem.target == parent
+        ].any(axis=0)
+        generous = shared.any() or problem.n_nodes <= MOST_PROMOTED
+        hopeless = loss > (HOPELESS * link_charge(problem) if generous else CLEAR)
         return None if hopeless else _reversed(problem, state, child, parent, angle)
     edges = state.edges.copy()
     edges[:, child] = problem.pinned[problem.target]

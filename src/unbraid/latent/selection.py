@@ -24,6 +24,8 @@ def stepwise(
     choice, the links' values, and the links that each move changed.
     """
     size, (cause, effect) = len(pull), ends
+    if not size:
+        return chosen, pull, []
     own = np.maximum(np.diag(information), LEAST_INFORMATION)
     scale = np.sqrt(own)
     matrix = information / scale / scale[:, None] + COLLINEAR * np.eye(size)

@@ -36,6 +36,7 @@ class Solution:
     errors: Floats  # (d, d) their standard errors, when latents have variance 1
     z_scores: Floats  # (d, d) of the unscaled weights, which unlike those are not bounded
     doubtful: Bools  # (d, d) edges that fit almost as well reversed
+    converged: bool = True
     overlapping: Ints = field(default_factory=lambda: np.zeros((0, 2), int))  # pairs of nodes
 
     def latent_covariance(self) -> Floats:

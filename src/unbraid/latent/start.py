@@ -1,10 +1,13 @@
 """From ordered groups to a problem and a first guess at its parameters."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from unbraid.arrays import Floats
 from unbraid.latent.algebra import completed, critical, dots
 from unbraid.latent.directions import Changes, shrunk
+from unbraid.latent.information import STIFF
 from unbraid.latent.likelihood import Problem, State
 from unbraid.latent.noise import symmetric_overlap
 from unbraid.latent.order import shift_cosines
@@ -15,8 +18,11 @@ VISIBLE = 0.2  # a smaller cosine between shifts can be left to the search
 
 def first_state(
     problem: Problem, axes: Floats, hidden: Floats, groups: Changes, noise: Floats
-) -> State:
-    """`axes` and `groups` are in causal order; the `hidden` axes are nodes after them."""
+) -> tuple[State, State]:
+    """A sparse guess, and the dense one that it was cut from.
+
+    `axes` and `groups` are in causal order; the `hidden` axes are nodes after them.
+    """
     hit, d = len(axes), problem.n_nodes
     directions = np.vstack([axes, hidden])
     overlap, overlapping, whitening = np.eye(d), np.zeros((d, d), bool), completed(directions)
@@ -33,9 +39,11 @@ def first_state(
     edges &= ~(overlapping | overlapping.T)[problem.target]
     edges &= np.outer(problem.pinned[problem.target], problem.pinned)
     offset = np.zeros(len(whitening))
-    return State(
-        whitening, offset, weights * edges, edges, overlap, overlapping, np.eye(d), np.ones(d)
-    )
+    if groups.values.max() > STIFF and not problem.soft:
+        # Cutting even a small weight would move a descendant by many standard deviations.
+        edges = (weights != 0) & np.tri(*weights.shape, -1, bool) | edges
+    dense = State(whitening, offset, weights, edges, overlap, overlapping, np.eye(d), np.ones(d))
+    return replace(dense, weights=weights * edges), dense
 
 
 def _regressed(problem: Problem, axes: Floats, hit: int) -> tuple[Floats, Floats]:

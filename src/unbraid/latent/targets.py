@@ -6,7 +6,7 @@ from unbraid.arrays import Bools, Floats
 from unbraid.latent.algebra import critical, dots
 from unbraid.latent.likelihood import Problem, State, geometry
 from unbraid.latent.moments import Moments
-from unbraid.latent.search import ancestry
+from unbraid.latent.optimum import ancestry
 
 # Share of the first target's evidence that another needs. Real contexts stray by less than this.
 FURTHER_TARGET = 0.15

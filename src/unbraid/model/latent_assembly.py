@@ -38,7 +38,7 @@ def assemble(
     soft, linked = options["interventions"] == "soft", solution.edges != 0
     below_unhit = linked[:, ~hit].any(axis=1)
     # An unhit parent may stand between its child and any of that child's other parents.
-    settled = np.outer(hit, ~below_unhit)
+    settled = np.outer(hit, ~below_unhit) & solution.converged
     errors = solution.errors * (0.0 if experiment.exact else 1.0)
     basis = (
         workspace.basis

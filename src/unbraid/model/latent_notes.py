@@ -62,6 +62,11 @@ def cautions(
     options: Mapping[str, Any],
 ) -> tuple[str, ...]:
     names, notes = latents.index, []
+    if not solution.converged:
+        notes.append(
+            "The fit did not converge, because effects multiply up along the graph to hundreds of "
+            "standard deviations. No edge was selected or tested, so none is marked identified."
+        )
     if options["interventions"] == "soft":
         notes.append(
             "Soft interventions identify ancestry, not direct edges: a link says that one latent "

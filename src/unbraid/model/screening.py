@@ -10,11 +10,13 @@ from unbraid.arrays import Bools, Floats, Ints
 from unbraid.errors import InputError, listing
 from unbraid.experiment.experiment import Experiment
 from unbraid.experiment.omission import Omission
-from unbraid.latent import effects
+from unbraid.latent import effects, spikes
 from unbraid.latent.moments import EXACT_ROWS, Moments
 from unbraid.latent.workspace import Workspace, find_workspace
 from unbraid.limits import MIN_ROWS
 
+SPIKE_SHARE = 0.05  # of the level; the other tests are cautious enough to spare it
+BEYOND_DOUBT = 1e-8
 CONSTANT = 1e-24  # share of a feature's mean square below which its variance is only rounding
 
 
@@ -78,6 +80,27 @@ class Screening:
             by_covariance = effects.covariance_p_values(self.moments.counts, tails, control)
             p_values = np.minimum(2 * np.minimum(p_values, by_covariance), 1)
         p_values[control] = np.nan
+        return np.minimum(p_values, self._spike_p_values(p_values, control) / SPIKE_SHARE)
+
+    def _spike_p_values(self, others: Floats, control: int) -> Floats:
+        """1 where the test is not valid, or where the `others` have left no doubt."""
+        moments, p_values = self.moments, np.ones(len(others))
+        ample = moments.counts > spikes.ROWS_A_DIMENSION * moments.width
+        tested = np.flatnonzero(ample & (others > BEYOND_DOUBT))
+        if moments.width <= spikes.WIDE or not ample[control] or not len(tested):
+            return p_values
+        both = [control, *tested]
+        p_values[tested], directions = spikes.largest_roots(moments[both], self.kurtosis[both])
+        telling = p_values[tested] < SPIKE_SHARE * others[tested]
+        if self.experiment.has_rows and len(tested := tested[telling]):
+            summand = partial(
+                spikes.even_sums, owners=self.usable[tested], control=int(self.usable[control])
+            )
+            second, fourth = self.experiment.summarize(
+                summand, self.workspace.basis @ directions[telling].T
+            )
+            rows = np.stack(np.broadcast_arrays(moments.counts[control], moments.counts[tested]))
+            p_values[tested[(rows * fourth >= spikes.LIGHT_TAILS * second**2).any(axis=0)]] = 1
         return p_values
 
 

@@ -1,12 +1,14 @@
 """Time every public feature, through Python and the command line, and print Markdown tables.
 
 A cell is the wall time in seconds: the best of three runs, or of one if it takes over a second.
-Commands are timed whole, with the start of Python and its imports. Run it on an idle machine.
+Work is stopped after 15 seconds. Commands are timed whole, with the start of Python and its
+imports. Run it on an idle Linux or macOS machine.
 """
 
 import io
 import os
 import platform
+import signal
 import subprocess
 import sys
 import time
@@ -24,6 +26,7 @@ import unbraid as ub
 from unbraid.sklearn import ConfoundedTransformer, LatentTransformer
 
 LONG = 1.0  # seconds, above which a second run would change nothing that matters
+PATIENCE = 15  # seconds, so that one slow feature cannot hold up the table
 LABELS = {"context": "context", "control": "control"}
 LABEL_FLAGS = ["--context", "context", "--control", "control"]
 REFITS = 4
@@ -52,6 +55,14 @@ CONFOUNDED_SHAPES = {
 FILE_SHAPES = {"small": (2000, 20), "tall": (200_000, 20), "wide": (2000, 2000)}
 
 
+class OutOfTime(BaseException):
+    """Not an Exception, so that no library takes it for a failure of its own."""
+
+
+def out_of_time(*_):
+    raise OutOfTime
+
+
 class Column:
     """The timings of one input."""
 
@@ -59,15 +70,19 @@ class Column:
         self.cells = {"*input*": size}
 
     def time(self, feature, work):
-        """Record how long `work()` takes, and return its result, or None if it is refused."""
+        """Record how long `work()` takes, and return its result, or None if there is none."""
         times = []
         while len(times) < 3 and sum(times) < LONG:
             start = time.perf_counter()
+            signal.alarm(PATIENCE)
             try:
                 result = work()
-            except ub.InputError:
-                self.cells[feature] = "refused"
+            except (ub.InputError, OutOfTime) as error:
+                late = isinstance(error, OutOfTime)
+                self.cells[feature] = f"over {PATIENCE}" if late else "refused"
                 return None
+            finally:
+                signal.alarm(0)
             times.append(time.perf_counter() - start)
         self.cells[feature] = f"{min(times):.3f}" if min(times) < LONG else f"{min(times):.1f}"
         click.echo(f"  {feature}: {self.cells[feature]}", err=True)
@@ -91,6 +106,8 @@ def model_column(kind, rows, options, folder):
     )
     fit = fit_latent if kind == "latent" else fit_confounded
     model, flags = fit(column, truth, experiment, folder)
+    if model is None:
+        return column
     use(column, model, table, experiment, folder)
     table.to_parquet(folder / "data.parquet")
     column.command(kind, folder / "data.parquet", *LABEL_FLAGS, *flags, "-o", folder / "out")
@@ -100,7 +117,8 @@ def model_column(kind, rows, options, folder):
 
 def fit_latent(column, truth, experiment, folder):
     fit = partial(ub.fit_latent, experiment)
-    model = column.time("fit", fit)
+    if (model := column.time("fit", fit)) is None:
+        return None, []
     column.time("fit, projection", partial(fit, method="projection"))
     column.time("fit, soft", partial(fit, interventions="soft"))
     column.time(f"fit, {REFITS} refits", partial(fit, bootstrap=REFITS))
@@ -114,7 +132,8 @@ def fit_confounded(column, truth, experiment, folder):
     # Feedback shows as a power of the graph that never reaches zero.
     cycles = bool(np.linalg.matrix_power(np.abs(truth.B), len(truth.B)).any())
     fit = partial(ub.fit_confounded, experiment, targets=truth.targets)
-    model = column.time("fit", partial(fit, cycles=cycles))
+    if (model := column.time("fit", partial(fit, cycles=cycles))) is None:
+        return None, []
     if len(truth.B) <= 30 and len(truth.targets) <= 30:
         column.time("fit, tensor", partial(fit, method="tensor", n_confounders=truth.A.shape[1]))
     column.time(f"fit, {REFITS} refits", partial(fit, cycles=cycles, bootstrap=REFITS))
@@ -247,6 +266,7 @@ TABLES = {
 )
 @click.option("--shape", "shapes", multiple=True, help="Only this column.")
 def main(quick, tables, shapes):
+    signal.signal(signal.SIGALRM, out_of_time)
     shapes = ["small"] if quick else shapes
     click.echo(
         f"Seconds on {os.cpu_count()} cores ({platform.machine()}), Python "

@@ -124,7 +124,9 @@ def test_confounded_with_a_file_of_targets(run):
     )
     pd.testing.assert_series_equal(found, real, atol=0.1)
     run("apply out/model.json simulated.csv -o scores.csv")
-    assert ub.metrics.mcc(pd.read_csv("scores.csv"), pd.read_csv("sim/true_hidden.csv")) > 0.85
+    in_control = (pd.read_csv(file)[:1000] for file in ("scores.csv", "sim/true_hidden.csv"))
+    reliability = ub.load("out/model.json").confounders["reliability"].item()
+    assert ub.metrics.mcc(*in_control) ** 2 == pytest.approx(reliability, abs=0.05)
 
 
 def test_check(run, table):

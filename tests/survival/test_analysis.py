@@ -41,7 +41,7 @@ def test_coefficients_agree_with_lifelines(study):
     for name, row in result.latents.iterrows():
         table = result.outcomes.assign(score=result.scores[name])
         fit = lifelines.CoxPHFitter().fit(
-            table, "time", "event", fit_options={"r_precision": 1e-12}
+            table, "time", "event", fit_options={"precision": 1e-12, "r_precision": 1e-15}
         )
         assert row["coefficient"] == pytest.approx(fit.params_["score"], abs=1e-5)
         assert row["std_error"] == pytest.approx(fit.standard_errors_["score"], abs=1e-5)

@@ -29,6 +29,7 @@ class Command(click.Command):
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = _show_warning
+                warnings.simplefilter("ignore", FutureWarning)  # for programmers, not for users
                 return super().invoke(ctx)
         except InputError as error:
             raise Refusal(respelled(str(error))) from None

@@ -91,7 +91,7 @@ def kaplan_meier_plot(result: "Survival", names: Sequence[str]) -> Figure:
         ax.yaxis.set_major_formatter(PercentFormatter(1))
         ax.tick_params(labelsize=9)
         ax.spines[["top", "right"]].set_visible(False)
-        ax.legend(frameon=False, fontsize=8, loc="upper right", handlelength=1.2)
+        ax.legend(frameon=False, fontsize=8, loc="best", handlelength=1.2)
     return figure
 
 

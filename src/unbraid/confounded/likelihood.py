@@ -16,12 +16,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotri
 
 from unbraid.arrays import Floats
+from unbraid.confounded.algebra import inverse_and_log_det
 from unbraid.confounded.moments import Group, Moments
 
 GAIN_SWEEPS = 6  # the gains of one context's targets hardly interact, so a few sweeps settle them
+GAIN_TOLERANCE = 1e-7
 TINY = 1e-300  # breaks the tie when a target has no mechanism to keep, in favour of gain 0
 
 
@@ -94,15 +95,6 @@ def evaluate(at: Parameters, data: Moments) -> Evaluation:
     return Evaluation(float(value), -by_W, by_mu, (by_Psi + by_Psi.T) / 2, G, P, hits)
 
 
-def inverse_and_log_det(matrix: Floats) -> tuple[Floats, float]:
-    """Of a positive definite matrix, from one Cholesky factor."""
-    root, failed = dpotrf(matrix, lower=1)
-    if failed:
-        raise np.linalg.LinAlgError("not positive definite")
-    half = dpotri(root, lower=1)[0]
-    return half + half.T - np.diag(half.diagonal()), 2 * float(np.log(root.diagonal()).sum())
-
-
 def _hits(group: Group, W: Floats, G: Floats, P: Floats, mu: Floats) -> Hits:
     targets, width = group.targets, group.targets.shape[1]
     block = targets[:, :, None], targets[:, None, :]
@@ -130,16 +122,20 @@ def _best_gains(own: Floats, mixed: Floats, innovation: Floats, G_TT: Floats) ->
     identity = np.broadcast_to(np.eye(width), own.shape)
     joint = np.block([[own, mixed.mT], [mixed, innovation]])
     response, gain = np.concatenate([G_TT, identity], axis=1), np.zeros((count, width))
+    unchanged = 0
     for a in list(range(width)) * GAIN_SWEEPS:
         Z = np.concatenate([identity * (1 - gain[:, None]), identity * gain[:, None]], axis=2)
         others = np.delete(Z, a, axis=1)
         shared = others @ joint
         left = joint - shared.mT @ np.linalg.solve(shared @ others.mT, shared)
         slope = response @ np.linalg.inv(Z @ response)[:, :, a, None]
-        b = a + width
+        b, before = a + width, gain[:, a].copy()
         gain[:, a] = _best_gain(
             left[:, a, a], left[:, a, b], left[:, b, b], slope[:, a, 0], slope[:, b, 0]
         )
+        unchanged = unchanged + 1 if np.abs(gain[:, a] - before).max() < GAIN_TOLERANCE else 0
+        if unchanged == width:
+            break
     return gain
 
 

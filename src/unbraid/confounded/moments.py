@@ -32,7 +32,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Moments:
-    """Moments of `(x - centre) / scale`, which has mean 0 and variance 1 over all rows."""
+    """Moments of `(x - centre) / scale`, with mean 0 overall and variance 1 within contexts."""
 
     centre: Floats  # (n,)
     scale: Floats  # (n,)
@@ -71,7 +71,7 @@ class Moments:
     @cached_property
     def predictability(self) -> Floats:
         """(n,) the log of each feature's variance over its variance given the others."""
-        return np.log(np.linalg.inv(self.pooled).diagonal())
+        return np.log(np.linalg.inv(self.pooled).diagonal() * self.pooled.diagonal())
 
     @property
     def real(self) -> Bools:
@@ -84,7 +84,7 @@ def standardised(counts: Floats, means: Floats, covariances: Floats, hit: Bools)
     rows = float(counts.sum())
     shares = counts / rows
     centre = shares @ means
-    variance = shares @ (np.einsum("kii->ki", covariances) + (means - centre) ** 2)
+    variance = shares @ np.einsum("kii->ki", covariances)
     scale = np.sqrt(np.where(variance > 0, variance, 1.0))
     means = (means - centre) / scale
     covariances = covariances / np.outer(scale, scale)

@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from unbraid.arrays import Bools, Floats, Ints
+from unbraid.confounded.algebra import positive_inverse
 from unbraid.confounded.information import Information, information
-from unbraid.confounded.likelihood import Evaluation, Parameters, evaluate, inverse_and_log_det
+from unbraid.confounded.likelihood import Evaluation, Parameters, evaluate
 from unbraid.confounded.moments import Moments
 from unbraid.numerics.lbfgs import minimize
 
@@ -16,6 +17,7 @@ from unbraid.numerics.lbfgs import minimize
 # parameter within 0.02 standard errors.
 ROUGH, FINE = (0.05, 40), (1e-4, 300)
 TIE_BREAK = 0.25
+LEAST_RATIO = 0.01  # of an imputed variance to the fitted one; far from a fit it could be negative
 LARGEST_LOG_STEP = 1.5  # in a noise variance, whose information vanishes with it
 
 
@@ -40,11 +42,13 @@ class Fit:
             2 * self.data.rows * self.found.value + charges + np.vdot(self.at.B, self.at.B)
         )
 
-    @property
+    @cached_property
     def imputed(self) -> Floats:
         """The residuals' pooled covariance, with those that were overwritten filled in."""
-        Psi = self.at.Psi
-        return Psi - 2 * Psi @ self.found.by_Psi @ Psi
+        root = np.linalg.cholesky(self.at.Psi)
+        values, vectors = np.linalg.eigh(root.T @ self.found.by_Psi @ root)
+        half = root @ vectors * np.sqrt(np.maximum(1 - 2 * values, LEAST_RATIO))
+        return half @ half.T
 
     def score(self) -> Floats:
         """The gradient by the table `[B | mu | log d]`, with `A` profiled out."""
@@ -54,7 +58,7 @@ class Fit:
         """Of the free entries of `B`, in row order."""
         count = int(self.graph.sum())
         matrix = self.information.matrix(free_entries(self.graph, self.at))
-        return inverse_and_log_det(matrix)[0][:count, :count] / self.data.rows
+        return positive_inverse(matrix)[:count, :count] / self.data.rows
 
 
 def edge_charges(data: Moments) -> Floats:
@@ -116,7 +120,7 @@ def refine(
 
     def preconditioner(at: Parameters) -> Callable[[Floats], Floats]:
         curvature = visit(at).information
-        inverse = inverse_and_log_det(curvature.matrix(entries))[0]
+        inverse = positive_inverse(curvature.matrix(entries))
 
         def solve(gradient: Floats) -> Floats:
             by_table, by_A = split(gradient)

@@ -18,6 +18,7 @@ DESCENTS = (
     100  # in `explore`, up to TYPICAL_SIZE features; with more, as many as take the same work
 )
 TYPICAL_SIZE = 10
+TURNS = 3  # in `settle`; data that the model fits need one or two
 SLACK = 30.0  # minima this close to the best in the criterion, about two edges, are explored too
 
 
@@ -39,11 +40,12 @@ def with_confounders(fit: Fit, count: int | None) -> Fit:
 
 def settle(fit: Fit, recount: bool, cycles: bool) -> Fit:
     """Descend, and if `recount`, choose the number of confounders in turn, until neither helps."""
-    while True:
+    for _ in range(TURNS):
         counted = _recounted(fit) if recount else fit
         fit = descend(counted, cycles)
         if fit is counted or not recount:
-            return fit
+            break
+    return fit
 
 
 def explore(starts: Sequence[Fit], recount: bool, cycles: bool) -> Fit:

@@ -23,7 +23,6 @@ def from_means(data: Moments, cycles: bool) -> Floats:
     A feature's own interventions are left out. This needs no causal order.
     """
     size, causes = data.size, np.flatnonzero(data.hit.any(axis=0))
-    within = data.shares @ data.variances
     charges = edge_charges(data)
     B, strength = np.zeros((size, size)), np.zeros((size, size))
     for effect in range(size):
@@ -31,7 +30,7 @@ def from_means(data: Moments, cycles: bool) -> Floats:
         if not len(others):
             continue
         centred = data.means - shares @ data.means / shares.sum()
-        weighted = centred[:, others].T * (shares * data.rows / within[effect])
+        weighted = centred[:, others].T * (shares * data.rows)
         curvature = weighted @ centred[:, others] + np.eye(len(others))
         curvature[np.diag_indices(len(others))] *= 1 + np.finfo(float).eps ** 0.5
         pull, none = weighted @ centred[:, effect], np.zeros(len(others), dtype=bool)

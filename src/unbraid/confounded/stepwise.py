@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg.blas import dger
 
 from unbraid.arrays import Bools, Floats
-from unbraid.confounded.likelihood import inverse_and_log_det
+from unbraid.confounded.algebra import positive_inverse
 
 
 def stepwise(
@@ -43,7 +43,7 @@ def _swept(curvature: Floats, pull: Floats, chosen: Bools) -> Floats:
     table = np.empty((len(pull) + 1, len(pull) + 1))
     table[:-1, :-1], table[:-1, -1], table[-1, :-1], table[-1, -1] = curvature, pull, pull, 0.0
     if len(used := np.flatnonzero(chosen)):
-        inverse = inverse_and_log_det(table[used][:, used])[0]
+        inverse = positive_inverse(table[used][:, used])
         weights = inverse @ table[used]
         table -= table[used].T @ weights
         table[used], table[:, used] = weights, weights.T

@@ -115,7 +115,7 @@ def _confounders(estimate: Estimate) -> tuple[pd.DataFrame, Floats]:
     """Strongest first, each signed so that its largest standardised loading is positive."""
     found, data = estimate.confounders, estimate.fit.data
     sd = np.sqrt(data.variances[data.control])
-    # A feature that is constant in the control is measured against its spread in all rows.
+    # A feature that is constant in the control is measured against its usual spread.
     standard = found.A / np.where(data.clamped[data.control], 1.0, sd)[:, None]
     peaks = standard[np.abs(standard).argmax(axis=0), np.arange(standard.shape[1])]
     signs, order = np.where(peaks < 0, -1.0, 1.0), np.argsort(-np.sum(standard**2, axis=0))

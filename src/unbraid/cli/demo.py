@@ -32,11 +32,12 @@ def demo(output: Path | None, seed: int) -> None:
     if not folders:
         tell("Add `output=DIR` to keep the data and get a report of each fit.")
         return
-    from unbraid.report.export import write_results, write_table
+    from unbraid.cli.rows import write_rows
+    from unbraid.report.export import write_results
 
     for folder, (model, table) in zip(folders, fits, strict=True):
         write_results(model, folder)
-        write_table(table, folder / DATA)
+        write_rows([table.set_index("context")], folder / DATA)
     tell(f"Open {folders[0] / 'report.html'} and {folders[1] / 'report.html'} in a browser.")
 
 

@@ -97,6 +97,7 @@ def _write(
 ) -> None:
     import pandas as pd
 
+    from unbraid.cli.rows import write_rows
     from unbraid.files import all_or_nothing
     from unbraid.report.export import write_table
 
@@ -104,8 +105,11 @@ def _write(
     sample = truth.sample(rows, seed + 1)
     targets = pd.DataFrame(hits, columns=["context", "target"])
     with all_or_nothing(output) as folder:
-        for name, table in zip(FILES, [sample.table, edges, targets, sample.latents], strict=True):
-            write_table(table, folder / name)
+        data, true_edges, true_targets, true_hidden = (folder / name for name in FILES)
+        write_rows([sample.table.set_index("context")], data)
+        write_rows([sample.latents], true_hidden)
+        write_table(edges, true_edges)
+        write_table(targets, true_targets)
     command = click.get_current_context().command.name
     tell(
         f"Wrote {len(sample.table):,} rows and their truth to {output}. Fit them with:\n"

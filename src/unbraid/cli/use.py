@@ -32,7 +32,7 @@ def apply(model: Path, source: tuple[Path, ...], output: Path, **options: Any) -
     if not output.name.endswith((".csv", ".csv.gz", ".parquet")):
         raise InputError(f"Scores are written as .csv, .csv.gz or .parquet, so rename {output}.")
     check_file(output, [model, *source])
-    from unbraid.cli.scores import write_scores
+    from unbraid.cli.rows import write_rows
     from unbraid.experiment.project import project_blocks
     from unbraid.model.load import load
 
@@ -42,7 +42,7 @@ def apply(model: Path, source: tuple[Path, ...], output: Path, **options: Any) -
         blocks = project_blocks(
             source_of(source), fitted.preparation, fitted.mean, fitted.readout, **chosen
         )
-        rows = write_scores(blocks, output)
+        rows = write_rows(blocks, output)
     tell(f"Wrote {counted(len(fitted.readout), 'score')} for {counted(rows, 'row')} to {output}.")
 
 

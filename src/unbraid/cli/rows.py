@@ -1,7 +1,7 @@
-"""Writing scores a block at a time, so that memory does not grow with the rows."""
+"""Writing long tables of numbers a block at a time, so that memory does not grow with the rows."""
 
 import codecs
-from collections.abc import Iterator
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,12 @@ from unbraid.files import atomic
 from unbraid.report.export import _as_text
 
 
-def write_scores(blocks: Iterator[pd.DataFrame], path: Path) -> int:
+def write_rows(blocks: Iterable[pd.DataFrame], path: Path) -> int:
     """Write Parquet, or CSV that a spreadsheet opens safely, and count the rows."""
     parquet = path.suffix == ".parquet"
     tables = (_arrow(block, str if parquet else _as_text) for block in blocks if len(block))
     if (first := next(tables, None)) is None:
-        raise InputError("The data has no row to score. Check the path.")
+        raise InputError("The data has no rows. Check the path.")
     rows = 0
     with atomic(path) as scratch, pa.output_stream(scratch) as stream:
         if not parquet and not _is_ascii(first):
@@ -35,14 +35,14 @@ def write_scores(blocks: Iterator[pd.DataFrame], path: Path) -> int:
 
 
 def _arrow(block: pd.DataFrame, spell: Any) -> Any:
-    """The rows' names as text, unless they merely number the rows, and then the scores."""
+    """The rows' names as text, unless they merely number the rows, and then the columns."""
     index = block.index
     numbered = index.name is None and pd.api.types.is_integer_dtype(index) and block.shape[1]
     levels = [] if numbered else [index.get_level_values(i) for i in range(index.nlevels)]
     names = [*(level.name or "row" for level in levels), *block.columns]
     columns = [
         *(pa.array([spell(str(name)) for name in level], pa.string()) for level in levels),
-        *(pa.array(scores, from_pandas=True) for scores in block.to_numpy().T),
+        *(pa.array(column, from_pandas=True) for column in block.to_numpy().T),
     ]
     return pa.table(columns, names=[spell(name) for name in names])
 

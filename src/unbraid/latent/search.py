@@ -16,7 +16,7 @@ from unbraid.latent.selection import stepwise
 MAX_ROUNDS = 30
 SHORTLIST = 0.6  # share of the charge that a rough score needs to earn an exact one
 FEW_LINKS = 60  # up to this many, every link gets an exact score in every round
-LINEAR = 4.0  # charges: changes this small leave the information as it was
+LINEAR = 4.0  # charges for each `FEW_LINKS`: changes this small leave the information as it was
 
 
 def select_links(problem: Problem, fit: Fit, near: list[int] | None = None) -> Fit:
@@ -71,7 +71,7 @@ def _revise(problem: Problem, fit: Fit, links: Links, information: Floats) -> tu
     for choice, start in options:
         trial = optimise(problem, links.put(state, choice, start), before=state)
         if trial.criterion < fit.criterion and not trial.stranded:
-            slight = fit.criterion - trial.criterion < LINEAR * charges[0]
+            slight = fit.criterion - trial.criterion < LINEAR * charges[0] * len(links) / FEW_LINKS
             settled = choice is chosen and (slight or not (choice & ~present).any())
             kept = information[np.ix_(choice, choice)]
             return replace(trial, information=kept), settled and len(links) > FEW_LINKS

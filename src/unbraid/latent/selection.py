@@ -1,6 +1,7 @@
 """Choose links by stepwise search on a quadratic model of the likelihood."""
 
 import numpy as np
+from scipy.linalg.blas import dger
 
 from unbraid.arrays import Bools, Floats, Ints
 from unbraid.latent.curvature import COLLINEAR
@@ -90,6 +91,6 @@ def _swept(table: Floats, chosen: Bools) -> Floats:
 def _sweep(table: Floats, pivot: int, undo: bool) -> None:
     """The sweep operator (Goodnight, 1979), which adds or removes one regressor, in place."""
     column, centre = table[pivot].copy(), table[pivot, pivot]
-    table -= np.outer(column, column / centre)
+    dger(-1 / centre, column, column, a=table.T, overwrite_a=True)
     table[pivot] = table[:, pivot] = column / (-centre if undo else centre)
     table[pivot, pivot] = -1 / centre

@@ -70,7 +70,11 @@ def check(experiment: Experiment, *, fdr: float = 0.01, seed: int = 0) -> pd.Dat
 def _single_target_p_values(screening: Screening) -> Floats:
     moments, control = screening.moments, screening.control
     p_values = np.full(len(moments.counts), np.nan)
-    uneven = effects.unevenness(moments.counts, screening.tails, control) if moments.width else 1.0
+    uneven = (
+        effects.unevenness(moments.counts, screening.tails, control)
+        if screening.tested.width
+        else 1.0
+    )
     for k in tracked(np.delete(np.arange(len(p_values)), control), "Testing contexts"):
         # The smaller sample contributes most of the noise.
         kurtosis = np.average(

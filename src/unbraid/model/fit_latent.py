@@ -14,7 +14,7 @@ from unbraid.limits import MAX_LATENTS
 from unbraid.model.latent import LatentModel
 from unbraid.model.latent_assembly import assemble
 from unbraid.model.latent_notes import control_cautions
-from unbraid.model.latent_solvers import by_likelihood, by_projection, find_control
+from unbraid.model.latent_solvers import by_likelihood, by_projection, find_control, unsupported
 from unbraid.model.screening import Screening, screen
 from unbraid.model.stability import check_bootstrap, with_stability
 from unbraid.numerics.fdr import q_values
@@ -148,4 +148,13 @@ def _q_values(screening: Screening, options: Options) -> tuple[Floats, bool]:
         by_mean[screening.control] = np.nan
         if not (q_values(by_mean) >= options.fdr).any():
             return q_values(by_mean), True
-    return q_values(screening.p_values()), False
+    p_values = screening.p_values()
+    q, family_wise = q_values(p_values), np.minimum(p_values * (len(p_values) - 1), 1)
+    # A false discovery rate expects some false contexts, and each would become a latent. So one
+    # that no other context supports must pass for the whole family of tests.
+    active = q < options.fdr
+    if (marginal := active & (family_wise >= options.fdr)).any():
+        with threadpool_limits(1):
+            alone = unsupported(screening, active, marginal, options.interventions == "soft")
+        q = np.where(alone, family_wise, q)
+    return q, False

@@ -66,6 +66,14 @@ def by_projection(
     return solution, standing_in
 
 
+def unsupported(screening: Screening, active: Bools, marginal: Bools, soft: bool) -> Bools:
+    """The `marginal` contexts that share a direction with no other active one."""
+    accompanied = np.zeros(len(active), bool)
+    for group in group_contexts(_evidence(screening, active), soft):
+        accompanied[np.flatnonzero(active)[group.members]] = len(group.members) > 1
+    return marginal & ~accompanied
+
+
 def find_control(screening: Screening, fdr: float, soft: bool) -> tuple[int, list[int]]:
     """The likeliest control, and other contexts that differ from it and would do as well."""
     moments = screening.moments

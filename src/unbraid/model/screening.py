@@ -42,31 +42,36 @@ class Screening:
         table.insert(0, "rows", counts if self.experiment.exact else counts.astype(int))
         return table
 
+    @property
+    def tested(self) -> Moments:
+        """In the dimensions that were chosen without the labels, where tests need no allowance."""
+        free, moments = self.workspace.label_free, self.moments
+        return Moments(
+            moments.counts, moments.means[:, :free], moments.covariances[:, :free, :free]
+        )
+
     @cached_property
     def tails(self) -> effects.Tails:
         """Takes a pass over the rows."""
-        if not self.experiment.has_rows or not self.moments.width:
-            return effects.gaussian_tails(self.moments)
+        if not self.experiment.has_rows or not self.tested.width:
+            return effects.gaussian_tails(self.tested)
         summand = partial(
             effects.tail_sums, counts=self.experiment.counts, control=int(self.usable[self.control])
         )
-        *by_context, products = self.experiment.summarize(summand, self.workspace.basis)
+        basis = self.workspace.basis[:, : self.tested.width]
+        *by_context, products = self.experiment.summarize(summand, basis)
         return effects.Tails(*(sums[self.usable] for sums in by_context), products)
 
     @cached_property
     def kurtosis(self) -> Floats:
-        return effects.kurtosis_factors(self.moments, self.tails)
+        return effects.kurtosis_factors(self.tested, self.tails)
 
     def mean_p_values(self, control: int) -> Floats:
         """For a shift of the mean, within the label-free dimensions or beyond them."""
-        free, moments = self.workspace.label_free, self.moments
-        inner = Moments(
-            moments.counts, moments.means[:, :free], moments.covariances[:, :free, :free]
-        )
-        p_values = effects.mean_p_values(inner, control) if free else np.ones(len(moments.counts))
-        if (outside := self.workspace.outside_p_values) is None:
-            return p_values
-        return np.minimum(2 * np.minimum(p_values, outside), 1)
+        parts = [effects.mean_p_values(self.tested, control)] if self.tested.width else []
+        if self.workspace.outside_p_values is not None:
+            parts.append(self.workspace.outside_p_values)
+        return np.minimum(len(parts) * np.min(parts, axis=0), 1)
 
     def p_values(self, control: int | None = None) -> Floats:
         """For any change from the control, NaN for itself. Another control is tested roughly."""
@@ -76,7 +81,7 @@ class Screening:
         else:
             tails = replace(tails, control_products=np.zeros((0, 0)))
         p_values = self.mean_p_values(control)
-        if self.moments.width:
+        if self.tested.width:
             by_covariance = effects.covariance_p_values(self.moments.counts, tails, control)
             p_values = np.minimum(2 * np.minimum(p_values, by_covariance), 1)
         p_values[control] = np.nan
@@ -84,7 +89,7 @@ class Screening:
 
     def _spike_p_values(self, others: Floats, control: int) -> Floats:
         """1 where the test is not valid, or where the `others` have left no doubt."""
-        moments, p_values = self.moments, np.ones(len(others))
+        moments, p_values = self.tested, np.ones(len(others))
         ample = moments.counts > spikes.ROWS_A_DIMENSION * moments.width
         tested = np.flatnonzero(ample & (others > BEYOND_DOUBT))
         if moments.width <= spikes.WIDE or not ample[control] or not len(tested):
@@ -97,7 +102,7 @@ class Screening:
                 spikes.even_sums, owners=self.usable[tested], control=int(self.usable[control])
             )
             second, fourth = self.experiment.summarize(
-                summand, self.workspace.basis @ directions[telling].T
+                summand, self.workspace.basis[:, : moments.width] @ directions[telling].T
             )
             rows = np.stack(np.broadcast_arrays(moments.counts[control], moments.counts[tested]))
             p_values[tested[(rows * fourth >= spikes.LIGHT_TAILS * second**2).any(axis=0)]] = 1

@@ -146,6 +146,18 @@ def test_noise_does_not_become_a_graph(seed):
     assert fit(table).edges.empty
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_counts_that_happen_to_coincide_make_no_edge(seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.poisson(np.geomspace(0.003, 2, 45), (1500, 45))).add_prefix("g")
+    table["context"] = np.repeat(["control", "g44", "g43"], 500)
+    for name in ("g44", "g43"):
+        table.loc[table["context"] == name, name] = 0
+    model = ub.fit_confounded(ub.read(table, context="context", normalize="none"))
+    assert model.edges.empty
+    assert "fits well" in model.verdict
+
+
 @pytest.mark.parametrize("n_intervened", [None, 3])
 def test_units_and_order_change_nothing(n_intervened):
     table = confounded(6, 1, n_intervened=n_intervened, seed=4).sample(500).table

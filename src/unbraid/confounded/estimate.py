@@ -11,6 +11,7 @@ from unbraid.confounded.refine import FINE, Fit, refine
 from unbraid.confounded.rotation import Confounders, separate
 from unbraid.confounded.search import explore, settle, with_confounders, without_confounders
 from unbraid.confounded.start import factored, most_confounders, unrestricted
+from unbraid.confounded.tails import fragile
 
 # In standard errors of the fit that uses the interventions alone: how far from 0 it must put an
 # edge to bear it out, and how far from the edge's reported weight it may be.
@@ -47,15 +48,17 @@ def by_likelihood(
     free = without_confounders(data, cycles)
     count = None if count is None else min(count, most_confounders(data.size))
     factor = _best_with_confounders(free, count, cycles, summarize)
-    factor = refine(factor.at, factor.graph, data, FINE)
     explained = factor.criterion <= free.criterion
-    if explained:
-        free = refine(unrestricted(factor.at.B, data), factor.graph, data)
-    else:
-        free = refine(free.at, free.graph, data, FINE)
-        start = factored(free.at, free.imputed, factor.at.A.shape[1], data.rows)
-        factor = refine(start, np.zeros_like(free.graph), data, FINE)
     fit = factor if explained else free
+    graph = fit.graph
+    if summarize is not None and graph.any():
+        graph = graph & ~fragile(fit, summarize)
+    fit = refine(replace(fit.at, B=fit.at.B * graph), graph, data, FINE)
+    if explained:
+        factor, free = fit, refine(unrestricted(fit.at.B, data), graph, data)
+    else:
+        start = factored(fit.at, fit.imputed, factor.at.A.shape[1], data.rows)
+        factor, free = refine(start, np.zeros_like(graph), data, FINE), fit
     return Estimate(
         fit=fit,
         confounders=separate(factor, summarize, cumulants),

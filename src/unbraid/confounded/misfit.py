@@ -21,40 +21,48 @@ def misfit(fit: Fit, summarize: Summarize | None) -> tuple[Floats, Floats]:
     # Once whitened, leaving out a residual or a feature is leaving out a direction.
     residuals = [np.linalg.qr(root[hit].T)[0] for hit in data.hit]
     features = [np.linalg.qr(whiten[:, hit])[0] for hit in data.hit]
-    fourth = None
+    means = data.means @ whiten.T - fit.at.mu @ root
+    found = np.array(
+        [
+            _departures(mean, whiten @ covariance @ whiten.T, without)
+            for mean, covariance, *without in zip(
+                means, data.covariances, residuals, features, strict=True
+            )
+        ]
+    )
+    (shift, spread, trace, square), change = found[:, 0].T, found[:, 1, :2].T
+    # Each statistic's mean under the model, and its degrees of freedom as a scaled chi-squared.
+    width = np.maximum(data.size - data.hit.sum(axis=1), 1)
+    noise = np.maximum([trace, (trace**2 + square) / 2], 1)
+    freedom = np.array([width, width * (width + 1) / 2])
     if summarize is not None:
-        fourth = summarize(partial(_fourth_powers, (whiten / data.scale).T, residuals))[0] / counts
+        (fourth,) = summarize(partial(_fourth_powers, (whiten / data.scale).T, residuals))
+        tails = (fourth / counts - square) / 2 - noise[1]
+        # A small context may have missed the rare rows, and they may all lie in one direction.
+        tails = np.maximum(tails, max(data.shares @ tails, 0))
+        freedom[1] = (noise[1] + tails) ** 2 / (noise[1] ** 2 / freedom[1] + tails**2)
+        noise[1] += tails
 
-    explained, p_values = np.ones(len(counts)), np.ones(len(counts))
-    for k, count in enumerate(counts):
-        if not (width := data.size - residuals[k].shape[1]):
-            continue
-        mean = whiten @ data.means[k] - root.T @ fit.at.mu
-        covariance = whiten @ data.covariances[k] @ whiten.T
-        left, trace, square = _departures(mean, covariance, residuals[k])
-        freedom = np.array([width, width * (width + 1) / 2])
-        # What `left` would be, times the count, from sampling alone.
-        noise = np.array([trace, (trace**2 + square) / 2])
-        if fourth is not None:
-            noise[1] = max(noise[1], (fourth[k] - square) / 2)
-        p_values[k] = min(2 * chdtrc(freedom, count * left * freedom / noise).min(), 1.0)
-        floor = noise * (1 + NOISE_MARGIN * np.sqrt(2 / freedom)) / count
-        if unexplained := np.maximum(left - floor, 0).sum():
-            change = np.maximum(_departures(mean, covariance, features[k])[0] - floor, 0).sum()
-            explained[k] = 1 - unexplained / max(change, unexplained)
-    return explained, p_values
+    left = np.array([shift, spread])
+    p_values = np.minimum(2 * chdtrc(freedom, counts * left * freedom / noise).min(axis=0), 1)
+    floor = noise * (1 + NOISE_MARGIN * np.sqrt(2 / freedom)) / counts
+    unexplained, total = (np.maximum(part - floor, 0).sum(axis=0) for part in (left, change))
+    return 1 - unexplained / np.maximum(total, unexplained + np.finfo(float).tiny), p_values
 
 
-def _departures(mean: Floats, covariance: Floats, without: Floats) -> tuple[Floats, float, float]:
-    """Outside the orthonormal directions `without`: the squared distances of the mean from 0 and of
-    the covariance from `I`, and the traces of the covariance and of its square.
+def _departures(mean: Floats, covariance: Floats, omitted: list[Floats]) -> Floats:
+    """Outside each set of `omitted` orthonormal directions: the squared distances of the mean from
+    0 and of the covariance from `I`, and the traces of the covariance and of its square.
     """
-    side = covariance @ without
-    corner = without.T @ side
-    trace = float(covariance.trace() - corner.trace())
-    square = float(np.vdot(covariance, covariance) - 2 * np.vdot(side, side) + np.sum(corner**2))
-    spread = (square - 2 * trace + len(mean) - without.shape[1]) / 2
-    return np.maximum([mean @ mean - np.sum((mean @ without) ** 2), spread], 0), trace, square
+    found = []
+    for without in omitted:
+        side = covariance @ without
+        corner = without.T @ side
+        trace = covariance.trace() - corner.trace()
+        square = np.vdot(covariance, covariance) - 2 * np.vdot(side, side) + np.sum(corner**2)
+        spread = (square - 2 * trace + len(mean) - without.shape[1]) / 2
+        found.append([mean @ mean - np.sum((mean @ without) ** 2), spread, trace, square])
+    return np.maximum(found, 0)
 
 
 def _fourth_powers(

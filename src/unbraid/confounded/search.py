@@ -19,6 +19,7 @@ DESCENTS = (
 )
 TYPICAL_SIZE = 10
 TURNS = 3  # in `settle`; data that the model fits need one or two
+DISTINCT = 3.0  # a known graph that fits this much better has found other loadings
 SLACK = 30.0  # minima this close to the best in the criterion, about two edges, are explored too
 
 
@@ -53,7 +54,7 @@ def explore(starts: Sequence[Fit], recount: bool, cycles: bool) -> Fit:
 
     `recount` lets the number of confounders change.
     """
-    minima: dict[tuple[bytes, int], Fit] = {}
+    seen: dict[tuple[bytes, int], float] = {}
     untried: list[tuple[float, Iterator[Fit]]] = []
     best = starts[0]
 
@@ -67,9 +68,9 @@ def explore(starts: Sequence[Fit], recount: bool, cycles: bool) -> Fit:
     budget = int(DESCENTS * min(TYPICAL_SIZE / best.data.real.sum(), 1) ** 2)
     for _, start in zip(tracked(range(budget), "Searching"), chain(starts, trials()), strict=False):
         fit = descend(start, cycles)
-        known = minima.get(key := (fit.graph.tobytes(), fit.at.A.shape[1]))
-        if known is None or fit.criterion < known.criterion - SLACK * GAIN:
-            minima[key] = fit
+        key = fit.graph.tobytes(), fit.at.A.shape[1]
+        if fit.criterion < seen.get(key, np.inf) - DISTINCT:
+            seen[key] = fit.criterion
             untried.append((fit.criterion, _neighbours(fit, recount, cycles)))
             untried.sort(key=lambda pair: pair[0])
         best = min(best, fit, key=lambda found: found.criterion)

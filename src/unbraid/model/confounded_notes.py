@@ -30,9 +30,10 @@ def verdict(model: ConfoundedModel) -> str:
             f"The model fits most contexts, but it misses part of what happens in {where}. "
             "They may have other targets too: doubt the edges that leave their targets."
         )
+    feedback = "" if model.settings["fit"]["cycles"] else " may have feedback (see `cycles`), or"
     return (
-        f"The model fits poorly: the data depart from it in {where}. Effects may not be linear, or "
-        "interventions may act on more than their targets. Treat the edges as tentative."
+        f"The model fits poorly: the data depart from it in {where}. The system{feedback} may not "
+        "be linear, or interventions may act on more than their targets. Treat edges as tentative."
     )
 
 

@@ -1,0 +1,48 @@
+"""Edges that only a few extreme rows support, as when two rare genes happen to share a cell."""
+
+from functools import partial
+
+import numpy as np
+
+from unbraid.arrays import Bools, Floats, Ints
+from unbraid.confounded.moments import Summarize, by_context
+from unbraid.confounded.refine import Fit, edge_charges
+
+# A smaller inflation of an edge's variance leaves the search's choice as it was. That keeps edges
+# which the likelihood needs although, among near-equivalent ones, their own errors are wide.
+HEAVY = 1.2
+
+
+def fragile(fit: Fit, summarize: Summarize) -> Bools:
+    """The edges that no longer pay their charge once their test allows for the rows' tails.
+
+    An edge's score is a sum of products, of the cause's noise and of the effect's noise without
+    the edge. Its variance is taken from those products, and not from a Gaussian's.
+    """
+    data, (effects, causes) = fit.data, np.nonzero(fit.graph)
+    P, weights = fit.found.P, fit.at.B[fit.graph]
+    noise = (P @ fit.at.W / P.diagonal()[:, None] / data.scale).T
+    ends = np.unique(np.concatenate([effects, causes]), return_inverse=True)
+    block = partial(_sums, noise[:, ends[0]], ends[1].reshape(2, -1), weights, len(data.counts))
+    effect, cause, product, fourth = summarize(block)[0]
+    gaussian = (1 / data.counts) @ (effect * cause + 2 * product**2)
+    inflation = fourth.sum(axis=0) / np.maximum(gaussian, np.finfo(float).tiny)
+    wald = weights**2 / fit.edge_covariance().diagonal()
+    # Unlike Wald's statistic, the score's cannot exceed the number of rows.
+    score = wald / (1 + wald / data.rows)
+    weak = np.zeros_like(fit.graph)
+    weak[fit.graph] = (inflation > HEAVY) & (score < inflation * edge_charges(data)[causes])
+    return weak
+
+
+def _sums(
+    noise: Floats, ends: Ints, weights: Floats, n_contexts: int, rows: Floats, contexts: Ints
+) -> tuple[Floats]:
+    """(4, K, edges): sums of `u^2`, `v^2`, `u v` and `u^2 v^2`, for the effect's `u`."""
+    sums = np.zeros((4, n_contexts, len(weights)))
+    for k, own in by_context(rows @ noise, contexts):
+        v = own.T[ends[1]]
+        u = own.T[ends[0]] + weights[:, None] * v
+        product = u * v
+        sums[:, k] = np.vecdot(u, u), np.vecdot(v, v), product.sum(1), np.vecdot(product, product)
+    return (sums,)

@@ -115,7 +115,7 @@ class Experiment:
         cls,
         covariances: Mapping[Any, Any],
         *,
-        counts: Mapping[Any, int] | None = None,
+        counts: Mapping[Any, int] | int | None = None,
         means: Mapping[Any, Any] | None = None,
         control: str | None = None,
         cumulants: Mapping[Any, Any] | None = None,
@@ -126,7 +126,7 @@ class Experiment:
         def stacked(values: Any, what: str, axes: int) -> Any:
             return None if values is None else given.stacked(values, what, labels, features, axes)
 
-        stack = given.symmetric(stacked(covariances, "covariances", 2), labels, "covariance")
+        stack = given.covariances_of(covariances, labels, features)
         found = given.moments_of(stack, stacked(counts, "counts", 0), stacked(means, "means", 1))
         new = cls(
             preparation=Preparation(features),
@@ -135,14 +135,16 @@ class Experiment:
             cumulants=stacked(cumulants, "cumulants", 4),
             **moment_fields(found),
         )
-        return new if control is None else replace(new, control=labels[new._index(control)])
+        if len(controls := names(control)) > 1:
+            raise InputError("Moments take one `control`. Pool the controls' moments first.")
+        return replace(new, control=labels[new._index(controls[0])]) if controls else new
 
     @classmethod
     def from_precisions(
         cls,
         precisions: Mapping[Any, Any],
         *,
-        counts: Mapping[Any, int] | None = None,
+        counts: Mapping[Any, int] | int | None = None,
         means: Mapping[Any, Any] | None = None,
         control: str | None = None,
     ) -> "Experiment":

@@ -1,6 +1,7 @@
 """Moments that the user supplies, checked."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,10 @@ from unbraid.sources.names import text, unnamed_features
 
 # Asymmetry or negative eigenvalues, in correlations, that rounding or printing can explain.
 SLACK = 1e-4
+# Rounding scatters zero eigenvalues to both sides, so the negative ones measure it.
+SCATTER = 10.0
+DOUBLE = float(np.finfo(float).eps)
+HARMLESS = 1e-12  # a negative eigenvalue that the fits already take for zero
 
 
 def labels_and_features(matrices: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -43,7 +48,7 @@ def stacked(
     axes: int,
 ) -> Floats:
     """An array of `axes` feature axes for each label. Labelled ones are aligned by name."""
-    by_label = {text(label): value for label, value in given.items()}
+    by_label = _by_label(given, what, labels)
     if absent := [label for label in labels if label not in by_label]:
         raise InputError(f"`{what}` has nothing for {listing(absent)}. Give it for every context.")
     shape, arrays = (len(features),) * axes, []
@@ -65,19 +70,43 @@ def stacked(
     return np.array(arrays)
 
 
+def _by_label(given: Any, what: str, labels: tuple[str, ...]) -> dict[str, Any]:
+    if what == "counts" and isinstance(given, Real):
+        return dict.fromkeys(labels, given)
+    if isinstance(given, pd.DataFrame) and set(labels) <= set(map(text, given.index)):
+        given = given.T
+    if not isinstance(given, Mapping | pd.Series | pd.DataFrame):
+        raise InputError(
+            f"Give `{what}` as a mapping from each context's label to its value, "
+            f"not as a {type(given).__name__}."
+        )
+    return {text(label): value for label, value in given.items()}
+
+
 def symmetric(stack: Floats, labels: tuple[str, ...], what: str) -> Floats:
     """The matrices made exactly symmetric, if they could be covariances or their inverses."""
     for label, matrix in zip(labels, stack, strict=True):
-        scale = np.sqrt(np.abs(np.diag(matrix)))
-        scale = np.where(scale > SLACK**3 * scale.max(), scale, scale.max() or 1.0)
-        unit = matrix / np.outer(scale, scale)
+        unit = _unit_diagonal(matrix)[0]
         if np.abs(unit - unit.T).max() > SLACK:
             raise InputError(f"The {what} of {label!r} is not symmetric.")
-        try:
-            np.linalg.cholesky((unit + unit.T) / 2 + SLACK * np.eye(len(unit)))
-        except np.linalg.LinAlgError:
-            raise InputError(f"The {what} of {label!r} is not positive semidefinite.") from None
+        if not _semidefinite((unit + unit.T) / 2, SLACK):
+            raise InputError(f"The {what} of {label!r} is not positive semidefinite.")
     return (stack + stack.mT) / 2
+
+
+def covariances_of(
+    given: Mapping[Any, Any], labels: tuple[str, ...], features: tuple[str, ...]
+) -> Floats:
+    """Singular ones that were stored with few digits get back the rank that rounding hid."""
+    stack = symmetric(stacked(given, "covariances", labels, features, 2), labels, "covariance")
+    epsilon = _epsilon(given)
+    for matrix in stack:
+        unit, scale = _unit_diagonal(matrix)
+        if not _semidefinite(unit, HARMLESS if epsilon == DOUBLE else -epsilon * len(unit)):
+            values, vectors = _beyond_rounding(unit, epsilon)
+            root = scale[:, None] * vectors * np.sqrt(values)
+            matrix[:] = root @ root.T
+    return stack
 
 
 def moments_of(covariances: Floats, counts: Floats | None, means: Floats | None) -> Moments:
@@ -96,20 +125,46 @@ def inverses(precisions: Mapping[Any, Any]) -> dict[str, pd.DataFrame]:
     """Covariances from precisions. With fewer latents than features these are pseudo-inverses."""
     labels, features = labels_and_features(precisions)
     stack = symmetric(stacked(precisions, "precisions", labels, features, 2), labels, "precision")
+    epsilon = _epsilon(precisions)
     return {
-        label: pd.DataFrame(_inverse(matrix), index=features, columns=features)
+        label: pd.DataFrame(_inverse(matrix, epsilon), index=features, columns=features)
         for label, matrix in zip(labels, stack, strict=True)
     }
 
 
-def _inverse(matrix: Floats) -> Floats:
-    # Rank is judged on a unit diagonal, so that it does not depend on the features' units.
-    scale = np.sqrt(np.diag(matrix).clip(0))
-    scale = np.where(scale > 0, scale, 1.0)
-    values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
-    kept = values > len(values) * np.finfo(float).eps * values[-1]
-    if kept.all():
-        root = vectors / np.sqrt(values) / scale[:, None]
+def _inverse(matrix: Floats, epsilon: float) -> Floats:
+    unit, scale = _unit_diagonal(matrix, least=0.0)
+    values, vectors = _beyond_rounding(unit, epsilon)
+    if len(values) == len(unit):
+        root: Floats = vectors / np.sqrt(values) / scale[:, None]
     else:
-        root = np.linalg.pinv(scale[:, None] * vectors[:, kept] * np.sqrt(values[kept])).T
+        root = np.asarray(np.linalg.pinv(scale[:, None] * vectors * np.sqrt(values)).T, float)
     return root @ root.T
+
+
+def _unit_diagonal(matrix: Floats, least: float = SLACK**3) -> tuple[Floats, Floats]:
+    """And the scale taken out. Judged so, a matrix does not depend on the features' units."""
+    scale = np.sqrt(np.abs(np.diag(matrix)))
+    scale = np.where(scale > least * scale.max(), scale, scale.max() or 1.0)
+    return matrix / np.outer(scale, scale), scale
+
+
+def _semidefinite(matrix: Floats, slack: float) -> bool:
+    try:
+        np.linalg.cholesky(matrix + slack * np.eye(len(matrix)))
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def _epsilon(matrices: Mapping[Any, Any]) -> float:
+    single = any(np.asarray(matrix).dtype == np.float32 for matrix in matrices.values())
+    return float(np.finfo(np.float32).eps) if single else DOUBLE
+
+
+def _beyond_rounding(unit: Floats, epsilon: float) -> tuple[Floats, Floats]:
+    """The eigenvalues that rounding cannot explain, and their vectors."""
+    values, vectors = np.linalg.eigh(unit)
+    rounding = max(len(values) * DOUBLE, epsilon) * values[-1]
+    kept = values > max(rounding, min(-SCATTER * values[0], SLACK))
+    return values[kept], vectors[:, kept]

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from anndata import AnnData
 from numpy.testing import assert_allclose
 
 import unbraid as ub
@@ -98,3 +99,19 @@ def test_rows_of_a_mapping_are_indexed_by_context():
     transform, literal = scorer(FRAME)
     scores = transform({"x": VALUES[:50], "y": VALUES[50:]})
     assert_allclose(scores.loc["y"], literal(VALUES[50:]))
+
+
+def test_features_are_named_by_the_column_that_named_them_when_read(tmp_path):
+    var = pd.DataFrame({"symbol": VALUES.columns}).rename(index="ENSG{}".format)
+    obs = FRAME[["label"]].rename(index=str)
+    adata = AnnData(VALUES.to_numpy(), obs=obs, var=var)
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    transform, literal = scorer(adata, feature_names="symbol")
+    by_index = AnnData(adata.X, var=var.set_index("symbol"))
+    for data in (adata, tmp_path / "cells.h5ad", by_index, VALUES):
+        assert_allclose(transform(data), literal(VALUES), atol=1e-9)
+
+
+def test_an_experiment_is_not_rows():
+    with pytest.raises(ub.InputError, match="moments, not rows"):
+        scorer(FRAME)[0](ub.read(FRAME, context="label"))

@@ -47,12 +47,26 @@ def test_results_survive_a_write_and_a_read(model, suffix, tmp_path):
 
 def test_genes_are_found_under_the_names_that_the_fit_used():
     model = MODELS["latent"]
-    model = replace(model, settings={**model.settings, "read": {"feature_names": "symbol"}})
+    model = replace(model, preparation=replace(model.preparation, name_column="symbol"))
     _, adata = cells_for(model)
     adata.var["symbol"] = adata.var_names.str.replace("CD3", "cd3")
     adata.var_names = [f"ENSG{k}" for k in range(adata.n_vars)]
     model.annotate(adata)
     np.testing.assert_array_equal(adata.varm["unbraid_loadings"][-2::-1], model.loadings)
+
+
+@pytest.mark.parametrize("layer", ["kept", "raw"])
+def test_scores_come_from_the_chosen_layer(layer):
+    model = MODELS["latent"]
+    rows, adata = cells_for(model)
+    adata.raw, adata.layers["kept"] = adata.copy(), adata.X.copy()
+    adata.X = adata.X * 2
+    if layer == "raw":  # as after keeping only the variable genes
+        adata = adata[:, 1:].copy()
+    model.annotate(adata, layer=layer)
+    np.testing.assert_allclose(adata.obsm["X_unbraid"], model.transform(rows), atol=1e-10)
+    expected = model.loadings.reindex(adata.var_names, fill_value=0.0)
+    np.testing.assert_array_equal(adata.varm["unbraid_loadings"], expected)
 
 
 def test_two_models_live_side_by_side():

@@ -10,6 +10,7 @@ class Preparation:
     features: tuple[str, ...]
     normalize: str = "none"
     layer: str | None = None
+    name_column: str | None = None  # of an AnnData's `var`, if the features were named by one
     # For "counts": each row is scaled so that `depth_features` sum to `depth`.
     depth: float | None = None
     depth_features: tuple[str, ...] = ()

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from unbraid.errors import InputError
 from unbraid.experiment import options
+from unbraid.experiment.experiment import Experiment
 from unbraid.experiment.finite import guarded
 from unbraid.experiment.labels import NOT_FINITE
 from unbraid.experiment.matching import check_raw, check_scale, normalizer_for
@@ -55,7 +57,12 @@ def project_blocks(
         layer=layer or preparation.layer,
         layer_optional=layer is None,
         feature_names=feature_names,
+        name_column=preparation.name_column,
     )
+    if isinstance(data, Experiment):
+        raise InputError(
+            "An Experiment holds moments, not rows. Give the data that it was read from."
+        )
     if isinstance(data, pd.Series):
         data = data.to_frame().T.infer_objects()
     elif isinstance(data, np.ndarray) and data.ndim == 1 and data.size:

@@ -110,7 +110,7 @@ def read(
     rows, facts, design, omissions = take_in(data, choices, client)
     found, residuals, flat = _measure(rows, facts, client)
     return Experiment(
-        preparation=with_scale(_preparation(residuals.rows, facts, layer), found),
+        preparation=with_scale(_preparation(residuals.rows, facts, request), found),
         contexts=design.labels,
         control=design.control,
         omissions=(*design.omissions, *omissions, *flat),
@@ -161,10 +161,13 @@ def _measure(
     return found, residuals, left_out("that the context or batch alone fixes", flat, "feature")
 
 
-def _preparation(rows: Rows, facts: Columns, layer: str | None) -> Preparation:
+def _preparation(rows: Rows, facts: Columns, request: Request) -> Preparation:
     normalizer = rows.recipe.normalizer
     whole = bool(facts.whole[normalizer.columns].all())
-    preparation = Preparation(rows.features, normalizer.normalize, layer, whole=whole)
+    column = request.feature_names if isinstance(request.feature_names, str) else None
+    preparation = Preparation(
+        rows.features, normalizer.normalize, request.layer, column, whole=whole
+    )
     if normalizer.counted is None:
         return preparation
     totals = facts.total[normalizer.counted]

@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 from unbraid.errors import InputError
-from unbraid.experiment.matching import positions
 from unbraid.model.base import Model
+from unbraid.sources.cells import genes
+from unbraid.sources.names import find
+from unbraid.sources.source import Request
 
 
-def annotate(model: Model, adata: Any, key: str) -> None:
+def annotate(model: Model, adata: Any, key: str, layer: str | None) -> None:
     """Set `obsm["X_<key>"]`, `varm["<key>_loadings"]` and `uns["<key>"]`, or none on an error."""
     if not all(hasattr(adata, slot) for slot in ("obsm", "varm", "uns")):
         raise InputError(
@@ -20,14 +22,13 @@ def annotate(model: Model, adata: Any, key: str) -> None:
         )
     if not isinstance(key, str) or key in ("", ".") or "/" in key:
         raise InputError(f"`key_added` must be a name without '/', to be saved; {key!r} is not.")
-    # A model that took its features' names from a column of `var` finds them there again.
-    column = (model.settings.get("read") or {}).get("feature_names")
-    in_var = isinstance(column, str) and column in adata.var
-    names = tuple(map(str, adata.var[column] if in_var else adata.var_names))
-    scores = model.transform(adata, feature_names=names).to_numpy()
+    scores = model.transform(adata, layer=layer).to_numpy()
+    request = Request(name_column=model.preparation.name_column)
+    names = genes(adata.var, request, "the AnnData")["columns"]
     # As scanpy does for principal components, a gene that was not used has a loading of zero.
     loadings = np.zeros((len(names), scores.shape[1]))
-    loadings[positions(model.preparation.features, names, "The AnnData")] = model.loadings
+    for at, row in zip(find(model.features, names), model.loadings.to_numpy(), strict=True):
+        loadings[at] = row  # nowhere, for a gene that only `raw` has
     # Labels are only ever values: as keys, those with a slash would become groups of the file.
     record = {
         "kind": model.kind,

@@ -161,11 +161,14 @@ class Model(ABC):
             graph.add_edge(row.pop("cause"), row.pop("effect"), **row)
         return graph
 
-    def annotate(self, adata: Any, *, key_added: str = "unbraid") -> None:
-        """Store scores in `obsm`, loadings in `varm` and the tables in `uns`."""
+    def annotate(self, adata: Any, *, key_added: str = "unbraid", layer: str | None = None) -> None:
+        """Store scores in `obsm`, loadings in `varm` and the tables in `uns`.
+
+        `layer` is a layer's name, "X" or "raw". By default it is the one that was fitted, else X.
+        """
         from unbraid.model.annotate import annotate
 
-        annotate(self, adata, key_added)
+        annotate(self, adata, key_added, layer)
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write a self-contained HTML report."""

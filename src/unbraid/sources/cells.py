@@ -14,7 +14,7 @@ from unbraid.sources.matrices import (
     memory_spans,
     span_parts,
 )
-from unbraid.sources.names import column, suggestion, text
+from unbraid.sources.names import column, find, suggestion, text
 from unbraid.sources.source import Request, Source, is_dask, is_sparse
 from unbraid.sources.stores import StoredRows, opened, read_column, stored_spans
 
@@ -101,9 +101,11 @@ def cell_ranger_source(location: Location, group: str, request: Request) -> Sour
 def genes(var: pd.DataFrame, request: Request, origin: str) -> dict[str, Any]:
     """The `columns` and `auxiliary` of a source, from its table of features."""
     names: Any = feature_names(request, len(var)) or var.index
-    if isinstance(request.feature_names, str):
-        headings = [text(name) for name in var.columns]
-        names = var.iloc[:, column(request.feature_names, headings, f"The `var` of {origin}")]
+    headings, heading = [text(name) for name in var.columns], request.feature_names
+    if heading is None and request.name_column and find([request.name_column], headings)[0]:
+        heading = request.name_column
+    if isinstance(heading, str):
+        names = var.iloc[:, column(heading, headings, f"The `var` of {origin}")]
     is_gene = np.asarray(var["feature_types"] == GENES if "feature_types" in var else [], bool)
     auxiliary = np.flatnonzero(~is_gene).tolist() if is_gene.any() else []
     return {"columns": tuple(map(text, names)), "auxiliary": tuple(auxiliary)}

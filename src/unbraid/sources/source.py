@@ -131,6 +131,7 @@ class Request:
     layer: str | None = None
     layer_optional: bool = False
     feature_names: str | Sequence[str] | None = None
+    name_column: str | None = None  # of `var`: stands in for `feature_names`, where there is one
     encoding: str | None = None
     delimiter: str | None = None
     decimal: str | None = None

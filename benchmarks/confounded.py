@@ -154,17 +154,17 @@ def half(setup):
 
 def sizes(setup):
     """Error against rows a context."""
-    return {rows: by_method(setup.share(10), rows) for rows in (100, 1000, 10_000, 100_000)}
+    return {rows: by_method(setup.share(5), rows) for rows in (100, 1000, 10_000, 100_000)}
 
 
 def fewer(setup):
     """The paper's first ablation: error against the number of features intervened on."""
-    return {k: by_method(setup.share(10), n_intervened=k) for k in (10, 9, 7, 5, 3)}
+    return {k: by_method(setup.share(5), n_intervened=k) for k in (10, 9, 7, 5, 3)}
 
 
 def miscounted(setup):
     """The paper's second ablation: error when told of m confounders, where there are 3."""
-    return {m: by_method(setup.share(10), m=m) for m in (1, 2, 3, 4, 5)}
+    return {m: by_method(setup.share(5), m=m) for m in (1, 2, 3, 4, 5)}
 
 
 def doubles(setup):

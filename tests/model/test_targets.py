@@ -1,5 +1,6 @@
 import pandas as pd
 import pytest
+from anndata import AnnData
 
 import unbraid as ub
 from unbraid.model.targets import design_of
@@ -42,6 +43,13 @@ def test_labels_that_name_features_fill_in_a_mapping(experiment, targets):
 def test_a_file_gives_the_same_targets_however_it_is_saved(experiment, tmp_path, content):
     (path := tmp_path / "targets.csv").write_bytes(content.encode())
     assert design_of(experiment, str(path)).named == TARGETS
+
+
+def test_a_var_column_that_holds_the_labels_can_name_the_features(table):
+    var = pd.DataFrame({"guide": ["g1", "b", "c", "x4"]}, index=["E1", "E2", "E3", "E4"])
+    adata = AnnData(table.iloc[:, 1:].to_numpy(), table[["context"]].rename(index=str), var)
+    experiment = ub.read(adata, context="context", control="control", feature_names="guide")
+    assert design_of(experiment, None).named == {"g1": ("g1",), "x4": ("x4",)}
 
 
 def test_what_cannot_be_matched_is_reported(experiment):

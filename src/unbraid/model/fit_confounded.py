@@ -11,10 +11,11 @@ from unbraid.confounded.estimate import Estimate, by_likelihood
 from unbraid.confounded.start import most_confounders
 from unbraid.errors import InputError, listing
 from unbraid.experiment.experiment import Experiment
+from unbraid.model.base import require_experiment
 from unbraid.model.confounded import ConfoundedModel
 from unbraid.model.confounded_assembly import assemble
 from unbraid.model.confounded_screening import Screened, fourth_cumulants_of, screened
-from unbraid.model.fit_latent import ONE_THREAD_WIDTH, check_share, require_experiment
+from unbraid.model.fit_latent import ONE_THREAD_WIDTH, check_share
 from unbraid.model.stability import check_bootstrap, with_stability
 from unbraid.model.targets import Targets, design_of
 
@@ -65,9 +66,8 @@ def fit_confounded(
 
     Args:
         experiment: from `unbraid.read`. If it names no control, a context with no target is taken.
-        targets: a mapping from a context's label to a feature or a list of them; the path of a file
-            with those two columns; or the name of an AnnData `var` column that gives each feature's
-            context. Any other label that is a feature's name targets that feature.
+        targets: a mapping from a context's label to a feature or a list of them, or the path of a
+            file with those two columns. Any other label that is a feature's name targets it.
         method: "likelihood", or "tensor" for the method of Liu et al. (2021).
         n_confounders: by default as many as the data show.
         cycles: whether the graph may have feedback loops.

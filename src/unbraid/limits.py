@@ -5,7 +5,8 @@ from unbraid.errors import InputError
 MAX_FEATURES = 10_000  # one pooled covariance of this size takes 0.8 GB
 MAX_CONTEXTS = 20_000
 MAX_BATCHES = 2_000
-MAX_LATENTS = 400  # the fit holds a few latents^3 arrays: 0.5 GB each at this size
+MAX_LATENTS = 300  # the fit holds several latents^3 arrays: 0.2 GB each at this size
+MAX_WORKSPACE_ENTRIES = 40_000_000  # contexts x dimensions^2: 0.3 GB a copy
 MAX_MODEL_BYTES = 1_000_000_000
 MAX_TENSOR_BYTES = 1_000_000_000  # of fourth cumulants: 41 features, each with a context
 

@@ -31,8 +31,9 @@ def by_centrality(moments: Moments) -> list[int]:
 
 
 def control_candidates(moments: Moments, kurtosis: Floats) -> list[int]:
-    """The likeliest controls, most central first. Of contexts that look alike, the largest stands for all."""
-    width, seen, misfits = moments.width, np.zeros(len(kurtosis), bool), {}
+    """The likeliest controls, most central first. The largest stands for any that look alike."""
+    width, seen = moments.width, np.zeros(len(kurtosis), bool)
+    misfits: dict[int, float] = {}
     moments = shrunk(moments)
     for candidate in by_centrality(moments):
         if len(misfits) == CENTRAL:

@@ -75,8 +75,8 @@ def with_offset(
 
     def whole(gradient: Floats) -> Floats:
         offset = gradient[r * r : r * r + r]
-        whitening = gradient[: r * r].reshape(r, r) - offset[:, None] * centres
-        whitening, links = solve(whitening, gradient[r * r + r :])
+        centred = gradient[: r * r].reshape(r, r) - offset[:, None] * centres
+        whitening, links = solve(centred, gradient[r * r + r :])
         offset = offset / fisher.unhit_rows - dots(whitening, centres)
         return np.concatenate([whitening.ravel(), offset, links])
 

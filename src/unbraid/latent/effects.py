@@ -12,13 +12,14 @@ import numpy as np
 from scipy.special import chdtrc, chdtri
 
 from unbraid.arrays import Floats, Ints
-from unbraid.latent.algebra import dots
+from unbraid.latent.algebra import TINY, dots
 from unbraid.latent.moments import Moments
 
 TRIMMED_SHARE = 0.01  # of Gaussian rows that lie beyond the radius
 # Up to this width the covariance of all products of two coordinates is measured. Beyond it, the few
 # directions in which it departs from a rescaled Gaussian's no longer move its sum of squares.
 MEASURED_WIDTH = 40
+LUMPS = 3.0  # holds the level for 30 rows of features that are 0 in 97% of them
 CHUNK = 4096  # rows whose products are held at once
 
 
@@ -50,8 +51,8 @@ def tail_sums(rows: Floats, contexts: Ints, *, counts: Floats, control: int) -> 
         entries = chunk[first] * chunk[second] * weight[:, None]
         products += entries @ entries.T
     return (
-        np.bincount(contexts, length**2, size),
-        np.bincount(contexts, pulled**2, size),
+        np.bincount(contexts, length**2, size).astype(float),
+        np.bincount(contexts, pulled**2, size).astype(float),
         scatter,
         products,
     )
@@ -72,7 +73,7 @@ def kurtosis_factors(moments: Moments, tails: Tails) -> Floats:
     return np.maximum((tails.fourth - own) / gaussian, 1.0)
 
 
-def mean_p_values(moments: Moments, control: int) -> Floats:
+def mean_p_values(moments: Moments, control: int, lumps: Floats) -> Floats:
     n = moments.counts
     own = _traces(moments.covariances) / (n - 1)
     shifts = moments.means - moments.means[control]
@@ -80,10 +81,10 @@ def mean_p_values(moments: Moments, control: int) -> Floats:
     spectrum = np.linalg.eigvalsh(moments.covariances[control]) * n[control] / (n[control] - 1)
     wider = np.maximum((own + own[control]) / variance / max(spectrum.sum(), 1e-300), 1)
     statistic = (dots(shifts, shifts) - own - own[control]) / variance / wider
-    return _tail(statistic, float(spectrum @ spectrum), float(spectrum[-1]))
+    return _tail(statistic, float(spectrum @ spectrum), spectrum[-1] * lumps)
 
 
-def covariance_p_values(counts: Floats, tails: Tails, control: int) -> Floats:
+def covariance_p_values(counts: Floats, tails: Tails, control: int, lumps: Floats) -> Floats:
     n = counts
     spread = tails.trimmed_scatter / (n - 1)[:, None, None]
     # Himeno and Yamada's (2014) unbiased estimate of a covariance's sum of squares.
@@ -94,7 +95,19 @@ def covariance_p_values(counts: Floats, tails: Tails, control: int) -> Floats:
     ) * ((n - 1) / (n * (n - 2) * (n - 3)))
     distance = square + square[control] - 2 * np.tensordot(spread, spread[control])
     statistic = distance / (1 / (n - 1) + 1 / (n[control] - 1))
-    return _tail(statistic, *_product_spectrum(n[control], tails, control))
+    total, largest = _product_spectrum(n[control], tails, control)
+    return _tail(statistic, total, largest * lumps)
+
+
+def lumpiness(counts: Floats, tails: Tails, control: int) -> Floats:
+    """(K,) by what factor few rows lengthen the statistics' upper tails.
+
+    Two outlying rows that share a rare feature add a lump, as large as that feature's kurtosis over
+    the number of rows. The limit of many rows misses it.
+    """
+    spread = np.linalg.eigvalsh(tails.trimmed_scatter[control])[-1] / counts[control]
+    kurtosis = _product_spectrum(counts[control], tails, control)[1] / max(spread**2, TINY)
+    return 1 + LUMPS * kurtosis / np.minimum(counts, counts[control])
 
 
 def unevenness(counts: Floats, tails: Tails, control: int) -> float:
@@ -118,7 +131,8 @@ def _product_spectrum(n: float, tails: Tails, control: int) -> tuple[float, floa
         products = tails.control_products / n - np.outer(mean, mean)
         self_terms = float(np.trace(products)) ** 2 / n
         total = float(np.vdot(products, products))
-        return max(total - self_terms, total / n), float(np.linalg.eigvalsh(products)[-1])
+        largest = float(np.linalg.eigvalsh(products)[-1])
+        return max(total - self_terms, largest**2), largest
     fourth = tails.trimmed_fourth[control] / n
     heavier = max((fourth - square) / (trace**2 + square), 1.0)
     spectrum = np.linalg.eigvalsh(spread)
@@ -129,10 +143,10 @@ def _product_spectrum(n: float, tails: Tails, control: int) -> tuple[float, floa
     return total, max(2 * heavier * spectrum[-1] ** 2, overall_scale)
 
 
-def _tail(statistic: Floats, sum_of_squares: float, largest: float) -> Floats:
+def _tail(statistic: Floats, sum_of_squares: float, largest: Floats) -> Floats:
     """P(sum_j l_j (chi2_1 - 1) > statistic), given as much skew as the weights `l` allow."""
-    largest = max(min(largest, np.sqrt(sum_of_squares)), 1e-100)
-    degrees = max(sum_of_squares / largest**2, 1.0)
+    largest = np.maximum(largest, TINY)
+    degrees = max(sum_of_squares, TINY**2) / largest**2
     return chdtrc(degrees, np.maximum(statistic / largest + degrees, 0))
 
 

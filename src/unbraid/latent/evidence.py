@@ -4,10 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unbraid.arrays import Floats
+from unbraid.arrays import Bools, Floats
 from unbraid.latent.algebra import applied, critical, dots
 from unbraid.latent.directions import Changes, changes, shrunk
 from unbraid.latent.moments import Moments
+from unbraid.latent.noise import NoiseModel
+from unbraid.latent.order import PRECISE
+
+FAR = 3.0  # times the noise
 
 
 @dataclass(frozen=True)
@@ -24,20 +28,26 @@ class Evidence:
         Floats  # (K,) how far chi-squares exceed their size for Gaussian rows and a known control
     )
     dispersion: Floats  # (K,) the same for a covariance's entries, misfit included
-    feature_noise: Floats | None  # (r, r)
-    noise_holds_for: int
+    noise_model: NoiseModel
 
     def misfits(self, contexts: list[int]) -> bool:
         """Whether any of these strays from every one-target model by more than noise."""
         return bool((self.dispersion > self.kurtosis)[contexts].any())
+
+    @property
+    def outliers(self) -> Bools:
+        """Contexts that stray far where most precise ones do not, so not by ordinary misfit."""
+        precise = self.each.gains > PRECISE * self.contexts.width * self.noise
+        exact = self.dispersion[precise] <= self.kurtosis[precise]
+        mostly_exact = exact.sum() >= max(2 * np.sum(~exact), 2)
+        return (self.dispersion > FAR * self.kurtosis) & mostly_exact
 
 
 def weigh(
     baseline: Moments,
     contexts: Moments,
     kurtosis: Floats,
-    feature_noise: Floats | None,
-    noise_holds_for: int,
+    noise_model: NoiseModel,
 ) -> Evidence:
     """Take moments in the workspace, whose covariance within contexts is the identity."""
     rows = baseline.counts[0]
@@ -58,8 +68,7 @@ def weigh(
         kurtosis,
         kurtosis * (1 + contexts.counts / rows),
         _leftover_dispersion(each, worth, kurtosis),
-        None if feature_noise is None else whitening @ feature_noise @ whitening.T,
-        noise_holds_for,
+        noise_model.mapped(whitening),
     )
 
 

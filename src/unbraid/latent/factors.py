@@ -17,7 +17,7 @@ from unbraid.arrays import Floats
 from unbraid.numerics.lbfgs import minimize
 
 LEAST_NOISE = 1e-6  # of a feature's variance; at 0 the scaling would be undefined
-# With millions of rows any real table has hundreds of faint factors. They are not worth a dimension.
+# With millions of rows any real table has hundreds of faint factors, not worth a dimension.
 LEAST_EDGE = 1.05
 EDGE_MARGIN = 3.0  # Tracy-Widom fluctuations, in units of the largest singular value
 TOLERANCE = 1e-3  # nats a feature: the noise is then known far better than sampling allows

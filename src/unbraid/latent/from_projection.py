@@ -4,12 +4,12 @@ import numpy as np
 
 from unbraid.arrays import Floats, Ints
 from unbraid.latent.moments import Moments
-from unbraid.latent.projection import iterative_difference_projection, rank_two_scores
+from unbraid.latent.projection import iterative_difference_projection
 from unbraid.latent.solution import Mechanism, Solution
 
 WEIGHT_CUT = 0.125  # in the paper's scaling: half the smallest weight of its simulations
 EXACT_CUT = 1e-4  # for a population's moments, where only rounding is to be cut
-EXACT_RANK = 1e-10  # the energy that rounding may leave beyond two singular values
+EXACT_RANK = 1e-10  # the energy that rounding may leave beyond a matrix's rank
 
 
 def solve_by_projection(
@@ -24,7 +24,7 @@ def solve_by_projection(
 ) -> Solution:
     """`precisions` and `moments` list the control first; `embedding` maps from the coordinates of
     the second to those of the first."""
-    exact = population and bool(rank_two_scores(precisions).min() > 1 - EXACT_RANK)
+    exact = population and _have_exact_ranks(precisions)
     found = iterative_difference_projection(precisions, gamma=gamma, exact=exact)
     d, pivots = len(found.H), np.diag(found.B0)
     weights = np.eye(d) - found.B0 / pivots[:, None]
@@ -54,4 +54,14 @@ def solve_by_projection(
         errors=np.full((d, d), np.nan),
         z_scores=np.full((d, d), np.nan),
         doubtful=np.zeros((d, d), bool),
+    )
+
+
+def _have_exact_ranks(precisions: Floats) -> bool:
+    """Moments given without counts may still be a sample's. In a population every context differs
+    from the control by rank two, and the one on a source by rank one."""
+    energy = np.sort(np.linalg.eigvalsh(precisions[1:] - precisions[0]) ** 2)
+    bar = EXACT_RANK * energy.sum(axis=1)
+    return bool(
+        (energy[:, :-2].sum(axis=1) <= bar).all() and (energy[:, :-1].sum(axis=1) <= bar).any()
     )

@@ -9,8 +9,9 @@ from unbraid.arrays import Floats
 from unbraid.latent.algebra import power
 from unbraid.latent.moments import Moments
 from unbraid.latent.solution import Mechanism, Solution
+from unbraid.latent.start import LEAST_VARIANCE
 
-LEAST_SPREAD = 1e-9  # of the control's variance, so that a clamped latent can be whitened
+NO_CHANGE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Goodness:
 
     @property
     def explained(self) -> Floats:
-        return np.clip(1 - self.missed / np.maximum(self.change, LEAST_SPREAD), 0, 1)
+        return np.clip(1 - self.missed / np.maximum(self.change, NO_CHANGE), 0, 1)
 
 
 def goodness(solution: Solution, moments: Moments, kurtosis: Floats) -> Goodness:
@@ -49,8 +50,12 @@ def goodness(solution: Solution, moments: Moments, kurtosis: Floats) -> Goodness
         change[k] = mean @ mean + np.vdot(spread, spread) / 2 - noise
         mean, spread = mean - expected, spread - factors @ core @ factors.T
         missed[k] = mean @ mean + np.vdot(spread, spread) / 2 - noise
+        clamped = any(
+            m.variance < LEAST_VARIANCE * solution.variances[m.node] for m in by_context[k]
+        )
+        slack = LEAST_VARIANCE if clamped else 0.0
         # The model's precision is I - factors @ undo, by Woodbury's identity.
-        undo = np.linalg.solve(gram + (1 + LEAST_SPREAD) * np.eye(len(gram)), core @ factors.T)
+        undo = np.linalg.solve(gram + (1 + slack) * np.eye(len(gram)), core @ factors.T)
         spread -= factors @ (undo @ spread)
         by_mean = mean @ mean - (mean @ factors) @ (undo @ mean)
         statistics[k] = rows * (by_mean + np.vdot(spread, spread.T) / 2 / kurtosis[k])

@@ -14,7 +14,7 @@ from unbraid.latent.order import Order, causal_order, shifted
 WORTH_TRYING = 0.3  # share of a context's gain that a group's direction must already give
 MOST_TRIES = 3
 # Real guides on one pathway never agree exactly. Two contexts are one latent if sharing a direction
-# costs less than this share of their mean shifts' evidence: about sin^2 of a 30 degree angle between them.
+# costs less than this share of their mean shifts' evidence, which is about a 30 degree angle.
 SAME_TARGET = 0.25
 
 
@@ -30,11 +30,12 @@ class Group:
 
 def group_contexts(evidence: Evidence, soft: bool) -> list[Group]:
     """Group the contexts. Those that only move other groups' latents may be left out."""
-    everyone = np.argsort(-evidence.each.gains, kind="stable").tolist()
+    ranked = np.argsort(-evidence.each.gains, kind="stable")
+    everyone = ranked[~evidence.outliers[ranked]].tolist()
     groups, strained = _merge(evidence, everyone, soft, lenient=True)
     if not strained:
         return groups
-    # A double hit can pass for its stronger target, so set such contexts aside before being lenient.
+    # A double hit can pass for its stronger target, so set those aside before being lenient.
     groups, _ = _merge(evidence, everyone, soft, lenient=False)
     order = ordered(evidence, groups, np.zeros((0, evidence.contexts.width)), keep_all=False)
     kept = {k for g in order.groups for k in groups[g].members}

@@ -16,8 +16,7 @@ def next_hidden(problem: Problem, fit: Fit) -> tuple[Floats, bool]:
     """The likeliest direction for one more node, as a row that acts on the problem's coordinates,
     and whether it promises enough to be worth a fit."""
     state, d = fit.state, problem.n_nodes
-    origin = -np.linalg.solve(state.whitening, state.offset)
-    whitened = shrunk(problem.contexts.mapped(state.whitening, origin))
+    whitened = shrunk(fit.whitened(problem.contexts))
     node = problem.target[problem.mechanism]
     free = changes(joined(*(pooled(whitened[node == t]) for t in range(node.max() + 1))))
     q = free.candidates[:, 0]
@@ -30,7 +29,7 @@ def next_hidden(problem: Problem, fit: Fit) -> tuple[Floats, bool]:
     best = int(promise.argmax())
     others = np.arange(len(q[best])) < d
     others[best] = False
-    worth = promise[best] > critical(len(origin) - d) and beyond[best] > VISIBLE**2
+    worth = promise[best] > critical(whitened.width - d) and beyond[best] > VISIBLE**2
     return unit(np.where(others, 0, parent[best]) @ state.whitening), bool(worth)
 
 

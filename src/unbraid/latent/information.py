@@ -8,21 +8,18 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, solve_triangular
 
 from unbraid.arrays import Bools, Floats, Ints
-from unbraid.latent.algebra import dots, power
-from unbraid.latent.curvature import COLLINEAR, RIDGE, Blocks, blocks, with_offset
+from unbraid.latent.algebra import dots
+from unbraid.latent.curvature import RIDGE, Blocks, blocks
 from unbraid.latent.fisher import Fisher
 from unbraid.latent.likelihood import State
-from unbraid.numerics.lbfgs import Preconditioner
 
 SETTLED = 0.03  # share of a link's information that may be left to the preconditioner's estimate
 MAX_SWEEPS = 30
 # Past this variance of a target's parents, in units of its noise, float32 loses the small remainder
 # and the preconditioner fails. Only dense graphs, whose total effects multiply up, come near.
 STIFF = 300
-LARGEST_EXACT = 90  # dimensions; the whitening's information then takes 0.5 GB
 CACHED_ENTRIES = 60_000  # of the arrays that are worked on at once
 HELD_ENTRIES = 40_000_000  # of the links' responses that are held at once
 
@@ -71,56 +68,11 @@ def link_information(fisher: Fisher, links: Links) -> Floats:
     seen = np.ones(len(links))
     cosines = fisher.cosines[fisher.target[links.mechanism], links.parent]
     seen[: len(cosines)] = np.sqrt(np.maximum(1 - cosines**2, RIDGE))
-    if is_stiff(fisher) and len(links):
-        _, reduced, direct = _factored(fisher, links)
-        return (direct - reduced.T @ reduced) * seen * seen[:, None]
     if dots(fisher.coupling, fisher.coupling).max() < STIFF:
         fisher, inverse = _single(fisher), _single(inverse)
     for run in _pieces(len(links), HELD_ENTRIES // inverse.axes.size):
         information[np.ix_(run, run)] = _schur_complement(fisher, inverse, links, run)
     return information * seen * seen[:, None]
-
-
-def is_stiff(fisher: Fisher) -> bool:
-    """Whether the Fisher matrix should be, and can be, formed and factored."""
-    spread = dots(fisher.coupling, fisher.coupling).max()
-    return bool(spread > STIFF and fisher.own.shape[1] <= LARGEST_EXACT)
-
-
-def exact_preconditioner(fisher: Fisher, state: State) -> Preconditioner:
-    root, reduced, direct = _factored(fisher, Links.free_in(state))
-    scale = np.sqrt(np.outer(np.diag(direct), np.diag(direct)))
-    rest = power((direct - reduced.T @ reduced) / scale, -1, COLLINEAR) / scale
-
-    def solve(whitening: Floats, links: Floats) -> tuple[Floats, Floats]:
-        half = solve_triangular(root, whitening.ravel(), lower=True, check_finite=False)
-        links = rest @ (links - half @ reduced)
-        half = solve_triangular(
-            root, half - reduced @ links, lower=True, trans=1, check_finite=False
-        )
-        return half.reshape(whitening.shape), links
-
-    return with_offset(fisher, solve)
-
-
-def _factored(fisher: Fisher, links: Links) -> tuple[Floats, Floats, Floats]:
-    """With the Fisher matrix as [[L L', L C], [C' L', D]]: `L`, `C` and `D`."""
-    r = fisher.own.shape[1]
-    matrix, pulls = np.empty((r * r, r * r)), np.empty((len(links), r * r))
-    for part in _pieces(r * r, CACHED_ENTRIES // r**2):
-        units = np.eye(len(part), r * r, part[0]).reshape(-1, r, r)
-        matrix[part] = fisher.times_whitening(units).reshape(len(part), -1)
-    matrix.flat[:: r * r + 1] *= 1 + COLLINEAR
-    matrix.flat[:: r * r + 1] += RIDGE * fisher.rows.min()
-    direct = np.empty((len(links), len(links)))
-    for part in _pieces(len(links), CACHED_ENTRIES // r**2):
-        pull, by_tilt, by_turn = fisher.times_links(*_spread(fisher, links, part))
-        pulls[part], direct[part] = (
-            pull.reshape(len(part), -1),
-            _gathered(fisher, links, by_tilt, by_turn),
-        )
-    root = cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)[0]
-    return root, solve_triangular(root, pulls.T, lower=True, check_finite=False), direct
 
 
 def _single(operator: Operator) -> Operator:

@@ -49,12 +49,6 @@ class Problem:
         return scatter + PRIOR_ROWS / self.rows * scatter
 
     @cached_property
-    def variance_floor(self) -> Floats:
-        """Keeps a context with a clamped target, or fewer rows than dimensions, bounded."""
-        n = self.contexts.counts
-        return PRIOR_ROWS / n + (self.contexts.width / n) ** 2 / 10
-
-    @cached_property
     def own(self) -> Floats:
         """(M, d): each mechanism's target."""
         return np.eye(self.n_nodes)[self.target]
@@ -113,11 +107,9 @@ def total_effects(weights: Floats) -> Floats:
 def geometry(problem: Problem, state: State) -> Geometry:
     directions = state.overlap / np.sqrt(dots(state.overlap, state.overlap))[:, None]
     own = problem.own
-    if problem.soft:
-        total, reach, sources = own + state.weights, np.eye(len(own)), np.eye(problem.n_nodes)
-    else:
-        sources = total_effects(state.weights)
-        total, reach = sources[: len(own)], sources[: len(own), : len(own)].T
+    sources = np.eye(problem.n_nodes) if problem.soft else total_effects(state.weights)
+    total = own + state.weights if problem.soft else sources[: len(own)]
+    reach = np.eye(len(own)) if problem.soft else total[:, : len(own)].T
     scale = np.sqrt(np.outer(state.reliability[problem.target], state.reliability))
     coupling = scale * (total - own)
     pull, along = coupling @ directions, directions[problem.target]
@@ -134,7 +126,7 @@ def evaluate(problem: Problem, state: State) -> Evaluation:
     products = pairs.reshape(len(q), 2, -1) @ contexts.covariances
     products = products.reshape(2 * len(q), -1) @ whitening.T
     spread_q, spread_b = products[::2], products[1::2]
-    variances = dots(b, spread_b[:, :d]) + problem.variance_floor
+    variances = dots(b, spread_b[:, :d])
 
     counts = np.append(contexts.counts, problem.baseline.counts)
     means = np.vstack([contexts.means, problem.baseline.means]) @ whitening.T + state.offset

@@ -11,10 +11,9 @@ import numpy as np
 
 from unbraid.arrays import Floats
 from unbraid.latent.algebra import applied, dots
-from unbraid.latent.fisher import fisher
-from unbraid.latent.information import Links, link_information
+from unbraid.latent.information import Links
 from unbraid.latent.likelihood import Problem, geometry
-from unbraid.latent.optimum import Fit, ancestry, link_charge, optimise
+from unbraid.latent.optimum import Fit, ancestry, information_on, link_charge, optimise
 from unbraid.latent.search import overlappable
 
 SPARE = 3  # unrelated directions needed to judge a target's stray covariances
@@ -44,7 +43,7 @@ def robust_edges(problem: Problem, fit: Fit) -> Fit:
     while tested.state.edges.any():
         current = tested.state
         links = Links.free_in(current)
-        information = link_information(fisher(problem, current, tested.at), links)
+        information = information_on(problem, tested, links)
         variances = np.diag(np.linalg.pinv(information, hermitian=True))[: len(links.parent)]
         wald = current.weights[current.edges] ** 2 / np.maximum(variances, np.finfo(float).tiny)
         if wald.min() > link_charge(problem):

@@ -1,17 +1,21 @@
 """The likelihood's maximum for one graph, and the criterion by which graphs are compared."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from unbraid.arrays import Bools, Floats
+from unbraid.latent.algebra import dots
 from unbraid.latent.curvature import preconditioner
 from unbraid.latent.fisher import fisher
-from unbraid.latent.information import STIFF, exact_preconditioner, is_stiff
+from unbraid.latent.information import STIFF, Links, link_information
 from unbraid.latent.likelihood import Evaluation, Problem, State, evaluate, free_gradient, geometry
-from unbraid.latent.steps import holding_latents, regressed_on_parents, stepped
+from unbraid.latent.moments import Moments
+from unbraid.latent.steps import holding_latents, stepped
+from unbraid.latent.valley import descend, is_narrow, weight_information
 from unbraid.numerics.closure import transitive_closure
-from unbraid.numerics.lbfgs import Preconditioner, minimize
+from unbraid.numerics.lbfgs import minimize
 
 TOLERANCE = 0.02  # nats; a link costs five or more
 LONGEST_STEP = 0.5  # in any one parameter, all of which are of order 1
@@ -26,6 +30,11 @@ class Fit:
     criterion: float  # twice the objective plus the links' charges
     stranded: bool  # in a valley too narrow to descend; the weights are then only a first guess
     information: Floats | None = None  # on the free links
+
+    def whitened(self, contexts: Moments) -> Moments:
+        """Moments of `u`, from moments in the problem's coordinates."""
+        whitening = self.state.whitening
+        return contexts.mapped(whitening, -np.linalg.solve(whitening, self.state.offset))
 
 
 def edge_charges(problem: Problem, n_edges: int) -> Floats:
@@ -58,6 +67,29 @@ def optimise(
     If `state` is `before` with other weights, it may be better to start from the same latents than
     from the same noise terms, so both are tried.
     """
+    if before is not None and is_narrow(problem, before):
+        state = holding_latents(before, state)
+    if is_narrow(problem, state):
+        state, at, converged = descend(problem, state, tolerance)
+    else:
+        other = [] if before is None or problem.soft else [holding_latents(before, state)]
+        state, at, converged = _quasi_newton(problem, [*other, state], tolerance)
+    charges = edge_charges(problem, int(state.edges.sum()))
+    paid = charges[:-1].sum() + charges[0] * state.overlapping.sum()
+    coupling = geometry(problem, state).coupling
+    stranded = not converged and dots(coupling, coupling).max() > STIFF
+    return Fit(state, at, float(2 * at.value + paid), bool(stranded))
+
+
+def information_on(problem: Problem, fit: Fit, links: Links) -> Floats:
+    if is_narrow(problem, fit.state) and not len(links.first):
+        return weight_information(problem, fit.state, fit.at, links)
+    return link_information(fisher(problem, fit.state, fit.at), links)
+
+
+def _quasi_newton(
+    problem: Problem, starts: list[State], tolerance: float
+) -> tuple[State, Evaluation, bool]:
     latest: list[tuple[State, Evaluation]] = []
 
     def at(point: State) -> Evaluation:
@@ -65,31 +97,14 @@ def optimise(
             latest[:] = [(point, evaluate(problem, point))]
         return latest[0][1]
 
-    def inverse_curvature(point: State) -> Preconditioner:
-        operator = fisher(problem, point, at(point))
-        return (exact_preconditioner if is_stiff(operator) else preconditioner)(operator, point)
-
-    def move(point: State, step: Floats) -> State:
-        point = stepped(point, step, soft=problem.soft)
-        return regressed_on_parents(problem, point) if narrow else point
-
-    noiseless = (state.reliability == 1).all() and not state.overlapping.any()
-    spread = (geometry(problem, before or state).coupling ** 2).sum(axis=1).max()
-    if narrow := spread > STIFF and noiseless and not problem.soft:
-        state = regressed_on_parents(problem, holding_latents(before or state, state))
-    elif before is not None and not problem.soft:
-        state = min(holding_latents(before, state), state, key=lambda point: at(point).value)
     found = minimize(
         lambda point: (at(point).value, free_gradient(point, at(point))),
-        state,
-        move=move,
+        min(starts, key=lambda point: at(point).value),
+        move=partial(stepped, soft=problem.soft),
         longest=LONGEST_STEP,
-        preconditioner=inverse_curvature,
+        preconditioner=lambda point: preconditioner(fisher(problem, point, at(point)), point),
         tolerance=tolerance,
         max_iterations=MAX_ITERATIONS,
         refresh=REFRESH,
     )
-    state, charges = found.point, edge_charges(problem, int(found.point.edges.sum()))
-    paid = charges[:-1].sum() + charges[0] * state.overlapping.sum()
-    stranded = bool(spread > STIFF) and not found.converged
-    return Fit(state, at(state), float(2 * found.value + paid), stranded)
+    return found.point, at(found.point), found.converged

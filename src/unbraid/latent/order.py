@@ -11,6 +11,7 @@ import numpy as np
 from unbraid.arrays import Bools, Floats
 from unbraid.latent.algebra import applied, critical, dots, unit
 from unbraid.latent.directions import Changes
+from unbraid.latent.information import STIFF
 
 SWEEPS = 2
 OVERLAP_CHARGE = 0.1  # a row, on shifts that resemble several others, as a double hit's does
@@ -51,9 +52,10 @@ def _greedy(groups: Changes, noise: Floats, known: Floats, eligible: Bools, kept
     resemblance = (shift_cosines(groups, noise) ** 4).sum(axis=1)
     handicap = _misfit(groups, noise) + OVERLAP_CHARGE * counts * resemblance
 
-    waiting, chosen, axes = np.flatnonzero(eligible), [], known
+    chosen: list[int] = []
+    waiting, axes = np.flatnonzero(eligible), known
     planes = (planes - planes @ known.T @ known)[waiting]
-    steady = shifted(groups, noise) & (resemblance < DISTINCT**4)
+    steady = shifted(groups, noise) & (resemblance < DISTINCT**4) & (groups.values.max() < STIFF)
     while len(waiting) and len(axes) < width:
         gains, unmet, directions = _new_directions(planes, second[waiting], precision[waiting])
         gains, before, taken = gains * counts[waiting], len(axes), np.zeros(len(waiting), bool)
@@ -141,7 +143,7 @@ def _new_directions(
     moment = identity + root.swapaxes(1, 2) @ second @ root
     precision = identity + root.mT @ precision @ root
     conditional = np.linalg.inv(precision)
-    variance = np.linalg.eigvalsh(conditional)[:, [0, -1]].T
+    variance: Floats = np.linalg.eigvalsh(conditional)[:, [0, -1]].T
     for _ in range(SWEEPS):
         q = np.linalg.eigh(moment - conditional / variance[..., None, None])[1][..., -1]
         variance = dots(q, applied(conditional, q))

@@ -4,7 +4,7 @@ import numpy as np
 
 from unbraid.arrays import Floats, Ints
 from unbraid.latent.algebra import dots, power
-from unbraid.latent.estimate import Estimate, whitened
+from unbraid.latent.estimate import Estimate
 from unbraid.latent.evidence import Evidence
 from unbraid.latent.likelihood import geometry
 from unbraid.latent.moments import Moments
@@ -38,7 +38,7 @@ def read_off(evidence: Evidence, estimate: Estimate, contexts: Ints) -> Solution
     dual = power(loadings @ loadings.T, -1)
     forward = state.whitening @ evidence.whitening
     backward = np.linalg.inv(forward)
-    moments = whitened(evidence.contexts, estimate.fit)
+    moments = estimate.fit.whitened(evidence.contexts)
     mechanisms = [
         mechanism
         for k, label in enumerate(contexts.tolist())
@@ -60,6 +60,7 @@ def read_off(evidence: Evidence, estimate: Estimate, contexts: Ints) -> Solution
         edges=total - np.eye(d) if problem.soft else weights,
         errors=errors,
         z_scores=z_scores,
+        set_aside=frozenset(contexts[estimate.set_aside].tolist()),
         converged=not estimate.fit.stranded,
         doubtful=estimate.doubtful,
         overlapping=np.argwhere(state.overlapping),

@@ -7,11 +7,19 @@ import numpy as np
 from unbraid.arrays import Bools, Floats
 from unbraid.latent.algebra import critical
 from unbraid.latent.curvature import rough_information
-from unbraid.latent.fisher import Fisher, fisher
-from unbraid.latent.information import Links, is_stiff, link_information
+from unbraid.latent.fisher import fisher
+from unbraid.latent.information import Links
 from unbraid.latent.likelihood import Problem, State
-from unbraid.latent.optimum import Fit, ancestry, edge_charges, link_charge, optimise
+from unbraid.latent.optimum import (
+    Fit,
+    ancestry,
+    edge_charges,
+    information_on,
+    link_charge,
+    optimise,
+)
 from unbraid.latent.selection import stepwise
+from unbraid.latent.valley import is_narrow
 
 MAX_ROUNDS = 30
 SHORTLIST = 0.6  # share of the charge that a rough score needs to earn an exact one
@@ -28,22 +36,24 @@ def select_links(problem: Problem, fit: Fit, near: list[int] | None = None) -> F
     if near is not None and fit.state.edges.sum() > FEW_LINKS:
         rows = np.isin(problem.target, near)
     for _ in range(MAX_ROUNDS):
-        state, curvature = fit.state, fisher(problem, fit.state, fit.at)
-        edge_scores, overlap_scores = _rough_scores(problem, fit, curvature)
-        edge_scores, overlap_scores = edge_scores * rows[:, None], overlap_scores * rows.all()
+        state, narrow = fit.state, is_narrow(problem, fit.state)
+        edge_scores, overlap_scores = _rough_scores(problem, fit)
         charges = edge_charges(problem, int(state.edges.sum()))
-        if max(edge_scores.max(), overlap_scores.max()) > charges[0] and not is_stiff(curvature):
+        edge_scores[~rows] = 0
+        # An overlap costs a narrow valley its fast steps, so there it must be obvious.
+        overlap_scores[(overlap_scores < narrow * charges[0]) | ~rows.all()] = 0
+        if max(edge_scores.max(), overlap_scores.max()) > charges[0] and not narrow:
             bolder = optimise(problem, _with_obvious(problem, state, edge_scores, overlap_scores))
             if bolder.criterion < fit.criterion and not bolder.stranded:
                 fit = bolder
                 continue
         few = np.count_nonzero(edge_scores) + np.count_nonzero(overlap_scores) <= FEW_LINKS
-        share = 0 if few or is_stiff(curvature) else SHORTLIST
+        share = 0 if few or narrow else SHORTLIST
         links = Links.of(
             state.edges & rows[:, None] | _shortlist(edge_scores, share * charges[-1]),
             state.overlapping & rows.all() | _shortlist(overlap_scores, share * charges[0]),
         )
-        fit, settled = _revise(problem, fit, links, link_information(curvature, links))
+        fit, settled = _revise(problem, fit, links, information_on(problem, fit, links))
         if settled:
             break
     return fit if rows.all() else replace(fit, information=None)
@@ -89,10 +99,10 @@ def overlappable(problem: Problem, fit: Fit) -> Bools:
     return np.triu((shifted | shifted[:, None]) & hit & hit[:, None], 1)
 
 
-def _rough_scores(problem: Problem, fit: Fit, curvature: Fisher) -> tuple[Floats, Floats]:
+def _rough_scores(problem: Problem, fit: Fit) -> tuple[Floats, Floats]:
     """Score statistics for absent links, each as if alone with its node; 0 where none may be."""
     state, d = fit.state, problem.n_nodes
-    information, turning = rough_information(curvature, state.edges)
+    information, turning = rough_information(fisher(problem, state, fit.at), state.edges)
     closed = (
         state.edges | (ancestry(problem, state.edges).T | np.eye(d, dtype=bool))[problem.target]
     )

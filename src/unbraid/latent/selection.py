@@ -8,6 +8,7 @@ from unbraid.latent.curvature import COLLINEAR
 from unbraid.numerics.closure import transitive_closure
 
 LEAST_INFORMATION = 1e-3  # links are of order 1, so this much says nothing
+MOST_EXCHANGES = 20
 WORTH_EXCHANGING = 0.5  # a smaller gain is within the error of the quadratic model
 
 
@@ -32,13 +33,14 @@ def stepwise(
     matrix = information / scale / scale[:, None] + COLLINEAR * np.eye(size)
     table = _swept(np.block([[matrix, (pull / scale)[:, None]], [pull / scale, 0.0]]), chosen)
     chosen, moves, allowed = chosen.copy(), [], np.ones(size, bool)
-    for _ in range(3 * size):
+    exchanges = 0
+    for _ in range(2 * size):
         graph = np.zeros((n_nodes, n_nodes), bool)
         graph[cause[chosen[: len(cause)]], effect[chosen[: len(cause)]]] = True
         allowed[: len(cause)] = ~transitive_closure(graph)[effect, cause]
-        move = _best_toggle(table, chosen, allowed, charges) or _best_exchange(
-            table, chosen, allowed, charges
-        )
+        move = _best_toggle(table, chosen, allowed, charges)
+        if not move and (exchanges := exchanges + 1) <= MOST_EXCHANGES:
+            move = _best_exchange(table, chosen, allowed, charges)
         if not move:
             break
         for link in move:

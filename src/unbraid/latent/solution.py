@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from unbraid.arrays import Bools, Floats, Ints
+from unbraid.latent.algebra import TINY, power
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Solution:
     errors: Floats  # (d, d) their standard errors, when latents have variance 1
     z_scores: Floats  # (d, d) of the unscaled weights, which unlike those are not bounded
     doubtful: Bools  # (d, d) edges that fit almost as well reversed
+    set_aside: frozenset[int] = frozenset()  # contexts that plainly hit more than one latent
     converged: bool = True
     overlapping: Ints = field(default_factory=lambda: np.zeros((0, 2), int))  # pairs of nodes
 
@@ -48,6 +50,33 @@ class Solution:
         own = {new.context: new for new in self.mechanisms}
         copies = [replace(own[leader], context=k) for k, leader in standing_in.items()]
         return replace(self, mechanisms=self.mechanisms + copies)
+
+    def padded_to(self, size: int) -> "Solution":
+        """With further latents that nothing hits or links to: the leading dimensions left."""
+        d, precision = len(self.weights), power(self.covariance, -1)
+        if size <= d:
+            return self
+        rest = (
+            self.covariance
+            - self.mixing @ np.linalg.pinv(self.mixing.T @ precision @ self.mixing) @ self.mixing.T
+        )
+        priority = 1 / np.arange(1, len(rest) + 1)
+        values, vectors = np.linalg.eigh(rest * priority * priority[:, None])
+        mixing = (rest * priority @ vectors / np.sqrt(np.abs(values) + TINY))[:, ::-1][
+            :, : size - d
+        ]
+        squares = ("unmixing_noise", "weights", "edges", "errors", "z_scores", "doubtful")
+        return replace(
+            self,
+            mixing=np.hstack([self.mixing, mixing]),
+            unmixing=np.vstack([self.unmixing, mixing.T @ precision]),
+            readout=np.vstack([self.readout, mixing.T @ precision]),
+            mechanisms=[
+                replace(m, weights=np.pad(m.weights, (0, size - d))) for m in self.mechanisms
+            ],
+            variances=np.append(self.variances, np.ones(size - d)),
+            **{name: np.pad(getattr(self, name), (0, size - d)) for name in squares},
+        )
 
     def rescaled(self, order: Ints, factors: Floats) -> "Solution":
         """The model of `factors * z[order]`. Standard errors are already on the final scale."""

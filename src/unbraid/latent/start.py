@@ -4,15 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from unbraid.arrays import Floats
-from unbraid.latent.algebra import completed, critical, dots
-from unbraid.latent.directions import Changes, shrunk
+from unbraid.arrays import Bools, Floats
+from unbraid.latent.algebra import applied, completed, critical, dots, unit
+from unbraid.latent.directions import AMPLE, Changes, shrunk
 from unbraid.latent.information import STIFF
 from unbraid.latent.likelihood import Problem, State
 from unbraid.latent.noise import symmetric_overlap
 from unbraid.latent.order import shift_cosines
+from unbraid.latent.valley import is_narrow
 
 LIKELY = 3.0  # standard errors: the search prunes more cheaply than it adds
+LEAST_VARIANCE = 0.02  # of a target's own noise in the control
 VISIBLE = 0.2  # a smaller cosine between shifts can be left to the search
 
 
@@ -24,29 +26,50 @@ def first_state(
     `axes` and `groups` are in causal order; the `hidden` axes are nodes after them.
     """
     hit, d = len(axes), problem.n_nodes
-    directions = np.vstack([axes, hidden])
-    overlap, overlapping, whitening = np.eye(d), np.zeros((d, d), bool), completed(directions)
-    cosines, moments = shift_cosines(groups, noise), groups.moments
-    blur = noise / np.maximum(moments.counts * dots(moments.means, moments.means), 1)
-    clear = cosines**2 > np.maximum(critical(1) * (blur + blur[:, None]), VISIBLE**2)
-    if clear.any():
-        overlapping[:hit, :hit] = np.triu(clear)
-        directions[:hit][clear.any(axis=1)] = groups.candidates[clear.any(axis=1), 0]
-        overlap, whitening = symmetric_overlap(directions)
-        overlapping[:hit, :hit] |= np.triu(np.outer(*[clear.any(axis=1)] * 2), 1)
-        overlap = np.where(overlapping | overlapping.T, overlap, np.eye(d))
+    whitening, overlap, overlapping = _overlaps(np.vstack([axes, hidden]), groups, noise)
     weights, edges = _regressed(problem, whitening[:d], hit)
     edges &= ~(overlapping | overlapping.T)[problem.target]
     edges &= np.outer(problem.pinned[problem.target], problem.pinned)
     offset = np.zeros(len(whitening))
-    if groups.values.max() > STIFF and not problem.soft:
-        # Cutting even a small weight would move a descendant by many standard deviations.
-        edges = (weights != 0) & np.tri(*weights.shape, -1, bool) | edges
     dense = State(whitening, offset, weights, edges, overlap, overlapping, np.eye(d), np.ones(d))
-    return replace(dense, weights=weights * edges), dense
+    if is_narrow(problem, dense) and groups.values.max() > STIFF:
+        # Cutting even a small weight would move a descendant by many standard deviations.
+        edges = edges | np.tri(hit, d, -1, dtype=bool)
+    return replace(dense, edges=edges, weights=weights * edges), dense
 
 
-def _regressed(problem: Problem, axes: Floats, hit: int) -> tuple[Floats, Floats]:
+def softened(problem: Problem, state: State, each: Changes, members: list[int]) -> Problem:
+    """Give each context's target at least a little variance, along its direction in `state`.
+
+    That leaves the model's form as it is, and keeps the likelihood bounded if a target is clamped
+    or a context has fewer rows than dimensions.
+    """
+    contexts, d = problem.contexts, problem.n_nodes
+    directions = unit(state.overlap) @ np.linalg.inv(state.whitening).T[:d]
+    q = directions[problem.target[problem.mechanism]]
+    variances = 1 / dots(applied(each.vectors[members].mT, q) ** 2, 1 / each.values[members])
+    added = np.maximum(LEAST_VARIANCE - variances, 0)
+    added += np.maximum(contexts.width / contexts.counts - 1 / AMPLE, 0) / AMPLE
+    if not added.any():
+        return problem
+    covariances = contexts.covariances + added[:, None, None] * q[:, :, None] * q[:, None]
+    return replace(problem, contexts=replace(contexts, covariances=covariances))
+
+
+def _overlaps(directions: Floats, groups: Changes, noise: Floats) -> tuple[Floats, Floats, Bools]:
+    """A whitening and overlaps. Groups whose shifts are plainly not orthogonal keep their own."""
+    cosines, moments, d = shift_cosines(groups, noise), groups.moments, len(directions)
+    blur = noise / np.maximum(moments.counts * dots(moments.means, moments.means), 1)
+    clear = cosines**2 > np.maximum(critical(1) * (blur + blur[:, None]), VISIBLE**2)
+    oblique, free = np.flatnonzero(clear.any(axis=1)), np.zeros((d, d), bool)
+    if not len(oblique):
+        return completed(directions), np.eye(d), free
+    directions[oblique], free[np.ix_(oblique, oblique)] = groups.candidates[oblique, 0], True
+    overlap, whitening = symmetric_overlap(directions)
+    return whitening, np.where(free, overlap, np.eye(d)), np.triu(free, 1)
+
+
+def _regressed(problem: Problem, axes: Floats, hit: int) -> tuple[Floats, Bools]:
     """Regress each target on the nodes before it; returns weights, and which look real."""
     d, rows = problem.n_nodes, problem.membership @ problem.weights
     share = problem.membership * problem.weights / rows[:, None]

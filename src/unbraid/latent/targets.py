@@ -1,24 +1,27 @@
 """Which of a fitted model's nodes a context hits."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from unbraid.arrays import Bools, Floats
-from unbraid.latent.algebra import critical, dots
-from unbraid.latent.likelihood import Problem, State, geometry
-from unbraid.latent.moments import Moments
-from unbraid.latent.optimum import ancestry
+from unbraid.latent.algebra import TINY, critical, dots, unit
+from unbraid.latent.evidence import Evidence
+from unbraid.latent.likelihood import Problem, geometry
+from unbraid.latent.optimum import Fit, ancestry
 
 # Share of the first target's evidence that another needs. Real contexts stray by less than this.
 FURTHER_TARGET = 0.15
-# A smaller share will do, down to the faintest, if it is this many times what then stays unexplained.
+# A smaller share will do, down to the faintest, if it is this many times what then remains.
 CLEARS_UP = 3.0
 FAINTEST = 0.01
 
 
 def find_targets(
-    problem: Problem, state: State, whitened: Moments, noise: Floats
+    problem: Problem, fit: Fit, evidence: Evidence, known: Mapping[int, int]
 ) -> tuple[list[list[int]], Floats]:
-    """Each context's nodes, strongest first, and the first's gain. `whitened` has moments of `u`."""
+    """Each context's nodes, strongest first, and the first's gain. Some firsts may be `known`."""
+    state, whitened, noise = fit.state, fit.whitened(evidence.each.moments), evidence.noise
     d, hit = problem.n_nodes, int(problem.target.max()) + 1
     shape = geometry(problem, state)
     q, spread = shape.directions[:hit], whitened.covariances[:, :d, :d]
@@ -26,18 +29,20 @@ def find_targets(
         variances = _given_ancestors(q, spread, ancestry(problem, state.edges)[:hit, :hit])
     else:
         variances = dots(shape.readouts @ spread, shape.readouts)
-    by_covariance = dots(q @ spread, q) - np.log(variances) - 1
-    values = np.einsum("kii->k", whitened.covariances) - np.linalg.slogdet(whitened.covariances)[1]
-    change = values - whitened.width + dots(whitened.means, whitened.means)
-    by_chance = noise / whitened.counts
-    change -= by_chance * whitened.width * (whitened.width + 3) / 2
-    found = [
-        _forward(q, gains, mean[:d], total, float(critical(2)) * level)
-        for gains, mean, total, level in zip(
-            by_covariance, whitened.means, change, by_chance, strict=True
-        )
+    shifts, by_chance = whitened.means[:, :d], noise / whitened.counts
+    gains = dots(q @ spread, q) + (shifts @ q.T) ** 2 - np.log(variances) - 1
+    first = np.array([known.get(k, best) for k, best in enumerate(gains.argmax(axis=1))])
+    gain = np.maximum(gains[np.arange(len(first)), first], 0)
+    left = np.einsum("kii->k", whitened.covariances) - np.linalg.slogdet(whitened.covariances)[1]
+    left += dots(whitened.means, whitened.means) - whitened.width - gain
+    # Less than noise gives on average, so that chance cannot hide a second target.
+    left -= whitened.width * (whitened.width - 1) / 2 / whitened.counts
+    b, bar = q if problem.soft else shape.readouts, critical(2) * by_chance
+    targets = [
+        _forward(q, b, spread[k], shifts[k], int(first[k]), gain[k], left[k], bar[k])
+        for k in range(len(gain))
     ]
-    return [nodes for nodes, _ in found], whitened.counts * [gain for _, gain in found]
+    return targets, whitened.counts * gain
 
 
 def _given_ancestors(q: Floats, spread: Floats, above: Bools) -> Floats:
@@ -50,20 +55,35 @@ def _given_ancestors(q: Floats, spread: Floats, above: Bools) -> Floats:
 
 
 def _forward(
-    q: Floats, by_covariance: Floats, shift: Floats, change: float, significant: float
-) -> tuple[list[int], float]:
-    """Add nodes while they explain enough. Each counts only for what it adds to those before."""
-    chosen: list[int] = []
-    first = 0.0
-    while True:
-        fresh = dots(q, q)
-        gains = fresh * by_covariance + (q @ shift) ** 2 / np.maximum(fresh, np.finfo(float).eps)
-        gains[chosen] = -np.inf
+    q: Floats,
+    b: Floats,
+    spread: Floats,
+    shift: Floats,
+    first: int,
+    gain: float,
+    left: float,
+    bar: float,
+) -> list[int]:
+    """Add nodes to the `first` while they explain enough of the deviance `left` after its `gain`.
+
+    Each is judged orthogonally to those before, where they alone would have changed nothing.
+    """
+    chosen = [first]
+    while left > max(bar, FAINTEST * gain):
+        last = q[chosen[-1]]
+        q, b = unit(q - np.outer(q @ last, last)), b - np.outer(b @ last, last)
+        q[chosen] = 0
+        variance, through_readout = (
+            dots(q @ spread, q),
+            dots(b @ spread, b) / np.maximum(dots(b, q) ** 2, TINY),
+        )
+        least = np.maximum(np.minimum(variance, through_readout), TINY)
+        gains = np.where(q.any(axis=1), variance + (q @ shift) ** 2 - np.log(least) - 1, -np.inf)
         best = int(gains.argmax())
-        change -= gains[best]
-        enough = np.clip(CLEARS_UP * change, FAINTEST * first, FURTHER_TARGET * first)
-        if chosen and gains[best] <= max(significant, enough):
-            return chosen, first
-        first = first if chosen else max(float(gains[best]), 0.0)
+        left -= gains[best]
+        if gains[best] <= max(
+            bar, np.clip(CLEARS_UP * left, FAINTEST * gain, FURTHER_TARGET * gain)
+        ):
+            break
         chosen.append(best)
-        q = q - np.outer(q @ q[best], q[best] / max(fresh[best], np.finfo(float).eps))
+    return chosen

@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -13,7 +14,9 @@ from unbraid.arrays import Floats
 from unbraid.errors import InputError, listing
 from unbraid.experiment.experiment import Experiment
 from unbraid.experiment.omission import Omission
+from unbraid.experiment.options import names
 from unbraid.experiment.preparation import Preparation
+from unbraid.sources.names import text
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -24,6 +27,18 @@ FITTED = "fitted"
 NO_EFFECT = "no detectable effect"
 TOO_FEW_ROWS = "too few rows"
 SEVERAL_TARGETS = "several targets"
+
+
+def require_experiment(experiment: object) -> None:
+    if not isinstance(experiment, Experiment):
+        raise InputError(
+            f"Expected an Experiment, not a {type(experiment).__name__}. "
+            "Make one with `unbraid.read(data, context=..., control=...)`."
+        )
+
+
+def _is_finite(value: object) -> bool:
+    return isinstance(value, Real) and bool(np.isfinite(float(value)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +117,7 @@ class Model(ABC):
 
     def score(self, experiment: Experiment) -> float:
         """Mean log-likelihood gain a row, in nats, over "no intervention changes anything"."""
+        require_experiment(experiment)
         if unknown := [k for k in experiment.contexts if k not in self.contexts.index]:
             raise InputError(
                 f"The model was not fitted to the contexts {listing(unknown)}. "
@@ -116,9 +132,10 @@ class Model(ABC):
         do: Mapping[str, float] | None = None,
     ) -> Prediction:
         """The features under all of `contexts` at once, with the nodes in `do` set to values."""
-        labels = [contexts] if isinstance(contexts, str) else list(dict.fromkeys(contexts))
-        if isinstance(contexts, Mapping):
+        if isinstance(contexts, Mapping) or not isinstance(do, Mapping | None):
             raise InputError("Give values to set as `do={name: value}`.")
+        labels = list(dict.fromkeys(names(contexts)))
+        do = {text(name): value for name, value in (do or {}).items()}
         if unknown := [k for k in labels if k not in self.contexts.index]:
             raise InputError(
                 f"No context is labelled {listing(unknown)}. "
@@ -126,11 +143,11 @@ class Model(ABC):
             )
         if unfitted := [k for k in labels if self.contexts.loc[k, "status"] == TOO_FEW_ROWS]:
             raise InputError(f"{listing(unfitted)} had too few rows to fit, so has no prediction.")
-        if unknown := [name for name in do or {} if name not in self.nodes]:
+        if unknown := [name for name in do if name not in self.nodes]:
             raise InputError(f"Cannot set {listing(unknown)}: the nodes are {listing(self.nodes)}.")
-        if unset := [name for name, value in (do or {}).items() if not np.isfinite(value)]:
+        if unset := [name for name, value in do.items() if not _is_finite(value)]:
             raise InputError(f"The value given to {listing(unset)} is not a finite number.")
-        mean, covariance = self._moments_under(labels, do or {})
+        mean, covariance = self._moments_under(labels, do)
         return Prediction(
             pd.Series(mean, index=self.features),
             pd.DataFrame(covariance, index=self.features, columns=self.features),
@@ -145,9 +162,11 @@ class Model(ABC):
         seed: int = 0,
     ) -> pd.DataFrame:
         """Draw `n` Gaussian rows with the moments that `predict` gives."""
+        if not _is_finite(n) or n < 0 or n != int(n):
+            raise InputError(f"The first argument is the number of rows to draw, not {n!r}.")
         prediction = self.predict(contexts, do=do)
         rows = np.random.default_rng(seed).multivariate_normal(
-            prediction.mean, prediction.covariance, size=n, method="eigh", check_valid="ignore"
+            prediction.mean, prediction.covariance, size=int(n), method="eigh", check_valid="ignore"
         )
         return pd.DataFrame(rows, columns=self.features)
 
@@ -157,8 +176,8 @@ class Model(ABC):
 
         graph = nx.DiGraph()
         graph.add_nodes_from(self.nodes)
-        for row in self.edges.to_dict("records"):
-            graph.add_edge(row.pop("cause"), row.pop("effect"), **row)
+        rows = self.edges.to_dict("records")
+        graph.add_edges_from((row.pop("cause"), row.pop("effect"), row) for row in rows)
         return graph
 
     def annotate(self, adata: Any, *, key_added: str = "unbraid", layer: str | None = None) -> None:

@@ -13,8 +13,8 @@ from unbraid.latent.goodness import goodness
 from unbraid.latent.projection import rank_two_scores
 from unbraid.latent.single_target import single_target_p_value
 from unbraid.latent.solution import no_latents
-from unbraid.model.base import CONTROL, NO_EFFECT, TOO_FEW_ROWS
-from unbraid.model.fit_latent import check_share, require_experiment, screen_with_control
+from unbraid.model.base import CONTROL, NO_EFFECT, TOO_FEW_ROWS, require_experiment
+from unbraid.model.fit_latent import check_share, screen_with_control
 from unbraid.model.screening import Screening
 from unbraid.numerics.fdr import q_values
 from unbraid.progress import tracked
@@ -75,12 +75,12 @@ def _single_target_p_values(screening: Screening) -> Floats:
         if screening.tested.width
         else 1.0
     )
-    for k in tracked(np.delete(np.arange(len(p_values)), control), "Testing contexts"):
+    for k in tracked([k for k in range(len(p_values)) if k != control], "Testing contexts"):
         # The smaller sample contributes most of the noise.
         kurtosis = np.average(
             screening.kurtosis[[control, k]], weights=moments.counts[[k, control]]
         )
-        p_values[k] = single_target_p_value(moments[[control, k]], kurtosis, uneven)
+        p_values[k] = single_target_p_value(moments[[control, k]], float(kurtosis), uneven)
     return p_values
 
 

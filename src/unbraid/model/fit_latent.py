@@ -11,6 +11,7 @@ from unbraid.arrays import Floats
 from unbraid.errors import InputError
 from unbraid.experiment.experiment import Experiment
 from unbraid.limits import MAX_LATENTS
+from unbraid.model.base import require_experiment
 from unbraid.model.latent import LatentModel
 from unbraid.model.latent_assembly import assemble
 from unbraid.model.latent_notes import control_cautions
@@ -19,6 +20,7 @@ from unbraid.model.screening import Screening, screen
 from unbraid.model.stability import check_bootstrap, with_stability
 from unbraid.numerics.fdr import q_values
 
+CAUTIOUS = 3.0  # the lumpiness to assume of rows that have not been read
 ONE_THREAD_WIDTH = 150  # on smaller matrices, waking BLAS threads costs more than they save
 
 
@@ -72,20 +74,14 @@ def fit_latent(
     require_experiment(experiment)
     if not isinstance(n_latents, Integral | None):
         raise InputError(f"`n_latents` must be a whole number, not {n_latents!r}.")
+    if not isinstance(seed, Integral):
+        raise InputError(f"`seed` must be a whole number, not {seed!r}.")
     size = None if n_latents is None else int(n_latents)
     options = Options(method, interventions, size, float(fdr), float(gamma), int(seed))
     check_bootstrap(experiment, bootstrap)
     model = _fit(experiment, options)
     refit = partial(_fit, options=options, control=model.control)
     return with_stability(model, experiment, refit, n=bootstrap, seed=seed)
-
-
-def require_experiment(experiment: object) -> None:
-    if not isinstance(experiment, Experiment):
-        raise InputError(
-            f"Expected an Experiment, not a {type(experiment).__name__}. "
-            "Make one with `unbraid.read(data, context=..., control=...)`."
-        )
 
 
 def check_share(name: str, value: float) -> None:
@@ -144,7 +140,11 @@ def _q_values(screening: Screening, options: Options) -> tuple[Floats, bool]:
     """Also says whether the rows went unread: the paper's method needs no more than moments, so
     it skips the pass if the means alone show that every context has an effect."""
     if options.method == "projection":
-        by_mean = np.minimum(2 * screening.mean_p_values(screening.control), 1)
+        by_mean = np.minimum(
+            2
+            * screening.mean_p_values(screening.control, np.full(len(screening.usable), CAUTIOUS)),
+            1,
+        )
         by_mean[screening.control] = np.nan
         if not (q_values(by_mean) >= options.fdr).any():
             return q_values(by_mean), True

@@ -12,7 +12,7 @@ from unbraid.errors import counted
 from unbraid.experiment.experiment import Experiment
 from unbraid.latent.scaling import peaks
 from unbraid.latent.solution import equilibrium
-from unbraid.model.base import FITTED, SEVERAL_TARGETS, Model
+from unbraid.model.base import Model
 
 
 class PaperMatrices(NamedTuple):
@@ -30,7 +30,7 @@ class LatentModel(Model):
     kind = "latent"
 
     # A row a latent: `intervened` (some context hits it), `identified` (the interventions settle
-    # it, not just up to its ancestors), `reliability` (the share of its variance a row's score has).
+    # it, not just up to its ancestors), `reliability` (how much of its variance a score recovers).
     latents: pd.DataFrame
     unmixing: pd.DataFrame  # latents x features: H, with H @ G = I
     unmixing_noise: pd.DataFrame  # latents x latents: the covariance of H @ noise
@@ -66,10 +66,14 @@ class LatentModel(Model):
         return {str(label): None if pd.isna(name) else name for label, name in hit.items()}
 
     def headline(self) -> str:
-        active = int(self.contexts["status"].isin([FITTED, SEVERAL_TARGETS]).sum())
-        tested = counted(len(self.contexts) - 1, "context")
+        q_values = self.contexts["q_value"].dropna()
+        active, tested = (
+            int((q_values < self.settings["fit"]["fdr"]).sum()),
+            counted(len(q_values), "context"),
+        )
         if not self.nodes:
-            return f"No effect was detected in {tested}, so there is no latent and no graph."
+            found = f"No effect was detected in {tested}" if len(q_values) else "Nothing was tested"
+            return f"{found}, so there is no latent and no graph."
         links = counted(len(self.edges), "ancestry link" if self.soft else "edge")
         return (
             f"{active} of {tested} had a detectable effect. "

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unbraid.arrays import Bools, Floats
+from unbraid.arrays import Floats
+from unbraid.latent.algebra import dots
 from unbraid.latent.goodness import Goodness, goodness
+from unbraid.latent.identification import identification
 from unbraid.latent.solution import Solution
 from unbraid.model.base import CONTROL, FITTED, NO_EFFECT, SEVERAL_TARGETS, TOO_FEW_ROWS
 from unbraid.model.edges import edge_table
@@ -30,38 +32,21 @@ def assemble(
 ) -> LatentModel:
     """`standing_in` maps a context that the method set aside to the one that it resembles."""
     experiment, workspace, labels = screening.experiment, screening.workspace, screening.labels
-    solution = solution.also_for(standing_in)
+    solution = solution.also_for(standing_in).padded_to(options["n_latents"] or 0)
     fit = goodness(solution, screening.moments, kurtosis)
     solution, names = _canonical(screening, solution, fit)
     features, nodes = pd.Index(experiment.features), pd.Index(names, dtype=object)
-    hit = np.isin(np.arange(len(names)), [new.node for new in solution.mechanisms])
-    soft, linked = options["interventions"] == "soft", solution.edges != 0
-    below_unhit = linked[:, ~hit].any(axis=1)
-    # An unhit parent may stand between its child and any of that child's other parents.
-    settled = np.outer(hit, ~below_unhit) & solution.converged
-    errors = solution.errors * (0.0 if experiment.exact else 1.0)
-    basis = (
-        workspace.basis
-        if workspace.span is None
-        else workspace.span @ (workspace.span.T @ workspace.basis)
-    )
-    factors, feature_noise = _noise(screening, solution)
+    basis, (factors, feature_noise) = workspace.shortest_basis(), _noise(screening, solution)
     shifts = (screening.moments.means - solution.origin) @ solution.unmixing.T
     contexts = context_table(screening, q, fit, solution, names)
+    known = identification(solution, q < options["fdr"], soft=options["interventions"] == "soft")
+    reliability = np.minimum(dots(solution.readout @ solution.covariance, solution.readout), 1)
     latents = pd.DataFrame(
-        {
-            "intervened": hit,
-            "identified": hit
-            & ~(linked.any(axis=1) if soft else _unanchored(solution, below_unhit)),
-            "reliability": np.minimum(
-                np.diag(solution.readout @ solution.covariance @ solution.readout.T), 1
-            ),
-        },
-        index=nodes,
+        {"intervened": known.hit, "identified": known.latents, "reliability": reliability}, nodes
     )
-    edges = edge_table(
-        names, linked.T, solution.edges.T, errors.T, settled, z_scores=solution.z_scores.T
-    )
+    errors = solution.errors.T * (0.0 if experiment.exact else 1.0)
+    weights, z_scores = solution.edges.T, solution.z_scores.T
+    edges = edge_table(names, weights != 0, weights, errors, known.edges.T, z_scores=z_scores)
     return LatentModel(
         control=labels[screening.control],
         preparation=experiment.preparation,
@@ -70,7 +55,7 @@ def assemble(
         contexts=contexts,
         edges=edges,
         verdict=verdict(contexts),
-        cautions=cautions(screening, solution, latents, contexts, options),
+        cautions=cautions(screening, solution, known, latents, contexts, options),
         omissions=experiment.omissions + screening.omissions,
         settings={"read": dict(experiment.settings or {}), "fit": dict(options)},
         latents=latents,
@@ -102,6 +87,8 @@ def context_table(
     for mechanism in solution.mechanisms:
         hits[mechanism.context].append(names[mechanism.node])
     status = [(NO_EFFECT, FITTED, SEVERAL_TARGETS)[min(len(hit), 2)] for hit in hits]
+    for k in solution.set_aside:
+        status[k] = SEVERAL_TARGETS
     status[screening.control] = CONTROL
     active = np.array([bool(hit) for hit in hits])
     table = pd.DataFrame(
@@ -127,7 +114,11 @@ def _canonical(
     contexts = [new.context for new in solution.mechanisms]
     strength = fit.change * screening.moments.counts
     ranked = sorted(
-        solution.mechanisms, key=lambda new: (contexts.count(new.context), -strength[new.context])
+        solution.mechanisms,
+        key=lambda new: (
+            contexts.count(new.context) + (new.context in solution.set_aside),
+            -strength[new.context],
+        ),
     )
     for new in ranked:
         if not names[new.node]:
@@ -137,24 +128,16 @@ def _canonical(
     depth = transitive_closure(solution.weights != 0).sum(axis=1)
     order = np.array(sorted(range(len(names)), key=lambda i: (depth[i], names[i])), int)
     embedding = screening.workspace.embedding
-    spread = np.sqrt(np.diag(screening.experiment.pooled))
+    spread = np.sqrt(screening.experiment.variances[screening.usable[screening.control]])
     standardised = embedding @ solution.mixing / np.where(spread > 0, spread, np.inf)[:, None]
     signs = np.sign(standardised[np.abs(standardised).argmax(axis=0), np.arange(len(names))])
-    factors = signs / np.sqrt(np.diag(solution.latent_covariance()))
+    factors = np.where(signs, signs, 1) / np.sqrt(np.diag(solution.latent_covariance()))
     return solution.rescaled(order, factors[order]), [names[i] for i in order]
 
 
 def _unused(name: str, taken: list[str]) -> str:
     candidates = chain([name], (f"{name} {n}" for n in count(2)))
     return next(candidate for candidate in candidates if candidate not in taken)
-
-
-def _unanchored(solution: Solution, below_unhit: Bools) -> Bools:
-    """Children of an unhit latent that no mean shift tells from that parent."""
-    shift = np.zeros(len(below_unhit))
-    for new in solution.mechanisms:
-        shift[new.node] = max(shift[new.node], new.intercept**2 / solution.variances[new.node])
-    return below_unhit & (shift < 0.25)
 
 
 def _control_mean(screening: Screening, solution: Solution) -> Floats:
@@ -164,7 +147,8 @@ def _control_mean(screening: Screening, solution: Solution) -> Floats:
 
 def _noise(screening: Screening, solution: Solution) -> tuple[Floats, Floats]:
     """The features' noise covariance as factors and a diagonal."""
-    workspace, diagonal = screening.workspace, np.zeros(len(screening.experiment.features))
+    workspace = screening.workspace
+    diagonal: Floats = np.zeros(len(workspace.basis))
     noise = solution.covariance - solution.mixing @ solution.latent_covariance() @ solution.mixing.T
     if workspace.outside_p_values is not None and workspace.feature_noise is not None:
         diagonal = workspace.feature_noise

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from unbraid.errors import counted, listing
+from unbraid.latent.identification import Identification
 from unbraid.latent.solution import Solution
 from unbraid.model.base import NO_EFFECT, SEVERAL_TARGETS
 from unbraid.model.latent import LatentModel
@@ -20,6 +21,8 @@ FAINT = 0.5  # reliability below which a row's score is more noise than signal
 
 def verdict(contexts: pd.DataFrame) -> str:
     fitted = contexts.dropna(subset="fit")
+    if contexts["q_value"].isna().all():
+        return "No context had enough rows to be tested."
     if fitted.empty:
         return "No context differs from the control by more than sampling noise."
     rejected = fitted.index[q_values(fitted["fit_p_value"].to_numpy()) < MISFIT_LEVEL]
@@ -57,6 +60,7 @@ def control_cautions(model: LatentModel, rivals: list[str] | None) -> tuple[str,
 def cautions(
     screening: Screening,
     solution: Solution,
+    known: Identification,
     latents: pd.DataFrame,
     contexts: pd.DataFrame,
     options: Mapping[str, Any],
@@ -77,6 +81,16 @@ def cautions(
         notes.append(
             f"No context hits {listing(unhit)}. Such a latent is not identified, and neither is "
             "any edge into its children. An intervention on it would settle them."
+        )
+    if len(forced := names[known.hit & ~known.shown]):
+        notes.append(
+            f"{listing(forced)} had no detectable effect, and has a latent only because "
+            "`n_latents` asked for it. That latent may be noise."
+        )
+    if len(blurred := names[known.shown & ~known.isolated]):
+        notes.append(
+            f"No context hits {listing(blurred)} alone, so neither it nor the latents hit with it "
+            "are identified."
         )
     if len(several := contexts.index[contexts["status"] == SEVERAL_TARGETS]):
         notes.append(f"More than one latent is hit by {listing(several)}.")

@@ -14,6 +14,7 @@ from unbraid.latent.evidence import Evidence, weigh
 from unbraid.latent.from_projection import solve_by_projection
 from unbraid.latent.goodness import goodness
 from unbraid.latent.grouping import group_contexts
+from unbraid.latent.noise import NoiseModel
 from unbraid.latent.projection import precision_matrices
 from unbraid.latent.readoff import read_off
 from unbraid.latent.solution import Solution, no_latents
@@ -38,7 +39,8 @@ def by_projection(
     if not active.any():
         return _empty(screening), {}
     workspace, labels = screening.workspace, screening.labels
-    chosen, standing_in = np.flatnonzero(active), {}
+    chosen: Ints = np.flatnonzero(active)
+    standing_in: dict[int, int] = {}
     if len(chosen) > (most := n_latents or screening.moments.width):
         chosen, standing_in = _representatives(screening, active, soft, most)
     # The method takes contexts greedily, so their order matters: guide2 comes before guide10.
@@ -105,16 +107,15 @@ def _empty(screening: Screening) -> Solution:
 
 
 def _evidence(screening: Screening, active: Bools) -> Evidence:
-    workspace, noise = screening.workspace, None
-    if workspace.feature_noise is not None:
-        noise = workspace.basis.T * workspace.feature_noise @ workspace.basis
-    return weigh(
-        screening.moments[~active].merged(),
-        screening.moments[active],
-        screening.kurtosis[active],
-        noise,
+    workspace, moments = screening.workspace, screening.moments
+    basis, variances = workspace.basis, workspace.feature_noise
+    used = basis[basis.any(axis=1)]
+    noise = NoiseModel(
+        None if variances is None else basis.T * variances @ basis,
         workspace.noise_holds_for,
+        used.T if len(used) == moments.width else None,
     )
+    return weigh(moments[~active].merged(), moments[active], screening.kurtosis[active], noise)
 
 
 def _representatives(

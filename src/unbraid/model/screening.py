@@ -59,16 +59,18 @@ class Screening:
             effects.tail_sums, counts=self.experiment.counts, control=int(self.usable[self.control])
         )
         basis = self.workspace.basis[:, : self.tested.width]
-        *by_context, products = self.experiment.summarize(summand, basis)
-        return effects.Tails(*(sums[self.usable] for sums in by_context), products)
+        fourth, trimmed, scatter, products = self.experiment.summarize(summand, basis)
+        return effects.Tails(
+            fourth[self.usable], trimmed[self.usable], scatter[self.usable], products
+        )
 
     @cached_property
     def kurtosis(self) -> Floats:
         return effects.kurtosis_factors(self.tested, self.tails)
 
-    def mean_p_values(self, control: int) -> Floats:
+    def mean_p_values(self, control: int, lumps: Floats) -> Floats:
         """For a shift of the mean, within the label-free dimensions or beyond them."""
-        parts = [effects.mean_p_values(self.tested, control)] if self.tested.width else []
+        parts = [effects.mean_p_values(self.tested, control, lumps)] if self.tested.width else []
         if self.workspace.outside_p_values is not None:
             parts.append(self.workspace.outside_p_values)
         return np.minimum(len(parts) * np.min(parts, axis=0), 1)
@@ -80,9 +82,11 @@ class Screening:
             control = self.control
         else:
             tails = replace(tails, control_products=np.zeros((0, 0)))
-        p_values = self.mean_p_values(control)
+        counts = self.moments.counts
+        lumps = effects.lumpiness(counts, tails, control) if self.tested.width else counts * 0
+        p_values = self.mean_p_values(control, lumps)
         if self.tested.width:
-            by_covariance = effects.covariance_p_values(self.moments.counts, tails, control)
+            by_covariance = effects.covariance_p_values(counts, tails, control, lumps)
             p_values = np.minimum(2 * np.minimum(p_values, by_covariance), 1)
         p_values[control] = np.nan
         return np.minimum(p_values, self._spike_p_values(p_values, control) / SPIKE_SHARE)
@@ -133,14 +137,19 @@ def screen(experiment: Experiment, control: str | None, least: int = 0) -> Scree
         kept * experiment.pooled[np.ix_(varying, varying)],
         index,
         least,
-    ).among(varying)
+    ).in_units(np.ones(varying.sum()), varying)
     width = workspace.basis.shape[1]
     covariances = (
         experiment.covariances(workspace.basis)[usable] if width else np.zeros((len(usable), 0, 0))
     )
     moments = Moments(counts, (means - means[index]) @ workspace.basis, covariances)
     return Screening(
-        experiment, usable, index, workspace, moments, _omissions(experiment, labels, varying)
+        experiment,
+        usable,
+        index,
+        workspace,
+        moments,
+        _omissions(experiment, labels, varying, workspace),
     )
 
 
@@ -155,11 +164,18 @@ def _require_rows(experiment: Experiment, labels: list[str], control: str | None
         )
 
 
-def _omissions(experiment: Experiment, labels: list[str], varying: Bools) -> tuple[Omission, ...]:
+def _omissions(
+    experiment: Experiment, labels: list[str], varying: Bools, workspace: Workspace
+) -> tuple[Omission, ...]:
     small = tuple(sorted(set(experiment.contexts) - set(labels)))
     steady = tuple(np.array(experiment.features, object)[~varying])
     found = [
         Omission(f"Contexts with fewer than {MIN_ROWS} rows were not fitted.", small),
         Omission("Features that do not vary within any context were not used.", steady),
+        Omission(
+            f"There was room for {workspace.basis.shape[1]} dimensions, which hold only part of "
+            "some contexts' shifts. Fit fewer contexts at a time to find their latents.",
+            tuple(labels[k] for k in workspace.crowded_out),
+        ),
     ]
     return tuple(omission for omission in found if omission.names)

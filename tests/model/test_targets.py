@@ -45,11 +45,18 @@ def test_a_file_gives_the_same_targets_however_it_is_saved(experiment, tmp_path,
     assert design_of(experiment, str(path)).named == TARGETS
 
 
-def test_a_var_column_that_holds_the_labels_can_name_the_features(table):
+def test_a_var_column_that_holds_the_labels_gives_the_targets(table, tmp_path):
     var = pd.DataFrame({"guide": ["g1", "b", "c", "x4"]}, index=["E1", "E2", "E3", "E4"])
     adata = AnnData(table.iloc[:, 1:].to_numpy(), table[["context"]].rename(index=str), var)
     experiment = ub.read(adata, context="context", control="control", feature_names="guide")
     assert design_of(experiment, None).named == {"g1": ("g1",), "x4": ("x4",)}
+    adata.write_h5ad(path := tmp_path / "screen.h5ad")
+    for source in (adata, path):
+        experiment = ub.read(source, context="context", control="control")
+        assert ub.fit_confounded(experiment, targets="guide").targets == {
+            "g1": ("E1",),
+            "x4": ("E4",),
+        }
 
 
 def test_what_cannot_be_matched_is_reported(experiment):

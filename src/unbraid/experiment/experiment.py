@@ -32,6 +32,7 @@ class Experiment:
     omissions: tuple[Omission, ...] = ()
     settings: Mapping[str, Any] | None = None  # the options of `read`, as JSON values
     cumulants: Floats | None = None  # (K, p, p, p, p), only from `from_moments`
+    var: Any = None  # the source's table of features, if it has one: a DataFrame by name
     client: Any = None  # the Dask client that passes over rows run on
     _covariances: Floats | None = None
     _rows: Residuals | None = None

@@ -115,6 +115,7 @@ def read(
         control=design.control,
         omissions=(*design.omissions, *omissions, *flat),
         settings=settings,
+        var=data.var,
         client=client,
         _rows=residuals,
         **moment_fields(found),

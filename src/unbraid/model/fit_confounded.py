@@ -66,8 +66,9 @@ def fit_confounded(
 
     Args:
         experiment: from `unbraid.read`. If it names no control, a context with no target is taken.
-        targets: a mapping from a context's label to a feature or a list of them, or the path of a
-            file with those two columns. Any other label that is a feature's name targets it.
+        targets: a mapping from a context's label to a feature or a list of them; the path of a
+            file with those two columns; or an AnnData's `var` column that gives each feature's
+            label. Any other label that is a feature's name targets it.
         method: "likelihood", or "tensor" for the method of Liu et al. (2021).
         n_confounders: by default as many as the data show.
         cycles: whether the graph may have feedback loops.

@@ -65,15 +65,20 @@ def _pairs(experiment: Experiment, targets: Targets) -> dict[str, tuple[str, ...
         return {}
     if not isinstance(targets, str | os.PathLike):
         raise InputError(
-            "`targets` is a mapping from a label to its features, or the path of a two-column "
-            f"file, not a {type(targets).__name__}."
+            "`targets` is a mapping from a label to its features, the path of a two-column file, "
+            f"or the name of a `var` column, not a {type(targets).__name__}."
         )
-    if not Path(targets).is_file():
-        raise InputError(
-            f"`targets` is {os.fspath(targets)!r}, and there is no such file. If it is a column of "
-            "an AnnData's `var` that holds the labels, read the data with that as `feature_names`."
-        )
-    return _from_file(Path(targets), experiment.contexts)
+    if Path(targets).is_file():
+        return _from_file(Path(targets), experiment.contexts)
+    name, var = os.fspath(targets), experiment.var
+    headings = [] if var is None else [text(heading) for heading in var.columns]
+    if not (found := find([name], headings)[0]):
+        known = f" {suggestion(name, headings)}" if headings else ""
+        raise InputError(f"`targets` is {name!r}: neither a file nor a column of `var`.{known}")
+    # Most features' entries name no context, as in a column of gene symbols.
+    pairs = [(label, feature) for feature, label in var.iloc[:, found[0]].dropna().items()]
+    places = find([label for label, _ in pairs], experiment.contexts)
+    return _grouped(pair for pair, place in zip(pairs, places, strict=True) if place)
 
 
 def _from_file(path: Path, labels: tuple[str, ...]) -> dict[str, tuple[str, ...]]:

@@ -99,7 +99,7 @@ def cell_ranger_source(location: Location, group: str, request: Request) -> Sour
 
 
 def genes(var: pd.DataFrame, request: Request, origin: str) -> dict[str, Any]:
-    """The `columns` and `auxiliary` of a source, from its table of features."""
+    """The `columns`, `auxiliary` and `var` of a source, from its table of features."""
     names: Any = feature_names(request, len(var)) or var.index
     headings, heading = [text(name) for name in var.columns], request.feature_names
     if heading is None and request.name_column and find([request.name_column], headings)[0]:
@@ -108,7 +108,8 @@ def genes(var: pd.DataFrame, request: Request, origin: str) -> dict[str, Any]:
         names = var.iloc[:, column(heading, headings, f"The `var` of {origin}")]
     is_gene = np.asarray(var["feature_types"] == GENES if "feature_types" in var else [], bool)
     auxiliary = np.flatnonzero(~is_gene).tolist() if is_gene.any() else []
-    return {"columns": tuple(map(text, names)), "auxiliary": tuple(auxiliary)}
+    columns = tuple(map(text, names))
+    return {"columns": columns, "auxiliary": tuple(auxiliary), "var": var.set_axis(list(columns))}
 
 
 def _element(request: Request, layers: Collection[str], has_raw: bool, origin: str) -> str:

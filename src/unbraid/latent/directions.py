@@ -57,7 +57,7 @@ def changes(moments: Moments) -> Changes:
 def starting_directions(values: Floats, shifts: Floats) -> Floats:
     """In each eigenbasis: the two exact solutions if the mean were unmoved, and the mean shift."""
     low, high = values[:, 0], values[:, -1]
-    share = np.clip((high - 1) / np.maximum(high - low, np.finfo(float).tiny), 0, 1)
+    share = np.clip((high - 1) / np.maximum(high - low, np.finfo(float).eps), 0, 1)
     starts = np.zeros((len(values), 3, values.shape[1]))
     starts[:, :2, 0] = np.sqrt(1 - share)[:, None] * [1, -1]
     starts[:, :2, -1] += np.sqrt(share)[:, None]

@@ -18,7 +18,7 @@ OVERLAP_CHARGE = 0.1  # a row, on shifts that resemble several others, as a doub
 NOTHING_NEW = 0.1  # share of a double hit's change that may lie beyond its targets
 PRECISE = 30  # evidence a dimension that fixes a direction to about ten degrees
 DISTINCT = 0.3  # cosine below which two groups cannot be one latent, or a double hit and its part
-LOOMING = 20  # variance, in units of the control's
+LOOMING = 5  # variance, in units of the control's
 ERROR_ALLOWANCE = 2.0  # the chosen directions are as uncertain as the group's own
 
 
@@ -59,11 +59,8 @@ def _greedy(groups: Changes, noise: Floats, known: Floats, eligible: Bools, kept
     while len(waiting) and len(axes) < width:
         gains, unmet, directions = _new_directions(planes, second[waiting], precision[waiting])
         gains, before, taken = gains * counts[waiting], len(axes), np.zeros(len(waiting), bool)
-        # Where parents loom large, so would any error in the chosen axes; only `unmet` is safe.
-        looming = groups.values[waiting, -1] > LOOMING
-        deviances = handicap[waiting] + np.where(
-            looming, counts[waiting] * unmet, change[waiting] - gains
-        )
+        # What a group changes along the chosen axes is left out: their errors would swamp it.
+        deviances = handicap[waiting] + counts[waiting] * unmet
         chance = critical(2 * (width - before)) * noise[waiting]
         for index in np.argsort(deviances, kind="stable"):
             g, room = int(waiting[index]), width - len(axes)
@@ -110,7 +107,8 @@ def _is_several(groups: Changes, g: int, axes: Floats, noise: float) -> bool:
 def shifted(groups: Changes, noise: Floats) -> Bools:
     """Whose mean moved by clearly more than noise."""
     moments = groups.moments
-    return moments.counts * dots(moments.means, moments.means) > noise * critical(moments.width)
+    shifts = applied(groups.vectors.mT, moments.means) ** 2 / np.maximum(groups.values, 1)
+    return moments.counts * shifts.sum(axis=1) > noise * critical(moments.width)
 
 
 def shift_cosines(groups: Changes, noise: Floats) -> Floats:

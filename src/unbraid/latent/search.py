@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from unbraid.arrays import Bools, Floats
-from unbraid.latent.algebra import critical
+from unbraid.latent.algebra import critical, dots
 from unbraid.latent.curvature import rough_information
 from unbraid.latent.fisher import fisher
 from unbraid.latent.information import Links
-from unbraid.latent.likelihood import Problem, State
+from unbraid.latent.likelihood import Problem, State, geometry
 from unbraid.latent.optimum import (
     Fit,
     ancestry,
@@ -24,6 +24,7 @@ from unbraid.latent.valley import is_narrow
 MAX_ROUNDS = 30
 SHORTLIST = 0.6  # share of the charge that a rough score needs to earn an exact one
 FEW_LINKS = 60  # up to this many, every link gets an exact score in every round
+FAR = 3.0  # a change of a link that the quadratic model cannot be trusted with
 LINEAR = 4.0  # charges for each `FEW_LINKS`: changes this small leave the information as it was
 
 
@@ -40,8 +41,8 @@ def select_links(problem: Problem, fit: Fit, near: list[int] | None = None) -> F
         edge_scores, overlap_scores = _rough_scores(problem, fit)
         charges = edge_charges(problem, int(state.edges.sum()))
         edge_scores[~rows] = 0
-        # An overlap costs a narrow valley its fast steps, so there it must be obvious.
-        overlap_scores[(overlap_scores < narrow * charges[0]) | ~rows.all()] = 0
+        # Effects this large and exact leave no room for noise, which is what makes overlaps.
+        overlap_scores *= rows.all() and not narrow
         if max(edge_scores.max(), overlap_scores.max()) > charges[0] and not narrow:
             bolder = optimise(problem, _with_obvious(problem, state, edge_scores, overlap_scores))
             if bolder.criterion < fit.criterion and not bolder.stranded:
@@ -74,6 +75,8 @@ def _revise(problem: Problem, fit: Fit, links: Links, information: Floats) -> tu
         problem.n_nodes,
     )
     # The quadratic model can mislead when many links change, so its best change is the fallback.
+    if np.abs(proposed - values).max(initial=0) > FAR:
+        proposed = values * chosen
     options = [(chosen, proposed)] if (chosen != present).any() else []
     if options and len(moves) > 1:
         first = present ^ np.isin(np.arange(len(links)), moves[0])
@@ -93,7 +96,9 @@ def overlappable(problem: Problem, fit: Fit) -> Bools:
 
     Without a shift an overlap and an edge look alike, and the paper's model has only edges.
     """
-    energy, d = problem.contexts.counts * fit.at.shifts**2, problem.n_nodes
+    coupling, d = geometry(problem, fit.state).coupling[problem.mechanism], problem.n_nodes
+    spread = np.maximum(fit.at.variances + dots(coupling, coupling), 1)
+    energy = problem.contexts.counts * fit.at.shifts**2 / spread
     shifted = np.bincount(problem.target[problem.mechanism], energy, d) > critical(1)
     hit = np.isin(np.arange(d), problem.target)
     return np.triu((shifted | shifted[:, None]) & hit & hit[:, None], 1)

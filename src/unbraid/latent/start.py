@@ -15,6 +15,7 @@ from unbraid.latent.valley import is_narrow
 
 LIKELY = 3.0  # standard errors: the search prunes more cheaply than it adds
 LEAST_VARIANCE = 0.02  # of a target's own noise in the control
+FEW_NODES = 30  # a complete graph on these costs little to fit
 VISIBLE = 0.2  # a smaller cosine between shifts can be left to the search
 
 
@@ -32,7 +33,7 @@ def first_state(
     edges &= np.outer(problem.pinned[problem.target], problem.pinned)
     offset = np.zeros(len(whitening))
     dense = State(whitening, offset, weights, edges, overlap, overlapping, np.eye(d), np.ones(d))
-    if is_narrow(problem, dense) and groups.values.max() > STIFF:
+    if is_narrow(problem, dense) and (groups.values.max() > STIFF or d <= FEW_NODES):
         # Cutting even a small weight would move a descendant by many standard deviations.
         edges = edges | np.tri(hit, d, -1, dtype=bool)
     return replace(dense, edges=edges, weights=weights * edges), dense

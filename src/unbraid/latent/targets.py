@@ -67,17 +67,22 @@ def _forward(
     """Add nodes to the `first` while they explain enough of the deviance `left` after its `gain`.
 
     Each is judged orthogonally to those before, where they alone would have changed nothing.
+    Only one that does not overlap them may also use its whole readout.
     """
-    chosen = [first]
+    chosen, apart = [first], np.ones(len(q), bool)
+    alone = dots(b @ spread, b)
     while left > max(bar, FAINTEST * gain):
         last = q[chosen[-1]]
+        apart &= (q @ last) ** 2 < FAINTEST
         q, b = unit(q - np.outer(q @ last, last)), b - np.outer(b @ last, last)
         q[chosen] = 0
         variance, through_readout = (
             dots(q @ spread, q),
             dots(b @ spread, b) / np.maximum(dots(b, q) ** 2, TINY),
         )
-        least = np.maximum(np.minimum(variance, through_readout), TINY)
+        least = np.maximum(
+            np.min([variance, through_readout, np.where(apart, alone, np.inf)], axis=0), TINY
+        )
         gains = np.where(q.any(axis=1), variance + (q @ shift) ** 2 - np.log(least) - 1, -np.inf)
         best = int(gains.argmax())
         left -= gains[best]

@@ -22,6 +22,7 @@ from unbraid.latent.steps import stepped
 NARROW = 25
 WIDEST = 70  # dimensions; the Hessian of a complete graph then takes 0.4 GB
 MAX_STEPS = 30
+LONGEST_STEP = 2.0
 HALVINGS = 12
 ROUNDING = 1e-12  # share of a diagonal entry that is added for the factorisation's sake
 
@@ -40,15 +41,15 @@ def descend(problem: Problem, state: State, tolerance: float) -> tuple[State, Ev
     at, r, (child, parent) = evaluate(problem, state), len(state.offset), np.nonzero(state.edges)
     for _ in range(MAX_STEPS):
         gradient = np.append(at.by_whitening, at.by_weights[state.edges])
-        hessian, slope = _gauss_newton(problem, state, at, child, parent)
+        hessian, stray = _gauss_newton(problem, state, at, child, parent)
         try:
-            root = cho_factor(_bent(hessian, slope, state), lower=True, overwrite_a=True)[0]
+            root = cho_factor(_exact(hessian, stray, state), lower=True, overwrite_a=True)[0]
         except np.linalg.LinAlgError:
             root = _root(hessian, RIDGE * problem.weights.min())
         step = -cho_solve((root, True), gradient, check_finite=False)
         if (promise := -step @ gradient / 2) <= tolerance:
             return state, at, True
-        step = np.insert(step, r * r, np.zeros(r))
+        step = np.insert(step / max(np.abs(step).max() / LONGEST_STEP, 1), r * r, np.zeros(r))
         for halving in range(HALVINGS):
             trial = _on_floor(problem, stepped(state, step / 2**halving, soft=False))
             if (there := evaluate(problem, trial)).value < at.value + ROUNDING * abs(at.value):
@@ -101,8 +102,10 @@ def _on_floor(problem: Problem, state: State) -> State:
 def _gauss_newton(
     problem: Problem, state: State, at: Evaluation, child: Ints, parent: Ints
 ) -> tuple[Floats, Floats]:
-    """The curvature in a relative change `E` of the whitening and then the given weights, if steps
-    were straight. Also the gradient in `E` of all but the targets' own terms, (r, r)."""
+    """The curvature in a relative change `E` of the whitening, then in the given weights.
+
+    It takes the noise terms' covariances at their expected values, and returns the rest, (r, r).
+    """
     (m, d), r, whitening = state.weights.shape, len(state.offset), state.whitening
     total, size = total_effects(state.weights) @ np.eye(d, r), r * r
     spread = whitening @ problem.contexts.covariances @ whitening.T
@@ -123,19 +126,27 @@ def _gauss_newton(
     hessian[:size, :size], hessian[:size, size:] = resistance.reshape(size, size), cross.T
     hessian.flat[:: len(hessian) + 1] *= 1 + ROUNDING
     hessian.flat[:: len(hessian) + 1] += RIDGE * problem.weights.min()
-    return hessian, np.einsum("iia->ia", scatters) - problem.rows * np.eye(r)
+    slope = np.einsum("iia->ia", scatters) - problem.rows * np.eye(r)
+    expected = -(total[:m].T * (problem.membership @ problem.weights)) @ np.eye(m, r)
+    _bend(hessian, expected, total, child, parent)
+    return hessian, slope - expected
 
 
-def _bent(hessian: Floats, slope: Floats, state: State) -> Floats:
-    """The exact Hessian along the bent steps of `stepped`, which may be indefinite."""
-    (child, parent), size, exact = np.nonzero(state.edges), slope.size, hessian.copy()
-    total = total_effects(state.weights) @ np.eye(len(state.reliability), len(slope))
-    bend = (total[parent, :, None] * slope[child, None]).reshape(len(child), size)
-    exact[size:, :size] -= bend
-    exact[:size, size:] -= bend.T
-    bend = total[np.ix_(parent, child)] * (slope[child] @ total[parent].T)
-    exact[size:, size:] -= bend + bend.T
+def _exact(hessian: Floats, stray: Floats, state: State) -> Floats:
+    """The Hessian itself, which away from the minimum may be indefinite."""
+    exact, total = hessian.copy(), total_effects(state.weights)
+    _bend(exact, stray, total @ np.eye(len(total), len(stray)), *np.nonzero(state.edges))
     return exact.T
+
+
+def _bend(hessian: Floats, slope: Floats, total: Floats, child: Ints, parent: Ints) -> None:
+    """Add the curvature that comes of bending the steps where the noise terms have this slope."""
+    size = slope.size
+    bend = (total[parent, :, None] * slope[child, None]).reshape(len(child), size)
+    hessian[size:, :size] -= bend
+    hessian[:size, size:] -= bend.T
+    bend = total[np.ix_(parent, child)] * (slope[child] @ total[parent].T)
+    hessian[size:, size:] -= bend + bend.T
 
 
 def _root(hessian: Floats, ridge: float) -> Floats:

@@ -87,9 +87,10 @@ def find_workspace(
 
     factors = None
     if not whole or _may_have_noise(vectors, len(counts), least):
+        # Both starts overstate the noise: from below, spurious factors would take it up.
         spare = 1 - (size + len(counts)) / counts.sum()
         invertible = rank == size and spare > 0.5
-        start = 1 / (vectors**2 @ (spare / values)) if invertible else np.full(size, 0.5)
+        start = 1 / (vectors**2 @ (spare / values)) if invertible else np.ones(size)
         most = min(identifiable_factors(size), MOST_FACTORS + len(counts), 3 * widest // 4)
         total = within + centred.T * share @ centred
         factors = factor_analysis(total, start, counts.sum(), min(least, most), most)

@@ -1,0 +1,103 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import minimize
+
+from tests.latent.problems import laws, random_state, with_exact_moments
+from unbraid.latent.fisher import fisher
+from unbraid.latent.information import Links, link_information
+from unbraid.latent.likelihood import evaluate, free_gradient
+from unbraid.latent.optimum import optimise
+from unbraid.latent.steps import stepped
+from unbraid.latent.valley import descend, weight_information
+
+KINDS = [{}, {"noisy": True}, {"soft": True}, {"soft": True, "noisy": True}]
+
+
+def gradient_after(problem, state, step):
+    moved = stepped(state, step, soft=problem.soft)
+    return free_gradient(moved, evaluate(problem, moved))
+
+
+def size_of(problem, state):
+    return len(free_gradient(state, evaluate(problem, state)))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_objective_is_the_gaussian_likelihood_at_its_best_shifts_and_variances(kind):
+    problem, state = random_state(np.random.default_rng(0), **kind)
+    origin = -np.linalg.solve(state.whitening, state.offset)
+    control, contexts = (
+        part.mapped(state.whitening, origin) for part in (problem.baseline, problem.contexts)
+    )
+
+    def cost(moments, k, mean, covariance):
+        scatter = moments.covariances[k] + np.outer(*[moments.means[k] - mean] * 2)
+        sign, size = np.linalg.slogdet(covariance)
+        misfit = size + np.trace(np.linalg.solve(covariance, scatter)) if sign > 0 else 1e3
+        return moments.counts[k] / problem.rows * misfit / 2
+
+    def literal(free):
+        each = enumerate(laws(problem, state, free[:4], free[4:]))
+        return sum(cost(contexts, k, *law) for k, law in each)
+
+    best = minimize(literal, np.r_[np.zeros(4), np.full(4, 5.0)], tol=1e-12).fun
+    best += cost(control, 0, 0, np.eye(5)) - np.linalg.slogdet(state.whitening)[1]
+    assert evaluate(problem, state).value / problem.rows == pytest.approx(best, abs=1e-5)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_gradient_matches_finite_differences(kind):
+    problem, state = random_state(np.random.default_rng(1), **kind)
+    slopes = [
+        evaluate(problem, stepped(state, step, soft=problem.soft)).value
+        - evaluate(problem, stepped(state, -step, soft=problem.soft)).value
+        for step in 1e-6 * np.eye(size_of(problem, state))
+    ]
+    gradient = free_gradient(state, evaluate(problem, state))
+    assert_allclose(np.divide(slopes, 2e-6), gradient, atol=1e-7 * np.abs(gradient).max())
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_gradient_vanishes_at_the_truth(kind):
+    rng = np.random.default_rng(2)
+    problem, state = random_state(rng, **kind)
+    problem = with_exact_moments(problem, state, rng)
+    assert np.abs(free_gradient(state, evaluate(problem, state))).max() < 1e-4 * problem.rows
+
+
+@pytest.mark.parametrize("soft", [False, True])
+@pytest.mark.parametrize("overlaps", [False, True])
+def test_link_errors_match_the_inverse_of_a_numerical_hessian(soft, overlaps):
+    rng = np.random.default_rng(3)
+    problem, state = random_state(rng, soft=soft, width=4)
+    # Every edge out of the unhit node but one is dropped, or the model would not be identified.
+    edges = state.edges & ((np.arange(4) < 3) | (problem.target == 0)[:, None])
+    overlapping = np.zeros((4, 4), bool)
+    overlapping[0, 2] = overlaps
+    state = replace(state, edges=edges, weights=state.weights * edges, overlapping=overlapping)
+    problem = with_exact_moments(problem, state, rng)
+    hessian = [
+        (gradient_after(problem, state, step) - gradient_after(problem, state, -step)) / 2e-6
+        for step in 1e-6 * np.eye(size_of(problem, state))
+    ]
+    links, at = Links.free_in(state), evaluate(problem, state)
+    expected = np.diag(np.linalg.inv(hessian))[-len(links) :]
+    information = link_information(fisher(problem, state, at), links)
+    assert_allclose(np.diag(np.linalg.inv(information)), expected, rtol=0.1)
+    if not soft and not overlaps:
+        information = weight_information(problem, state, at, links)
+        assert_allclose(np.diag(np.linalg.inv(information)), expected, rtol=0.02)
+
+
+def test_both_solvers_return_to_the_truth():
+    rng = np.random.default_rng(4)
+    problem, truth = random_state(rng)
+    problem = with_exact_moments(problem, truth, rng)
+    start = stepped(truth, 0.05 * rng.normal(size=size_of(problem, truth)), soft=False)
+    newton, _, converged = descend(problem, start, 1e-8)
+    assert converged
+    for found in (newton, optimise(problem, start, 1e-8).state):
+        assert_allclose(found.weights, truth.weights, atol=2e-3)

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+import unbraid as ub
+
+
+@pytest.mark.parametrize("shift", [0, 2])
+def test_the_single_target_test_holds_its_level(shift):
+    p_values = [
+        ub.check(ub.simulate.latent(shift=shift, seed=seed).sample_moments(500, seed=1000 + seed))
+        for seed in range(80)
+    ]
+    rejected = np.mean([table["fit_p_value"].dropna() < 0.05 for table in p_values])
+    assert 0.02 < rejected < 0.08
+
+
+def test_heavy_tailed_latents_do_not_look_like_a_second_target():
+    rng, rejected = np.random.default_rng(0), []
+    for seed in range(40):
+        truth = ub.simulate.latent(seed=seed)
+        data = {
+            label: rng.laplace(size=(1000, 5)) @ np.linalg.inv(matrix).T @ truth.G.T
+            for label, matrix in {"control": truth.B0, **truth.Bk}.items()
+        }
+        rejected.append(ub.check(ub.read(data, control="control"))["fit_p_value"].dropna() < 0.05)
+    assert np.mean(rejected) < 0.1
+
+
+def test_each_kind_of_context_gets_its_status():
+    truth = ub.simulate.latent(n_double=1, n_inert=1)
+    table = ub.check(truth.exact())
+    for label, hit in truth.hits.items():
+        expected = ["no detectable effect", "one target", "not one target"][len(hit)]
+        assert table.loc[label, "status"] == expected
+        if hit:
+            assert (table.loc[label, "rank_two_score"] > 1 - 1e-9) == (len(hit) == 1)
+    assert table.attrs["fit_p_value"] < 1e-9

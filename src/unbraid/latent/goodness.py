@@ -46,10 +46,10 @@ def goodness(solution: Solution, moments: Moments, kurtosis: Floats) -> Goodness
         spread.flat[:: width + 1] -= 1
         gram = core @ factors.T @ factors
         trace, square = width + gram.trace(), width + 2 * gram.trace() + np.vdot(gram, gram.T)
-        noise = (trace + kurtosis[k] * (trace**2 + square) / 2) / rows
-        change[k] = mean @ mean + np.vdot(spread, spread) / 2 - noise
+        noise = trace / rows, kurtosis[k] * (trace**2 + square) / 2 / rows
+        change[k] = _size(mean, spread, *noise)
         mean, spread = mean - expected, spread - factors @ core @ factors.T
-        missed[k] = mean @ mean + np.vdot(spread, spread) / 2 - noise
+        missed[k] = _size(mean, spread, *noise)
         clamped = any(
             m.variance < LEAST_VARIANCE * solution.variances[m.node] for m in by_context[k]
         )
@@ -60,7 +60,13 @@ def goodness(solution: Solution, moments: Moments, kurtosis: Floats) -> Goodness
         by_mean = mean @ mean - (mean @ factors) @ (undo @ mean)
         statistics[k] = rows * (by_mean + np.vdot(spread, spread.T) / 2 / kurtosis[k])
     degrees = max(width * (width + 3) / 2, 1)
-    return Goodness(np.maximum(change, 0), np.maximum(missed, 0), np.abs(statistics), degrees)
+    return Goodness(change, missed, np.abs(statistics), degrees)
+
+
+def _size(mean: Floats, spread: Floats, mean_noise: float, spread_noise: float) -> float:
+    """Each part is net of its own noise, or the covariance's would drown a small shift."""
+    by_spread = float(np.vdot(spread, spread)) / 2
+    return max(float(mean @ mean) - mean_noise, 0) + max(by_spread - spread_noise, 0)
 
 
 def _law(

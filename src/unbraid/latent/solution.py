@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -66,6 +67,7 @@ class Solution:
             :, : size - d
         ]
         squares = ("unmixing_noise", "weights", "edges", "errors", "z_scores", "doubtful")
+        padded: dict[str, Any] = {k: np.pad(getattr(self, k), (0, size - d)) for k in squares}
         return replace(
             self,
             mixing=np.hstack([self.mixing, mixing]),
@@ -75,7 +77,7 @@ class Solution:
                 replace(m, weights=np.pad(m.weights, (0, size - d))) for m in self.mechanisms
             ],
             variances=np.append(self.variances, np.ones(size - d)),
-            **{name: np.pad(getattr(self, name), (0, size - d)) for name in squares},
+            **padded,
         )
 
     def rescaled(self, order: Ints, factors: Floats) -> "Solution":

@@ -42,6 +42,7 @@ def descend(problem: Problem, state: State, tolerance: float) -> tuple[State, Ev
     for _ in range(MAX_STEPS):
         gradient = np.append(at.by_whitening, at.by_weights[state.edges])
         hessian, stray = _gauss_newton(problem, state, at, child, parent)
+        root: Floats
         try:
             root = cho_factor(_exact(hessian, stray, state), lower=True, overwrite_a=True)[0]
         except np.linalg.LinAlgError:

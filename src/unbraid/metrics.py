@@ -138,7 +138,7 @@ def best_order(adjacency: ArrayLike, targets: ArrayLike, estimates: ArrayLike) -
     np.add.at(votes, (nodes, places), 1)
     # The variable (i, j) says that node i takes position j. The edges imply the rest of the order.
     cause, effect = np.nonzero(np.asarray(adjacency))
-    identity, ones = np.eye(d), np.ones((1, d))
+    identity, ones = sparse.eye_array(d, format="csr"), np.ones((1, d))
     once = sparse.vstack([sparse.kron(identity, ones), sparse.kron(ones, identity)])
     effect_first = sparse.kron(identity[effect] - identity[cause], np.tri(d))
     result = milp(

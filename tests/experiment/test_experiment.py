@@ -55,6 +55,18 @@ def test_resample_is_a_seeded_half_without_replacement(experiment):
     assert set(collected(experiment.resample(4))) != set(drawn["a"])
 
 
+@pytest.mark.parametrize("run", [16, 4096])
+def test_the_half_is_the_same_however_the_rows_are_split(experiment, tmp_path, monkeypatch, run):
+    monkeypatch.setattr("unbraid.experiment.halves.RUN", run)
+    half = experiment.resample(3)
+    assert half.counts.tolist() == np.ceil(experiment.counts / 2).tolist()
+    for start in range(0, len(FRAME), 60):
+        FRAME[start : start + 60].to_csv(tmp_path / f"{start:04}.csv", index=False)
+    in_small_blocks(monkeypatch)
+    files = ub.read(sorted(tmp_path.glob("*.csv")), context="label", control="ctrl")
+    assert set(collected(files.resample(3))) == set(collected(half))
+
+
 def test_every_row_is_drawn_about_as_often(experiment):
     draws = np.concatenate([collected(experiment.resample(seed)) for seed in range(20)])
     times = pd.Series(draws).value_counts().reindex(FRAME["a"], fill_value=0)

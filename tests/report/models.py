@@ -121,5 +121,5 @@ def _common(features, contexts, options):
         "verdict": "The model fits well: it explains most of what each context changes.",
         "cautions": (),
         "omissions": (Omission("Left out 1 feature that never varies.", ("flat<i>",)),),
-        "settings": {"read": {"context": "guide"}, "fit": {"seed": 0, **options}},
+        "settings": {"read": {"context": "guide"}, "fit": {"seed": 0, "fdr": 0.01, **options}},
     }

@@ -190,3 +190,13 @@ def test_labels_may_be_the_index_or_a_series_in_another_order(tmp_path):
     for source in (FRAME.set_index("label"), tmp_path / "rows.parquet"):
         assert_moments(ub.read(source, context="label"), FRAME)
     assert_moments(ub.read(FRAME[["a", "b", "c"]], context=FRAME["label"].iloc[::-1]), FRAME)
+
+
+def test_read_table_keeps_a_mixed_column_only_if_asked(save):
+    path = save("age,stage\n61,1\n70,4B\n55,2\n")
+    assert read_table(path, mixed=True).to_dict("list") == {
+        "age": [61, 70, 55],
+        "stage": ["1", "4B", "2"],
+    }
+    with pytest.raises(ub.InputError, match="4B"):
+        read_table(path)

@@ -32,8 +32,8 @@ def demo(output: Path | None, seed: int) -> None:
     if not folders:
         tell("Add `output=DIR` to keep the data and get a report of each fit.")
         return
-    from unbraid.cli.rows import write_rows
     from unbraid.report.export import write_results
+    from unbraid.report.spreadsheet import write_rows
 
     for folder, (model, table) in zip(folders, fits, strict=True):
         write_results(model, folder)

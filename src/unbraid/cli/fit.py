@@ -125,8 +125,8 @@ def check(output: Path | None, reading: dict[str, Any], **options: Any) -> None:
     if output is not None:
         check_file(output, inputs_of(reading))
     from unbraid.model.check import check
-    from unbraid.model.summary import shortened
-    from unbraid.report.export import write_table
+    from unbraid.plaintext import shortened
+    from unbraid.report.spreadsheet import write_table
 
     with experiment_of(reading) as experiment:
         table = check(experiment, **given(options)).rename_axis("context")

@@ -97,9 +97,8 @@ def _write(
 ) -> None:
     import pandas as pd
 
-    from unbraid.cli.rows import write_rows
     from unbraid.files import all_or_nothing
-    from unbraid.report.export import write_table
+    from unbraid.report.spreadsheet import write_rows, write_table
 
     # Another stream than the one that drew the model.
     sample = truth.sample(rows, seed + 1)

@@ -32,9 +32,9 @@ def apply(model: Path, source: tuple[Path, ...], output: Path, **options: Any) -
     if not output.name.endswith((".csv", ".csv.gz", ".parquet")):
         raise InputError(f"Scores are written as .csv, .csv.gz or .parquet, so rename {output}.")
     check_file(output, [model, *source])
-    from unbraid.cli.rows import write_rows
     from unbraid.experiment.project import project_blocks
     from unbraid.model.load import load
+    from unbraid.report.spreadsheet import write_rows
 
     fitted = load(model)
     with connected(options["client"]) as client:

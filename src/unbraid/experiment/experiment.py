@@ -16,6 +16,7 @@ from unbraid.experiment.options import names
 from unbraid.experiment.preparation import Preparation
 from unbraid.experiment.rows import Residuals
 from unbraid.sources.names import find, suggestion
+from unbraid.sources.source import Source
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -49,6 +50,11 @@ class Experiment:
     @property
     def has_rows(self) -> bool:
         return self._rows is not None
+
+    @property
+    def source(self) -> Source:
+        """Where the rows are read from."""
+        return self._residuals().rows.source
 
     def covariances(self, basis: Floats | None = None) -> Floats:
         """Each context's covariance of `x @ basis`, (K, r, r). May take a pass over the rows."""
@@ -106,9 +112,10 @@ class Experiment:
             return replace(self, preparation=preparation, cumulants=None, **moment_fields(found))
         rows = matching.rows_as(preparation, self._rows.rows, self.client)
         new = replace(self, preparation=preparation)._measured(moments.centre(rows, self.client))
+        size = float(new.counts.sum())
         mean = np.average(new.means, axis=0, weights=new.counts)
         variance = np.average(new.variances + (new.means - mean) ** 2, axis=0, weights=new.counts)
-        matching.check_scale(preparation, new.counts.sum(), mean, variance, rows.source.origin)
+        matching.check_scale(preparation, size, mean, variance, rows.source.origin)
         return new
 
     @classmethod

@@ -2,37 +2,34 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from unbraid.arrays import Ints
-from unbraid.experiment.rows import Recipe, Rows
+from unbraid.arrays import Bools, Ints
+from unbraid.experiment.rows import Recipe, Rows, groups
 from unbraid.sources import passes
 from unbraid.sources.source import Block, Tags
 
+RUN = 4096  # a context's rows are halved this many at a time, so that no list of all is kept
+
 
 def halved(rows: Rows, size: int, seed: Any, client: Any) -> Rows:
-    """Every half of each of the `size` contexts, rounded up, is equally likely.
+    """Half of each of the `size` contexts, rounded up.
 
-    A context's quota is shared among parts, and then blocks, by hypergeometric draws. So no list
-    of rows is kept, and workers need not hear from each other.
+    Whether a row is drawn depends on the seed and on its place among its context's rows, and not on
+    how they are split into files or blocks. So workers need not hear from each other.
     """
     found = passes.fold_parts(rows.source, partial(_count, rows.recipe, size), client)
     nothing = (np.zeros(size, dtype=np.intp),)
-    left = sum((total or nothing)[0] for total in found) + nothing[0]
-    rng, quota, parts = np.random.default_rng(seed), (left + 1) // 2, []
-    for part, total in zip(rows.source.parts, found, strict=True):
-        (counts,) = total or nothing
-        present = np.flatnonzero(counts)
-        share = rng.hypergeometric(quota[present], (left - quota)[present], counts[present])
-        left[present] -= counts[present]
-        quota[present] -= share
-        stream = int(rng.integers(2**63))
-        draw = partial(_draw, rows.recipe, present, counts[present], share, stream)
-        parts.append(part.then(draw))
-    return replace(rows, source=replace(rows.source, parts=tuple(parts)))
+    *starts, totals = np.cumsum([nothing[0], *((part or nothing)[0] for part in found)], axis=0)
+    stream = int(np.random.default_rng(seed).integers(2**63))
+    parts = tuple(
+        part.then(partial(_draw, rows.recipe, stream, totals, start))
+        for part, start in zip(rows.source.parts, starts, strict=True)
+    )
+    return replace(rows, source=replace(rows.source, parts=parts))
 
 
 def _count(recipe: Recipe, size: int, block: Block) -> tuple[Ints]:
@@ -41,18 +38,24 @@ def _count(recipe: Recipe, size: int, block: Block) -> tuple[Ints]:
 
 
 def _draw(
-    recipe: Recipe, present: Ints, left: Ints, quota: Ints, seed: int, blocks: Iterator[Block]
+    recipe: Recipe, seed: int, totals: Ints, starts: Ints, blocks: Iterator[Block]
 ) -> Iterator[Block]:
-    rng = np.random.default_rng(seed)
+    """The blocks without the labels of rows not drawn. `starts` counts rows in earlier parts."""
+    left_out = lru_cache(2 * len(totals))(partial(_left_out, seed, totals))
+    seen = starts.tolist()
     for block in blocks:
         contexts, _ = recipe.indices(block)
-        rows = rng.permutation(np.flatnonzero(contexts >= 0))
-        rows = rows[np.argsort(contexts[rows], kind="stable")]
-        counts = np.bincount(np.searchsorted(present, contexts[rows]), minlength=len(present))
-        share = rng.hypergeometric(quota, left - quota, counts)
-        left, quota = left - counts, quota - share
-        rank = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
         codes, names = block.tags["context"]
-        codes = codes.copy()
-        codes[rows[rank >= np.repeat(share, counts)]] = 0
+        codes, used = codes.copy(), np.flatnonzero(contexts >= 0)
+        for context, at in groups(contexts[used]) if len(used) else ():
+            rows, start = used[at], seen[context]
+            seen[context] += len(rows)
+            runs = range(start // RUN, (seen[context] - 1) // RUN + 1)
+            out = np.concatenate([left_out(context, run) for run in runs])[start % RUN :]
+            codes[rows[out[: len(rows)]]] = 0
         yield replace(block, tags={**block.tags, "context": Tags(codes, names)})
+
+
+def _left_out(seed: int, totals: Ints, context: int, run: int) -> Bools:
+    size = min(RUN, int(totals[context]) - run * RUN)
+    return np.random.default_rng([seed, context, run]).permutation(size) < size // 2

@@ -94,7 +94,7 @@ def with_scale(preparation: Preparation, moments: Moments) -> Preparation:
     """Record what the data's scale is like."""
     counts = moments.counts
     centre = np.average(moments.means, axis=0, weights=counts)
-    sizable = counts >= min(MIN_ROWS, counts.max())
+    sizable = counts >= min(MIN_ROWS, float(counts.max()))
     variances, offsets = moments.variances[sizable], moments.means[sizable] - centre
     return replace(
         preparation,

@@ -16,6 +16,7 @@ from unbraid.experiment.experiment import Experiment
 from unbraid.experiment.omission import Omission
 from unbraid.experiment.options import names
 from unbraid.experiment.preparation import Preparation
+from unbraid.model.fitting import require_experiment
 from unbraid.sources.names import text
 
 if TYPE_CHECKING:
@@ -27,14 +28,6 @@ FITTED = "fitted"
 NO_EFFECT = "no detectable effect"
 TOO_FEW_ROWS = "too few rows"
 SEVERAL_TARGETS = "several targets"
-
-
-def require_experiment(experiment: object) -> None:
-    if not isinstance(experiment, Experiment):
-        raise InputError(
-            f"Expected an Experiment, not a {type(experiment).__name__}. "
-            "Make one with `unbraid.read(data, context=..., control=...)`."
-        )
 
 
 def _is_finite(value: object) -> bool:

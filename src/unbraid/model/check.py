@@ -13,8 +13,9 @@ from unbraid.latent.goodness import goodness
 from unbraid.latent.projection import rank_two_scores
 from unbraid.latent.single_target import single_target_p_value
 from unbraid.latent.solution import no_latents
-from unbraid.model.base import CONTROL, NO_EFFECT, TOO_FEW_ROWS, require_experiment
-from unbraid.model.fit_latent import check_share, screen_with_control
+from unbraid.model.base import CONTROL, NO_EFFECT, TOO_FEW_ROWS
+from unbraid.model.fit_latent import screen_with_control
+from unbraid.model.fitting import check_share, require_experiment
 from unbraid.model.screening import Screening
 from unbraid.numerics.fdr import q_values
 from unbraid.progress import tracked

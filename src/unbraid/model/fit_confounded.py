@@ -11,11 +11,10 @@ from unbraid.confounded.estimate import Estimate, by_likelihood
 from unbraid.confounded.start import most_confounders
 from unbraid.errors import InputError, listing
 from unbraid.experiment.experiment import Experiment
-from unbraid.model.base import require_experiment
 from unbraid.model.confounded import ConfoundedModel
 from unbraid.model.confounded_assembly import assemble
 from unbraid.model.confounded_screening import Screened, fourth_cumulants_of, screened
-from unbraid.model.fit_latent import ONE_THREAD_WIDTH, check_share
+from unbraid.model.fitting import ONE_THREAD_WIDTH, check_share, require_experiment
 from unbraid.model.stability import check_bootstrap, with_stability
 from unbraid.model.targets import Targets, design_of
 

@@ -11,7 +11,7 @@ from unbraid.arrays import Floats
 from unbraid.errors import InputError
 from unbraid.experiment.experiment import Experiment
 from unbraid.limits import MAX_LATENTS
-from unbraid.model.base import require_experiment
+from unbraid.model.fitting import ONE_THREAD_WIDTH, check_share, require_experiment
 from unbraid.model.latent import LatentModel
 from unbraid.model.latent_assembly import assemble
 from unbraid.model.latent_notes import control_cautions
@@ -21,7 +21,6 @@ from unbraid.model.stability import check_bootstrap, with_stability
 from unbraid.numerics.fdr import q_values
 
 CAUTIOUS = 3.0  # the lumpiness to assume of rows that have not been read
-ONE_THREAD_WIDTH = 150  # on smaller matrices, waking BLAS threads costs more than they save
 
 
 @dataclass(frozen=True)
@@ -82,11 +81,6 @@ def fit_latent(
     model = _fit(experiment, options)
     refit = partial(_fit, options=options, control=model.control)
     return with_stability(model, experiment, refit, n=bootstrap, seed=seed)
-
-
-def check_share(name: str, value: float) -> None:
-    if not 0 < value < 1:
-        raise InputError(f"`{name}` must lie between 0 and 1, not {value}.")
 
 
 def screen_with_control(

@@ -29,7 +29,7 @@ def hidden_noun(model: Model) -> str:
 
 
 def contexts_by_target(model: Model) -> dict[str, list[str]]:
-    """The contexts that hit each node, strongest first."""
+    """The contexts that hit each node: its namesake, and then the largest effect first."""
     if isinstance(model, LatentModel):
         main = model.contexts["target"].drop(model.control).dropna().items()
         hits = {*main, *zip(model.mechanisms["context"], model.mechanisms["latent"], strict=True)}
@@ -39,6 +39,6 @@ def contexts_by_target(model: Model) -> dict[str, list[str]]:
         }
     size = model.contexts["effect_size"].astype(float).fillna(0.0).to_dict()
     grouped: dict[str, list[str]] = {name: [] for name in model.nodes}
-    for label, name in sorted(hits, key=lambda hit: (-size[hit[0]], str(hit[0]))):
+    for label, name in sorted(hits, key=lambda hit: (hit[0] != hit[1], -size[hit[0]], str(hit[0]))):
         grouped[name].append(str(label))
     return grouped

@@ -101,7 +101,7 @@ def _mean(votes: Sequence[pd.Series]) -> pd.Series:
 def _run(
     model: Model, experiment: Experiment, refit: Refit, seeds: Sequence[int]
 ) -> Iterator[_Agreement]:
-    source = experiment._residuals().rows.source
+    source = experiment.source
     if any(is_dask(part.data) for part in source.parts):
         # The passes over rows are already parallel, and a task that waits on others can deadlock.
         yield from map(partial(_refit_once, model, experiment, refit), seeds)

@@ -1,8 +1,5 @@
 """What `print(model)` shows: a screenful, whatever the model's size."""
 
-import textwrap
-from collections.abc import Iterable, Sequence
-
 import pandas as pd
 
 from unbraid.errors import counted
@@ -15,25 +12,30 @@ from unbraid.model.kinds import (
     is_ancestry,
 )
 from unbraid.model.latent import LatentModel
-
-WIDTH = 100
-MOST_ROWS = 8  # of each list, so that the whole fits on a screen
-MOST_NAMES = 4
-LONGEST_NAME = 28
+from unbraid.plaintext import (
+    MOST_NAMES,
+    MOST_ROWS,
+    aligned,
+    bullets,
+    paragraphs,
+    shortened,
+    some_names,
+    wrapped,
+)
 
 
 def summary(model: Model) -> str:
     """What was found, how well it fits, what is unidentified and what was left out."""
     sections = [
-        [*_wrapped(describe(model)), *_wrapped(model.headline()), *_wrapped(model.verdict)],
+        [*wrapped(describe(model)), *wrapped(model.headline()), *wrapped(model.verdict)],
         _hidden_variables(model),
         _edges(model),
         _total_effects(model),
-        _bullets("Other contexts", _other_contexts(model)),
-        _bullets("What the data cannot tell", limits(model)),
-        _bullets("Left out or changed", [omission.message for omission in model.omissions]),
+        bullets("Other contexts", _other_contexts(model)),
+        bullets("What the data cannot tell", limits(model)),
+        bullets("Left out or changed", [omission.message for omission in model.omissions]),
     ]
-    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+    return paragraphs(sections)
 
 
 def describe(model: Model) -> str:
@@ -59,19 +61,6 @@ def limits(model: Model) -> list[str]:
     return [count, *model.cautions]
 
 
-def shortened(name: str, most: int = LONGEST_NAME) -> str:
-    """One printable line. The middle is what goes, since related names differ at their ends."""
-    line = "".join(letter if letter.isprintable() else " " for letter in name)
-    tail = (most - 1) // 2
-    return line if len(line) <= most else f"{line[: most - 1 - tail]}…{line[-tail:]}"
-
-
-def some_names(names: Sequence[str], most: int = MOST_NAMES) -> str:
-    """The first few names, and a count of the rest."""
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(shortened(name) for name in names[:most]) + rest
-
-
 def _hidden_variables(model: Model) -> list[str]:
     rows, hits = [], contexts_by_target(model)
     for name, top in top_features(model, MOST_NAMES).items():
@@ -81,8 +70,8 @@ def _hidden_variables(model: Model) -> list[str]:
             row.insert(1, some_names(hits[name], 3) or "no context")
         rows.append(row)
     if isinstance(model, LatentModel):
-        return _table(["Latent", "Hit by", "Top features", ""], rows, "latents")
-    return _table(["Confounder", "Top features", ""], rows, "confounders")
+        return aligned(["Latent", "Hit by", "Top features", ""], rows, "latents")
+    return aligned(["Confounder", "Top features", ""], rows, "confounders")
 
 
 def _edge_rows(edges: pd.DataFrame) -> list[list[str]]:
@@ -103,15 +92,15 @@ def _total_effects(model: Model) -> list[str]:
     if isinstance(model, LatentModel) or model.edges["identified"].all():
         return []
     rows = _edge_rows(detected_effects(as_confounded(model)))
-    return _table(["Total effect", "Weight", "", ""], rows, "total_effects")
+    return aligned(["Total effect", "Weight", "", ""], rows, "total_effects")
 
 
 def _edges(model: Model) -> list[str]:
     rows = _edge_rows(strongest_first(model, model.edges))
     if is_ancestry(model):
         unweighted = [[row[0], *row[2:]] for row in rows]
-        return _table(["Ancestry, not direct effects", "", ""], unweighted, "edges")
-    return _table(["Edge", "Weight", "", ""], rows, "edges")
+        return aligned(["Ancestry, not direct effects", "", ""], unweighted, "edges")
+    return aligned(["Edge", "Weight", "", ""], rows, "edges")
 
 
 def _other_contexts(model: Model) -> list[str]:
@@ -120,32 +109,3 @@ def _other_contexts(model: Model) -> list[str]:
         f"{str(status).capitalize()}: {some_names(list(group.index), MOST_ROWS)}"
         for status, group in others.groupby("status", observed=True)
     ]
-
-
-def _table(header: list[str], rows: list[list[str]], attribute: str) -> list[str]:
-    if not rows:
-        return []
-    shown = [header, *([f"  {row[0]}", *row[1:]] for row in rows[:MOST_ROWS])]
-    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
-    lines = [
-        "   ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width)
-        for row in shown
-    ]
-    if len(rows) > MOST_ROWS:
-        lines.append(f"  and {len(rows) - MOST_ROWS:,} more in `{attribute}`")
-    return [line.rstrip() for line in lines]
-
-
-def _bullets(title: str, items: Iterable[str]) -> list[str]:
-    lines = [line for item in items for line in _wrapped(item, "  - ")]
-    return [title, *lines] if lines else []
-
-
-def _wrapped(text: str, bullet: str = "") -> list[str]:
-    return textwrap.wrap(
-        text,
-        WIDTH,
-        initial_indent=bullet,
-        subsequent_indent=" " * len(bullet),
-        break_on_hyphens=False,
-    )

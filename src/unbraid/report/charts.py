@@ -7,7 +7,7 @@ import pandas as pd
 
 from unbraid.model.base import FITTED, SEVERAL_TARGETS, Model
 from unbraid.model.features import top_features
-from unbraid.model.summary import LONGEST_NAME, shortened
+from unbraid.plaintext import LONGEST_NAME, shortened
 from unbraid.report.drawing import (
     ACCENT,
     FAINT,

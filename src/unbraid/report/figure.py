@@ -14,7 +14,7 @@ from unbraid.report.drawing import DASHES, PAPER, Box, Cells, Drawing, Line, Mar
 POINTS_AN_INCH = 72
 
 
-class _NotebookFigure(Figure):
+class NotebookFigure(Figure):
     """Shows itself in a notebook, which a plain figure does only once pyplot has been used."""
 
     def _repr_png_(self) -> bytes:
@@ -27,7 +27,7 @@ def to_figure(drawing: Drawing, ax: Axes | None = None) -> Figure:
     """Paint on `ax`, scaled to fit it, or on a new figure of the drawing's own size."""
     if ax is None:
         size = drawing.width / POINTS_AN_INCH, drawing.height / POINTS_AN_INCH
-        ax = _NotebookFigure(size, facecolor=PAPER).add_axes((0, 0, 1, 1))
+        ax = NotebookFigure(size, facecolor=PAPER).add_axes((0, 0, 1, 1))
     ax.set(xlim=(0, drawing.width), ylim=(drawing.height, 0), aspect="equal")
     ax.set_axis_off()
     figure = ax.figure.figure

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from unbraid.arrays import Floats
-from unbraid.model.summary import shortened, some_names
+from unbraid.plaintext import shortened, some_names
 from unbraid.report.drawing import (
     ACCENT,
     ACCENT_WASH,

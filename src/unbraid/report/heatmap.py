@@ -13,7 +13,7 @@ from unbraid.model.kinds import (
     is_ancestry,
 )
 from unbraid.model.latent import LatentModel
-from unbraid.model.summary import shortened
+from unbraid.plaintext import shortened
 from unbraid.report.drawing import (
     INK,
     LINE_HEIGHT,

@@ -16,7 +16,7 @@ from unbraid.model.kinds import (
     is_ancestry,
 )
 from unbraid.model.latent import LatentModel
-from unbraid.model.summary import some_names
+from unbraid.plaintext import some_names
 from unbraid.report.layout import columns_crossed
 
 MOST_EDGES = 160  # past this the eye can no longer follow a line

@@ -31,6 +31,7 @@ from unbraid.model.kinds import (
     is_ancestry,
 )
 from unbraid.model.latent import LatentModel
+from unbraid.plaintext import some_names
 from unbraid.report.charts import feature_panels, fit_chart
 from unbraid.report.graph import MOST_LABELLED, graph_svg
 from unbraid.report.heatmap import MOST_COLUMNS, edge_map, heat_map
@@ -89,7 +90,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(some_names=summary.some_names, counted=counted, prose=_prose)
+    templates.filters.update(some_names=some_names, counted=counted, prose=_prose)
     return templates
 
 

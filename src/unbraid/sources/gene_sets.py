@@ -3,7 +3,7 @@
 import os
 
 from unbraid.errors import InputError, listing
-from unbraid.sources.grid import decoded, detect_encoding
+from unbraid.sources.decoding import decoded, detect_encoding
 from unbraid.sources.location import Location
 from unbraid.sources.names import find, suggestion
 

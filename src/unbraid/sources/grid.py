@@ -1,7 +1,6 @@
 """Text files and spreadsheets as grids: a header, and chunks of cells that are still text."""
 
 import csv
-import io
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -16,13 +15,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from unbraid.errors import InputError, listing
+from unbraid.sources.decoding import decoded, detect_encoding
 from unbraid.sources.header import HEAD_ROWS, find_header
 from unbraid.sources.location import Location
 from unbraid.sources.names import find, key, suggestion, text
 from unbraid.sources.source import Request, reading
 
 DELIMITERS = "\t;,| "  # likeliest first when several fit: commas among semicolons mark decimals
-SNIFF_BYTES = 1 << 16
 SNIFF_LINES = 20
 HEAD_CHARACTERS = 1 << 21
 CHUNK_CHARACTERS = 1 << 22
@@ -78,26 +77,6 @@ def open_grid(location: Location, request: Request, holding: Collection[str]) ->
         chunks=partial(_text_chunks, location, encoding, delimiter, skip, width),
         likely_decimal="," if delimiter == ";" else None,
     )
-
-
-def detect_encoding(location: Location) -> str:
-    from charset_normalizer import from_bytes
-
-    with location.open() as stream:
-        start = stream.read(SNIFF_BYTES)
-    if len(start) == SNIFF_BYTES:
-        start = start.rstrip(bytes(range(128, 256)))  # the cut may fall inside a character
-    # Tables are not prose, so any decoding that is valid will do: the first in this order.
-    candidates = ["utf_8", "utf_16", "cp1252"]
-    matches = from_bytes(start, cp_isolation=candidates, threshold=np.inf)
-    valid = {name for match in matches for name in match.could_be_from_charset}
-    return next((name for name in candidates if name in valid), "utf_8")
-
-
-def decoded(stream: Any, encoding: str) -> io.TextIOWrapper:
-    """Text with any kind of line end, less a byte-order mark."""
-    utf8 = re.fullmatch(r"utf[-_]?8", encoding, re.IGNORECASE)
-    return io.TextIOWrapper(stream, encoding="utf-8-sig" if utf8 else encoding)
 
 
 def _delimiter(lines: list[str], holding: Collection[str]) -> str:
@@ -197,7 +176,8 @@ def _sheet(location: Location, name: str | None, holding: Collection[str]) -> Gr
             if not titles:
                 hint = suggestion(name, book.sheet_names)
                 raise InputError(f"{location.origin} has no sheet {name!r}. {hint}")
-        read = {title: book.get_sheet_by_name(title).to_python(False) for title in titles}
+        opened = {title: book.get_sheet_by_name(title, load_merged_cells=False) for title in titles}
+        read = {title: sheet.to_python(skip_empty_area=False) for title, sheet in opened.items()}
     sheets = {title: rows for title, rows in read.items() if rows}
     if not sheets:
         raise InputError(f"{location.origin} is empty.")

@@ -9,7 +9,7 @@ import pandas as pd
 
 from unbraid.errors import InputError
 from unbraid.sources.cells import genes
-from unbraid.sources.grid import decoded, detect_encoding
+from unbraid.sources.decoding import decoded, detect_encoding
 from unbraid.sources.location import Location
 from unbraid.sources.matrices import RowInfo, memory_spans, span_parts
 from unbraid.sources.regroup import Entries, regroup
@@ -126,7 +126,6 @@ def _entries(location: Location, sizes: list[int], skip: int, turned: bool) -> I
             skiprows=skip,
             names=["row", "column", "value"],
             dtype={"row": np.int64, "column": np.int64, "value": float},
-            float_precision="round_trip",
             chunksize=CHUNK_ENTRIES,
         ):
             at = chunk[["row", "column"]].to_numpy() - 1

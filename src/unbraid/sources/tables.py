@@ -45,6 +45,7 @@ def read_table(
     *,
     holding: Collection[str] = (),
     text: Collection[str] | bool = (),
+    mixed: bool = False,
     encoding: str | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -54,7 +55,8 @@ def read_table(
 
     The header is the row that holds one of the names in `holding`, if any does. Columns named in
     `text`, or all if it is True, stay text whatever they hold. A column with no heading is named
-    "". Missing numbers are NaN, and a stray word among numbers is an error that names its cell.
+    "". Missing numbers are NaN, and a stray word among numbers is an error that names its cell,
+    unless `mixed` lets that column stay text.
     """
     location = path if isinstance(path, Location) else Location.of(path)
     if location.kind() in ("zip", "folder"):
@@ -77,7 +79,7 @@ def read_table(
     filled = ~_kinds(grid.head)[1]
     positions = np.concatenate([chunk.positions for chunk in chunks])
     for column, (row, word) in words.items():
-        if filled[used[column]]:
+        if filled[used[column]] and not mixed:
             place = f"{grid.origin}, line {grid.first_line + positions[row]}"
             raise stray_word(place, grid.names[used[column]], word)
         numeric[used[column]] = False

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, MaxNLocator, NullLocator, PercentFormatter
 
 from unbraid.errors import InputError, counted, listing
-from unbraid.model.summary import shortened
-from unbraid.report.figure import _NotebookFigure
+from unbraid.plaintext import shortened
+from unbraid.report.figure import NotebookFigure
 from unbraid.survival.curves import kaplan_meier
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False, "fontsize": 9}
 def forest_plot(result: "Survival") -> Figure:
     table = result.latents.head(MOST_FOREST_ROWS)
     genes = result.genes.loc[table["top_gene"]]
-    figure = _NotebookFigure((8.5, 1.5 + 0.36 * len(table)), layout="constrained")
+    figure = NotebookFigure((8.5, 1.5 + 0.36 * len(table)), layout="constrained")
     ax = figure.add_subplot()
     rows, found = np.arange(len(table)), table["associated"].to_numpy()
     ax.axvline(1, color=GREY, linewidth=0.8)
@@ -76,7 +76,7 @@ def kaplan_meier_plot(result: "Survival", names: Sequence[str]) -> Figure:
     names = names or result.associated[:MOST_PANELS] or scored[:PANELS_A_ROW]
     columns = max(1, min(len(names), PANELS_A_ROW))
     rows = max(1, -(-len(names) // columns))
-    figure = _NotebookFigure((0.4 + 3.6 * columns, 3.2 * rows), layout="constrained")
+    figure = NotebookFigure((0.4 + 3.6 * columns, 3.2 * rows), layout="constrained")
     for position, name in enumerate(names):
         ax = figure.add_subplot(rows, columns, position + 1)
         high = result.scores[name] > result.scores[name].median()

@@ -11,7 +11,7 @@ from unbraid.experiment.omission import Omission
 from unbraid.files import all_or_nothing
 from unbraid.model.base import Model
 from unbraid.model.kinds import hidden_noun
-from unbraid.model.summary import _bullets, _table, _wrapped, shortened, some_names
+from unbraid.plaintext import aligned, bullets, paragraphs, shortened, some_names, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -59,8 +59,8 @@ class Survival:
 
     def write(self, directory: str | os.PathLike[str]) -> None:
         """Write three tables and three pictures: all of them, or none."""
-        from unbraid.report.export import write_table
         from unbraid.report.graph import graph_svg
+        from unbraid.report.spreadsheet import write_table
         from unbraid.survival.figures import save_svg
 
         with all_or_nothing(directory) as folder:
@@ -75,12 +75,12 @@ class Survival:
 
     def __repr__(self) -> str:
         sections = [
-            [line for sentence in self._headline() for line in _wrapped(sentence)],
-            _table(self._header(), self._rows(), "latents"),
-            _bullets("Take care", self.cautions),
-            _bullets("Left out or changed", [omission.message for omission in self.omissions]),
+            [line for sentence in self._headline() for line in wrapped(sentence)],
+            aligned(self._header(), self._rows(), "latents"),
+            bullets("Take care", self.cautions),
+            bullets("Left out or changed", [omission.message for omission in self.omissions]),
         ]
-        return "\n\n".join("\n".join(lines) for lines in sections if lines)
+        return paragraphs(sections)
 
     def _headline(self) -> list[str]:
         adjusted = f", adjusted for {some_names(self.covariates)}" if self.covariates else ""

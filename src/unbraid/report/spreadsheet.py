@@ -1,6 +1,8 @@
-"""Writing long tables of numbers a block at a time, so that memory does not grow with the rows."""
+"""Table files that a spreadsheet opens safely."""
 
 import codecs
+import os
+import re
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
@@ -13,11 +15,33 @@ import pyarrow.parquet
 
 from unbraid.errors import InputError
 from unbraid.files import atomic
-from unbraid.report.export import _as_text
+
+# What a spreadsheet would run as a formula. A negative number is not one.
+_FORMULA = re.compile(r"(?!-\d+(\.\d+)?\Z)\s*[=+\-@]")
+
+
+def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Write CSV atomically, with the index unless it merely numbers the rows.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
+    numbered = frame.index.name is None and pd.api.types.is_integer_dtype(frame.index)
+    table = frame.copy(deep=False) if numbered else frame.reset_index(allow_duplicates=True)
+    table.columns = pd.Index([_as_text(name) for name in table.columns], dtype=object)
+    plain = all(str(name).isascii() for name in table.columns)
+    for position, dtype in enumerate(table.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            cells = [_as_text(cell) for cell in table.iloc[:, position].tolist()]
+            plain = plain and all(str(cell).isascii() for cell in cells)
+            table.isetitem(position, pd.array(cells, dtype=object))
+    with atomic(path) as scratch:
+        # Excel reads UTF-8 only after a byte order mark. With CRLF, either in a cell is quoted.
+        encoding = "utf-8" if plain else "utf-8-sig"
+        table.to_csv(scratch, index=False, encoding=encoding, lineterminator="\r\n")
 
 
 def write_rows(blocks: Iterable[pd.DataFrame], path: Path) -> int:
-    """Write Parquet, or CSV that a spreadsheet opens safely, and count the rows."""
+    """Write CSV or Parquet a block at a time, so that memory stays flat, and count the rows."""
     parquet = path.suffix == ".parquet"
     tables = (_arrow(block, str if parquet else _as_text) for block in blocks if len(block))
     if (first := next(tables, None)) is None:
@@ -32,6 +56,10 @@ def write_rows(blocks: Iterable[pd.DataFrame], path: Path) -> int:
                 writer.write_table(table)
                 rows += len(table)
     return rows
+
+
+def _as_text(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
 def _arrow(block: pd.DataFrame, spell: Any) -> Any:

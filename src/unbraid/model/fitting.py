@@ -1,0 +1,19 @@
+"""What the fits and `check` share: checks of their arguments, and when to use threads."""
+
+from unbraid.errors import InputError
+from unbraid.experiment.experiment import Experiment
+
+ONE_THREAD_WIDTH = 150  # on smaller matrices, waking BLAS threads costs more than they save
+
+
+def require_experiment(experiment: object) -> None:
+    if not isinstance(experiment, Experiment):
+        raise InputError(
+            f"Expected an Experiment, not a {type(experiment).__name__}. "
+            "Make one with `unbraid.read(data, context=..., control=...)`."
+        )
+
+
+def check_share(name: str, value: float) -> None:
+    if not 0 < value < 1:
+        raise InputError(f"`{name}` must lie between 0 and 1, not {value}.")

@@ -9,21 +9,13 @@ from unbraid.latent.algebra import polar
 from unbraid.latent.evidence import Evidence
 from unbraid.latent.grouping import Group, alone, group_contexts, group_noise, ordered, stacked
 from unbraid.latent.hidden import is_supported, next_hidden
-from unbraid.latent.information import Links
 from unbraid.latent.likelihood import Problem
-from unbraid.latent.misfit import robust_edges, stray_dispersion
-from unbraid.latent.noise import with_noise
-from unbraid.latent.optimum import Fit, ancestry, information_on, optimise
+from unbraid.latent.optimum import Fit, optimise
 from unbraid.latent.order import PRECISE
-from unbraid.latent.reversal import reorder, reread
-from unbraid.latent.search import select_links
+from unbraid.latent.refine import finished, searched
 from unbraid.latent.start import first_state, softened
 from unbraid.latent.targets import find_targets
 
-FINAL_TOLERANCE = 1e-3  # nats a parameter, times rows: exact moments then give 1e-9
-NOISY = 0.8  # a reliability low enough to have misled the first order
-NOISE_ROUNDS = 5
-STILL = 0.003  # a change of overlap that no sample here would show
 BELONGS = 0.5  # share of a context's change that a node must explain for it to join the fit
 # Evidence for each spare dimension. With less, a node could turn to make an edge out of noise;
 # to keep it from making one out of misfit, it must be `PRECISE`.
@@ -54,13 +46,10 @@ def estimate(evidence: Evidence, *, soft: bool, n_latents: int | None) -> Estima
         direction, promising = next_hidden(problem, fit)
         if not promising:
             break
-        known = np.vstack(
-            [fit.state.whitening[problem.n_nodes - len(hidden) :][: len(hidden)], direction]
-        )
+        d = problem.n_nodes
+        known = np.vstack([fit.state.whitening[d - len(hidden) : d], direction])
         trial = _fit_groups(evidence, groups, polar(known), soft, n_latents)
-        if trial[0].n_nodes <= problem.n_nodes:
-            break
-        if not is_supported(trial[0], trial[1], fit):
+        if trial[0].n_nodes <= d or not is_supported(trial[0], trial[1], fit):
             break
         hidden, (problem, fit, members) = known, trial
     return _settled(evidence, problem, fit, members)
@@ -81,7 +70,7 @@ def _fit_groups(
         problem, order.axes, hidden, stacked(groups), group_noise(evidence, groups)
     )
     problem = softened(problem, state, evidence.each, members := list(node_of))
-    return *_searched(evidence, problem, optimise(problem, state, before=dense), members), members
+    return *searched(evidence, problem, optimise(problem, state, before=dense), members), members
 
 
 def _problem(evidence: Evidence, node_of: dict[int, int], n_nodes: int, soft: bool) -> Problem:
@@ -103,42 +92,8 @@ def _problem(evidence: Evidence, node_of: dict[int, int], n_nodes: int, soft: bo
     )
 
 
-def _searched(
-    evidence: Evidence, problem: Problem, fit: Fit, members: list[int]
-) -> tuple[Problem, Fit]:
-    """Select links, allowing for noise. Misfit may lower the weights of the problem's contexts."""
-    if fit.stranded:
-        return problem, fit
-    noise = evidence.noise_model.covariance(problem, fit.state, rough=True)
-    if noise is not None:
-        fit = optimise(problem, with_noise(problem, fit, noise))
-    fit = select_links(problem, fit)
-    if misfits := evidence.misfits(members):
-        dispersion = np.maximum(evidence.dispersion[members], stray_dispersion(problem, fit))
-        problem = replace(problem, weights=problem.contexts.counts / dispersion)
-    if misfits or noise is not None or fit.state.overlapping.any():
-        fit = _denoised(evidence, problem, fit, 1 if misfits else NOISE_ROUNDS)
-    return problem, fit
-
-
-def _denoised(evidence: Evidence, problem: Problem, fit: Fit, rounds: int) -> Fit:
-    """The noise is read from the nodes' directions, which it moves in turn."""
-    rough = True
-    for left in reversed(range(rounds)):
-        before, rough = fit.state, rough and left > 0
-        noise = evidence.noise_model.covariance(problem, before, rough=rough)
-        fit = select_links(problem, optimise(problem, with_noise(problem, fit, noise)))
-        if not problem.soft and fit.state.reliability.min() < NOISY:
-            fit = reread(problem, fit)
-        if np.abs(fit.state.resting_overlap - before.resting_overlap).max() < STILL:
-            if not rough or evidence.noise_model.features is None:
-                break
-            rough = False
-    return fit
-
-
 def _settled(evidence: Evidence, problem: Problem, fit: Fit, members: list[int]) -> Estimate:
-    """Let contexts change node, now that all are known, then settle the order and converge."""
+    """Let contexts change node, now that all are known, and finish the fit."""
     before = _nodes(problem, members)
     if (node_of := _reassigned(evidence, problem, fit, before)) != before:
         old, members = problem, list(node_of)
@@ -146,13 +101,9 @@ def _settled(evidence: Evidence, problem: Problem, fit: Fit, members: list[int])
         rows = [old.target.tolist().index(node) for node in problem.target]
         state = replace(fit.state, weights=fit.state.weights[rows], edges=fit.state.edges[rows])
         problem = softened(problem, state, evidence.each, members)
-        problem, fit = _searched(evidence, problem, optimise(problem, state), members)
-    moved, doubtful = reorder(problem, fit)
-    if (moved.state.edges != fit.state.edges).any() and moved.state.reliability.min() < 1:
-        moved, doubtful = reorder(problem, _denoised(evidence, problem, moved, NOISE_ROUNDS))
-    if evidence.misfits(members):
-        moved = robust_edges(problem, moved)
-    return _estimate(evidence, problem, _converged(problem, moved), members, doubtful)
+        problem, fit = searched(evidence, problem, optimise(problem, state), members)
+    fit, doubtful = finished(evidence, problem, fit, members)
+    return _estimate(evidence, problem, fit, members, doubtful)
 
 
 def _nodes(problem: Problem, members: list[int]) -> dict[int, int]:
@@ -182,16 +133,3 @@ def _estimate(
     if fit.stranded:
         targets = [nodes[:1] for nodes in targets]
     return Estimate(problem, fit, members, targets, set_aside, doubtful)
-
-
-def _converged(problem: Problem, fit: Fit) -> Fit:
-    """Soft interventions identify only ancestry, so for them every ancestor gets a weight."""
-    state, information = fit.state, None if problem.soft else fit.information
-    if problem.soft:
-        state = replace(state, edges=ancestry(problem, state.edges)[problem.target])
-    fit = optimise(
-        problem, state, FINAL_TOLERANCE * state.whitening.size / problem.contexts.counts.mean()
-    )
-    if information is None:
-        information = information_on(problem, fit, Links.free_in(state))
-    return replace(fit, information=information, stranded=False)

@@ -112,12 +112,11 @@ def _canonical(
     """Name each latent after its strongest context, put causes first, and fix scale and sign."""
     labels, names = screening.labels, [""] * len(solution.weights)
     contexts = [new.context for new in solution.mechanisms]
-    strength = fit.change * screening.moments.counts
     ranked = sorted(
         solution.mechanisms,
         key=lambda new: (
             contexts.count(new.context) + (new.context in solution.set_aside),
-            -strength[new.context],
+            -fit.change[new.context],
         ),
     )
     for new in ranked:

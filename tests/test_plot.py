@@ -67,3 +67,14 @@ def test_pyplot_is_never_loaded(request):
     )
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=request.config.rootpath)
     assert printed.strip() == b"False"
+
+
+def test_a_latent_goes_by_any_context_that_hits_it():
+    model = ub.fit_latent(ub.simulate.latent(n_latents=2, guides=2, shift=2, seed=0).exact())
+    label, latent = next(hit for hit in model.targets.items() if hit[0] != hit[1])
+
+    def drawn(name):
+        figures = ub.plot.top_features(model, names=name), ub.plot.graph(model, highlight=[name])
+        return [figure._repr_png_() for figure in figures]
+
+    assert drawn(label) == drawn(latent)

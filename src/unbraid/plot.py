@@ -1,6 +1,7 @@
 """The report's figures as matplotlib objects.
 
 Each function returns a `Figure`: a new one, unknown to pyplot, or the one that holds `ax`.
+A latent may be named by any context that mainly hits it.
 """
 
 from collections.abc import Collection, Sequence
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 from unbraid.errors import InputError, listing
 from unbraid.model.base import Model
 from unbraid.model.kinds import hidden_noun
+from unbraid.model.latent import LatentModel
 from unbraid.report.charts import feature_panels, fit_chart
 from unbraid.report.drawing import flow, padded, paragraph, stack
 from unbraid.report.figure import to_figure
@@ -25,7 +27,7 @@ _PANELS_WIDTH = 980.0  # four panels a row
 
 def graph(model: Model, *, highlight: Collection[str] = (), ax: Axes | None = None) -> Figure:
     """The causal graph. `highlight` names the nodes that are associated with survival."""
-    return to_figure(graph_drawing(model, highlight), ax)
+    return to_figure(graph_drawing(model, _nodes_named(model, highlight)), ax)
 
 
 def top_features(
@@ -35,7 +37,7 @@ def top_features(
     if n < 1:
         raise InputError(f"`n` is the number of features to show, so at least 1, not {n}.")
     panels, noun = feature_panels(model, n), hidden_noun(model)
-    chosen = list(panels) if names is None else [names] if isinstance(names, str) else names
+    chosen = list(panels) if names is None else _nodes_named(model, names)
     if unknown := [name for name in chosen if name not in panels]:
         raise InputError(f"No {noun} is named {listing(unknown)}. The model has {listing(panels)}.")
     meaning = f"Change in the feature as the {noun} rises by one, both in standard deviations."
@@ -57,3 +59,11 @@ def adjacency(model: Model, *, ax: Axes | None = None) -> Figure:
 def fit(model: Model, *, ax: Axes | None = None) -> Figure:
     """Each context's effect size and the share of its change that is explained, worst first."""
     return to_figure(padded(fit_chart(model), _MARGIN), ax)
+
+
+def _nodes_named(model: Model, names: str | Collection[str]) -> list[str]:
+    """Contexts that share a latent give it one of their names, and users know it by any."""
+    targets = model.targets if isinstance(model, LatentModel) else {}
+    listed = [names] if isinstance(names, str) else names
+    found = (name if name in model.nodes else targets.get(name) or name for name in listed)
+    return list(dict.fromkeys(found))

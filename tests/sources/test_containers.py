@@ -107,3 +107,12 @@ def test_label_columns_of_any_type_and_names_from_var(tmp_path):
         assert experiment.features[0] == "G0"
         with pytest.raises(ub.InputError, match="no layer 'counts'"):
             ub.read(source, context="dose", layer="counts")
+
+
+def test_without_a_context_the_columns_of_obs_are_offered(tmp_path):
+    obs = pd.DataFrame({"guide": ["a", "b"]}, index=["x", "y"])
+    adata = ad.AnnData(np.eye(2), obs=obs)
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    for source in (adata, tmp_path / "cells.h5ad"):
+        with pytest.raises(ub.InputError, match="one of 'guide'"):
+            ub.read(source)

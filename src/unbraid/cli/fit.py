@@ -144,5 +144,12 @@ def _finish(model: "Model", output: Path) -> None:
     from unbraid.report.export import write_results
 
     write_results(model, output)
-    show(model, edges="edges.csv", latents="report.html", loadings="loadings.csv")
+    show(
+        model,
+        edges="edges.csv",
+        loadings="loadings.csv",
+        latents="report.html",
+        confounders="report.html",
+        total_effects="the report's table of total effects",
+    )
     tell(f"\nWrote the model and its tables to {output}. Open {output / 'report.html'}.")

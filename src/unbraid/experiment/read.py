@@ -131,7 +131,8 @@ def _open(
         raise InputError("Name the column of `labels` that holds the contexts with `context`.")
     data = open_source(source, replace(request, tags=named), labels)
     if roles["context"] is None and not data.several:
-        hint = f" It may be one of {listing(data.text_columns)}." if data.text_columns else ""
+        candidates = data.annotations or data.text_columns
+        hint = f" It may be one of {listing(candidates, most=12)}." if candidates else ""
         raise InputError(f"Name the column of labels in {data.origin} with `context`.{hint}")
     if not data.columns:
         raise InputError(

@@ -35,8 +35,13 @@ def anndata_source(adata: Any, request: Request, origin: str) -> Source:
         lazy, sparse = is_dask(matrix), is_sparse(matrix)
         spans = memory_spans(matrix if lazy or sparse else np.asarray(matrix))
         details = {"sparse": sparse, "local": not lazy, "in_memory": not lazy}
-    parts = span_parts(spans, info, origin)
-    return Source(origin=origin, parts=parts, **genes(holder.var, request, origin), **details)
+    return Source(
+        origin=origin,
+        parts=span_parts(spans, info, origin),
+        annotations=tuple(map(text, adata.obs.columns)),
+        **genes(holder.var, request, origin),
+        **details,
+    )
 
 
 def store_source(location: Location, request: Request) -> Source:
@@ -66,8 +71,13 @@ def store_source(location: Location, request: Request) -> Source:
             index=read_column(var[var.attrs["_index"]]),
         )
     spans, details = _stored(location, element)
-    parts = span_parts(spans, StoredRows(location, tags, index), origin)
-    return Source(origin=origin, parts=parts, **genes(table, request, origin), **details)
+    return Source(
+        origin=origin,
+        parts=span_parts(spans, StoredRows(location, tags, index), origin),
+        annotations=tuple(names),
+        **genes(table, request, origin),
+        **details,
+    )
 
 
 def cell_ranger_group(location: Location) -> str | None:

@@ -106,6 +106,7 @@ class Source:
     columns: tuple[str, ...]  # the numeric ones
     parts: tuple[Part, ...]
     text_columns: tuple[str, ...] = ()
+    annotations: tuple[str, ...] = ()  # the columns of an AnnData's `obs`
     var: Any = None  # an AnnData's table of features, indexed by `columns`
     partial_columns: tuple[str, ...] = ()  # left out because some of its tables lack them
     auxiliary: tuple[int, ...] = ()  # columns used only if asked for, such as guide counts

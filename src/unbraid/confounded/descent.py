@@ -15,19 +15,25 @@ from unbraid.confounded.stepwise import stepwise
 CANDIDATES = 600  # absent edges weighed jointly in one round: those with the largest scores
 MAX_ROUNDS = 30
 GAIN = 0.1  # a change in the criterion that the optimiser's tolerance cannot account for
+# A round that changes this many edges, and gains less than this for each, only trades them for
+# others that fit as well. On wide data that can go on for long.
+SHUFFLE = (10, 3.0)
 
 
-def descend(fit: Fit, cycles: bool, among: Bools | None = None) -> Fit:
+def descend(fit: Fit, cycles: bool, among: Bools | None = None, rounds: int = MAX_ROUNDS) -> Fit:
     """Add and drop edges until that no longer helps. New ones are taken from `among`, if given."""
     real = fit.data.real
     among = (np.outer(real, real) if among is None else among) & ~np.eye(len(real), dtype=bool)
     # With no intervention at all, any graph would be a guess.
-    for _ in range(MAX_ROUNDS if fit.data.groups else 0):
+    for _ in range(rounds if fit.data.groups else 0):
         trials = (_refit(fit, *proposal) for proposal in _proposals(fit, cycles, among))
         better = next((t for t in trials if t.criterion < fit.criterion - GAIN), None)
         if better is None:
             break
+        changes, gain = np.sum(better.graph != fit.graph), fit.criterion - better.criterion
         fit = better
+        if changes >= SHUFFLE[0] and gain < SHUFFLE[1] * changes:
+            break
     return fit
 
 

@@ -65,6 +65,25 @@ def shown_in_means(data: Moments) -> Bools:
     return (np.abs(shift_scores(data)) > STRONG_SHIFT).T @ data.hit
 
 
+def implied_means(data: Moments) -> Floats:
+    """(K, n): the means, but a context that did not shift its one target is given a shift along
+    the total effects that its covariance shows, if it cut the target off from its causes.
+    """
+    means = data.means.copy()
+    silent = data.hit & (np.abs(shift_scores(data)) < STRONG_SHIFT)
+    for k, t in np.argwhere(silent & (data.hit.sum(axis=1) == 1)[:, None]):
+        own, usual = data.covariances[k], data.covariances[data.control]
+        if data.clamped[k, t]:
+            # A clamp adds `u u'` to the covariance given the target, and the shift is `slope ± u`.
+            slope = usual[t] / np.sqrt(usual[t, t])
+            values, vectors = np.linalg.eigh(own - usual + np.outer(slope, slope))
+            u = vectors[:, -1] * np.sqrt(max(values[-1], 0.0))
+            means[k] += min(slope + u, slope - u, key=lambda shift: np.sqrt(np.abs(shift)).sum())
+        else:
+            means[k] += own[t] / np.sqrt(own[t, t])
+    return means
+
+
 def _contrast(values: Floats, variances: Floats, data: Moments) -> Floats:
     control, counts = data.control, data.counts
     # A small context of sparse counts may show no spread at all, so it gets the control's at least.

@@ -9,7 +9,7 @@ from unbraid.confounded.indicators import with_indicators
 from unbraid.confounded.moments import Moments, Summarize
 from unbraid.confounded.refine import FINE, Fit, refine
 from unbraid.confounded.rotation import Confounders, separate
-from unbraid.confounded.search import explore, settle, with_confounders, without_confounders
+from unbraid.confounded.search import explore, first_minimum, with_confounders, without_confounders
 from unbraid.confounded.start import factored, most_confounders, unrestricted
 from unbraid.confounded.tails import fragile
 
@@ -88,7 +88,7 @@ def path_errors(estimate: Estimate, cause: int) -> Floats:
 def _best_with_confounders(
     free: Fit, count: int | None, cycles: bool, summarize: Summarize | None
 ) -> Fit:
-    data, first = free.data, settle(with_confounders(free, count), count is None, cycles)
+    data, first = free.data, first_minimum(free, count, cycles)
     if data.hit.any(axis=0).all() or not data.groups or data.size > EXPLORED_FEATURES:
         return first
     wider = data if summarize is None else with_indicators(first, summarize)

@@ -23,7 +23,9 @@ from unbraid.confounded.moments import Group, Moments
 
 GAIN_SWEEPS = 6  # the gains of one context's targets hardly interact, so a few sweeps settle them
 GAIN_TOLERANCE = 1e-7
-TINY = 1e-300  # breaks the tie when a target has no mechanism to keep, in favour of gain 0
+# A target with no mechanism to keep fits every gain alike. This share of its variance outweighs
+# rounding error and picks gain 0, since any other would credit a clamp with vast information.
+TIE = 1e-8
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,8 @@ def _best_gains(own: Floats, mixed: Floats, innovation: Floats, G_TT: Floats) ->
 
 def _best_gain(q11: Floats, q12: Floats, q22: Floats, h1: Floats, h2: Floats | float) -> Floats:
     """Maximise `(u' h)^2 / u' q u` over `u = (1 - gain, gain)`, with the gain in [0, 1]."""
-    lost, kept = np.maximum(q22 * h1 - q12 * h2, TINY), np.maximum(q11 * h2 - q12 * h1, 0.0)
+    lost = np.maximum(q22 * h1 - q12 * h2, TIE * np.abs(q11) + np.finfo(float).tiny)
+    kept = np.maximum(q11 * h2 - q12 * h1, 0.0)
     return kept / (lost + kept)
 
 

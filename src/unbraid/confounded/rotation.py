@@ -25,9 +25,8 @@ from unbraid.confounded.scores import (
 from unbraid.numerics.lbfgs import minimize
 
 PRODUCTS_AT_ONCE = 2**21  # bounds the array of pairwise products: 16 MB
-LARGEST_CORRECTION = (
-    0.2  # beyond this, Newton's linearisation fails and the cumulants' answer stays
-)
+# Beyond this, Newton's linearisation fails and the cumulants' answer stays.
+LARGEST_CORRECTION = 0.2
 # Gaussian scores rotated to look as non-Gaussian as they can reach a Jarque-Bera statistic of
 # 14 + 3 m in under one experiment in 200.
 GAUSSIAN_LIMIT = (14.0, 3.0)
@@ -69,6 +68,8 @@ def separate(fit: Fit, summarize: Summarize | None, cumulants: Floats | None) ->
     variance = np.sum(U * (np.tensordot(shares, scores.covariances, 1) @ U), axis=0).clip(1)
     jarque_bera = rows * (skewness**2 / 6 / variance**3 + kurtosis**2 / 24 / variance**4)
     clear = jarque_bera > GAUSSIAN_LIMIT[0] + GAUSSIAN_LIMIT[1] * m
+    # Noise in a weak score can carry the estimate past what any distribution has (Pearson's bound).
+    kurtosis = np.maximum(kurtosis, skewness**2 - 2)
     if summarize is None:
         return Confounders(A @ U, np.full(m, np.nan), kurtosis, clear)
     correction = _polish(scores_of(fit, A @ U), clear, summarize)

@@ -1,24 +1,27 @@
 """The search among local minima for the best graph and number of confounders."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
+from unbraid.arrays import Floats
 from unbraid.confounded.descent import GAIN, descend
-from unbraid.confounded.effects import disturbed
+from unbraid.confounded.effects import disturbed, implied_means
 from unbraid.confounded.graphs import closes_cycle
 from unbraid.confounded.likelihood import Parameters
 from unbraid.confounded.moments import Moments
 from unbraid.confounded.refine import Fit, refine
-from unbraid.confounded.start import factored, from_means, most_confounders, unrestricted
+from unbraid.confounded.start import dominant, factored, from_means, most_confounders, unrestricted
 from unbraid.progress import tracked
 
-DESCENTS = (
-    100  # in `explore`, up to TYPICAL_SIZE features; with more, as many as take the same work
-)
+# In `explore`, up to TYPICAL_SIZE features; with more, as many as take the same work.
+DESCENTS = 100
 TYPICAL_SIZE = 10
 TURNS = 3  # in `settle`; data that the model fits need one or two
+FEW_MORE = 5  # so many confounders too many are soon dropped, one at a time
+FIRST_ROUNDS = 4  # enough to find most edges; with too few confounders they would never end
 DISTINCT = 3.0  # a known graph that fits this much better has found other loadings
 SLACK = 30.0  # minima this close to the best in the criterion, about two edges, are explored too
 
@@ -28,15 +31,34 @@ def without_confounders(data: Moments, cycles: bool) -> Fit:
 
     It comes first, since errors in a graph look like confounders.
     """
-    B = from_means(data, cycles)
-    # Where means say little, an edge could be added backwards and then block the true one.
-    plausible = descend(refine(unrestricted(B, data), B != 0, data), cycles, disturbed(data))
-    return descend(plausible, cycles)
+
+    def descended(B: Floats) -> Fit:
+        # Where means say little, an edge could be added backwards and then block the true one.
+        plausible = descend(refine(unrestricted(B, data), B != 0, data), cycles, disturbed(data))
+        return descend(plausible, cycles)
+
+    starts = [from_means(data, cycles)]
+    if not np.array_equal(means := implied_means(data), data.means):
+        starts.append(from_means(replace(data, means=means), cycles))
+    return min(map(descended, starts), key=lambda fit: fit.criterion)
 
 
 def with_confounders(fit: Fit, count: int | None) -> Fit:
     """The same graph with `count` confounders, or as many as clearly show."""
     return refine(factored(fit.at, fit.imputed, count, fit.data.rows), fit.graph, fit.data)
+
+
+def first_minimum(free: Fit, count: int | None, cycles: bool) -> Fit:
+    """From the graph that the interventions alone show, to a minimum with confounders."""
+    start = with_confounders(free, count)
+    shown = start.at.A.shape[1]
+    strong = dominant(free.imputed, shown)
+    if count is None and strong < shown - FEW_MORE and not free.data.hit.any(axis=0).all():
+        # That graph lacks the edges which no intervention reaches, and each looks like a weak
+        # confounder. So edges get a chance to explain all but the strong ones.
+        sparing = descend(with_confounders(free, strong), cycles, rounds=FIRST_ROUNDS)
+        start = min(start, sparing, key=lambda fit: fit.criterion)
+    return settle(start, count is None, cycles)
 
 
 def settle(fit: Fit, recount: bool, cycles: bool) -> Fit:

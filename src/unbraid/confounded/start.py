@@ -15,6 +15,7 @@ from unbraid.limits import MAX_CONFOUNDERS
 FACTOR_SWEEPS = 8  # enough for a start; the likelihood settles the rest
 LEAST_NOISE = 1e-3  # of a residual's variance given the others, so that a start is interior
 FAINT = 0.01  # the strength against the noise with which a factor that is asked for starts
+STEEP = 1.65  # a ratio of neighbouring eigenvalues that sparse edges alone seldom make
 
 
 def from_means(data: Moments, cycles: bool) -> Floats:
@@ -65,6 +66,13 @@ def factored(at: Parameters, covariance: Floats, count: int | None, rows: float)
         step = np.linalg.solve(curvature, scaled.diagonal() - axes**2 @ strengths - 1)
         noise = np.clip(noise * np.maximum(1 + step, 0.5), LEAST_NOISE * alone, alone)
     return replace(at, A=root[:, None] * axes * np.sqrt(strengths), d=root**2)
+
+
+def dominant(covariance: Floats, most: int) -> int:
+    """How many eigenvalues of the correlations, up to `most`, come before the last steep fall."""
+    sd = np.sqrt(covariance.diagonal())
+    values = np.linalg.eigvalsh(covariance / np.outer(sd, sd))[::-1][: most + 1]
+    return int(np.max(np.flatnonzero(values[:-1] > STEEP * values[1:]) + 1, initial=0))
 
 
 def most_confounders(size: int) -> int:

@@ -13,16 +13,19 @@ from unbraid.confounded.estimate import Estimate, path_errors
 from unbraid.confounded.identification import CHANGED, evidence, next_interventions, settled
 from unbraid.confounded.misfit import misfit
 from unbraid.confounded.refine import Fit
+from unbraid.confounded.start import from_means
 from unbraid.limits import MIN_ROWS
 from unbraid.model.base import CONTROL, FITTED, NO_EFFECT, TOO_FEW_ROWS
 from unbraid.model.confounded import NO_TARGET, ConfoundedModel
-from unbraid.model.confounded_notes import cautions, misfits, verdict
+from unbraid.model.confounded_notes import cautions, confounders_in_doubt, misfits, verdict
 from unbraid.model.confounded_screening import Screened
 from unbraid.model.edges import edge_table
 
 # Exact moments are fitted as a vast sample. Within this many of its standard errors, a total
 # effect is rounding error.
 ROUNDING = 0.1
+# Standard errors mean little under misfit, so two weights agree if they differ by this share.
+SAME_WEIGHT = 0.25
 
 
 def assemble(screen: Screened, estimate: Estimate, settings: Mapping[str, Any]) -> ConfoundedModel:
@@ -36,6 +39,7 @@ def assemble(screen: Screened, estimate: Estimate, settings: Mapping[str, Any]) 
     if estimate.edge_covariance is not None:
         errors[estimate.edges] = np.sqrt(estimate.edge_covariance.diagonal())
     confounders, A = _confounders(estimate)
+    confounders["identified"] &= not confounders_in_doubt(contexts)
 
     def square(values: Any) -> pd.DataFrame:
         return pd.DataFrame(values, index=names, columns=names)
@@ -82,15 +86,19 @@ def _table(
 def _identification(
     screen: Screened, estimate: Estimate, cycles: bool, trusted: bool
 ) -> tuple[Bools, pd.DataFrame]:
-    """`trusted` says that the model fits. If not, an edge must also show in plain means."""
+    """`trusted` says that the model fits. If not, an entry must also show in plain means."""
     data, edges = screen.data, estimate.edges
     B, scores = estimate.fit.at.B * edges, shift_scores(data)
     # A clamp at the target's own mean shows its effects only through a quadratic, with two roots.
     telling = (data.hit & (~data.clamped | (np.abs(scores) > CHANGED))).any(axis=1)
     known = evidence(B, data.hit[telling], scores[telling])
     ruled_out, determined = settled(known, cycles, np.arange(data.size))
-    shown = estimate.borne_out & (trusted | shown_in_means(data))
-    identified = np.where(edges, determined & shown, determined | ruled_out)
+    identified = np.where(edges, determined & estimate.borne_out, determined | ruled_out)
+    if not trusted:
+        # The likelihood spreads a misfit, such as a loop that it may not draw, over other edges.
+        # A regression on the contexts' means takes each feature's equation on its own.
+        agrees = np.abs(from_means(data, cycles=True) - B) <= SAME_WEIGHT * np.abs(B)
+        identified &= agrees & (~edges | shown_in_means(data))
     features, counts = next_interventions(B, known, cycles, edges & ~identified)
     advice = pd.DataFrame({"feature": np.array(screen.used.features)[features], "settles": counts})
     best_first = advice.sort_values(["settles", "feature"], ascending=[False, True])

@@ -18,6 +18,12 @@ def misfits(contexts: pd.DataFrame) -> "pd.Index[str]":
     return contexts[rejected].sort_values("fit", kind="stable").index
 
 
+def confounders_in_doubt(contexts: pd.DataFrame) -> bool:
+    """Without a graph that fits, whatever the model misses is taken up by confounders."""
+    tested = contexts["fit_p_value"].count()
+    return tested < 2 or len(misfits(contexts)) >= POOR_SHARE * tested
+
+
 def verdict(model: ConfoundedModel) -> str:
     tested = model.contexts.dropna(subset="fit_p_value")
     if len(tested) < 2:
@@ -78,6 +84,11 @@ def _rotation(model: ConfoundedModel) -> str:
     mixed = model.confounders[~model.confounders["identified"]]
     if mixed.empty:
         return ""
+    if confounders_in_doubt(model.contexts):
+        return (
+            "Without a graph that fits, confounders also stand in for missing edges and for "
+            "effects that are not linear. Neither their number nor their loadings are findings."
+        )
     reason = "look Gaussian"
     if mixed["kurtosis"].isna().all():
         reason = "are known only by their covariances"

@@ -79,8 +79,8 @@ def _table(
 ) -> pd.DataFrame:
     """Arrays laid out as `B`, in standard units, as an edge table."""
     units, exact = screen.data.scale[:, None] / screen.data.scale, screen.used.exact
-    arrays = (listed, weights * units, errors * units * (not exact), identified)
-    return edge_table(screen.used.features, *(array.T for array in arrays), n_tests)
+    weights, errors = weights * units, errors * units * (not exact)
+    return edge_table(screen.used.features, listed.T, weights.T, errors.T, identified.T, n_tests)
 
 
 def _identification(
@@ -110,7 +110,7 @@ def _total_effects(screen: Screened, estimate: Estimate, identified: Bools) -> p
     data, G = screen.data, estimate.fit.found.G
     effects, errors, measured = total_effects(data)
     causes = data.hit.any(axis=0)
-    for t in np.flatnonzero(causes & ~measured):
+    for t in np.flatnonzero(causes & ~measured).tolist():
         effects[:, t], errors[:, t] = G[:, t] / G[t, t], path_errors(estimate, t)
     least = ROUNDING * errors if screen.used.exact else 0.0
     effects[np.abs(effects) < np.maximum(least, np.finfo(float).eps ** 0.75)] = 0.0

@@ -4,8 +4,8 @@ import numpy as np
 
 from unbraid.latent.likelihood import Problem, State
 from unbraid.latent.moments import Moments
-from unbraid.latent.scaling import peaks
 from unbraid.latent.optimum import optimise
+from unbraid.latent.scaling import peaks
 
 
 def oracle_fit(experiment, truth):

@@ -138,9 +138,9 @@ def best_order(adjacency: ArrayLike, targets: ArrayLike, estimates: ArrayLike) -
     np.add.at(votes, (nodes, places), 1)
     # The variable (i, j) says that node i takes position j. The edges imply the rest of the order.
     cause, effect = np.nonzero(np.asarray(adjacency))
-    identity, ones = sparse.eye_array(d, format="csr"), np.ones((1, d))
+    identity, ones = np.eye(d), sparse.coo_array(np.ones((1, d)))
     once = sparse.vstack([sparse.kron(identity, ones), sparse.kron(ones, identity)])
-    effect_first = sparse.kron(identity[effect] - identity[cause], np.tri(d))
+    effect_first = sparse.kron(identity[effect] - identity[cause], sparse.coo_array(np.tri(d)))
     result = milp(
         -votes.ravel(),
         constraints=[LinearConstraint(once, 1, 1), LinearConstraint(effect_first, 0)],

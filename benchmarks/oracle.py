@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from unbraid.latent.likelihood import Problem, State
+from unbraid.latent.likelihood.objective import Problem, State
+from unbraid.latent.likelihood.optimum import optimise
 from unbraid.latent.moments import Moments
-from unbraid.latent.optimum import optimise
 from unbraid.latent.scaling import peaks
 
 

@@ -17,7 +17,7 @@ from scipy.stats import mannwhitneyu
 from threadpoolctl import threadpool_limits
 
 import unbraid as ub
-from unbraid.latent.projection import iterative_difference_projection, precision_matrices
+from unbraid.latent.paper.projection import iterative_difference_projection, precision_matrices
 from unbraid.progress import tracked
 from unbraid.report.drawing import FAINT, NEGATIVE, POSITIVE
 

@@ -7,12 +7,12 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
 
-PUBLIC_DATA = Path(os.environ.get("UNBRAID_DATA", Path(__file__).parents[1] / "data"))
+PUBLIC_DATA = Path(os.environ.get("UNBRAID_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
 @pytest.fixture(scope="session")
 def public_data():
     """The folder of public data sets, which the project does not ship."""
     if not PUBLIC_DATA.is_dir():
-        pytest.skip("the public data sets are absent; put them in data/, or set UNBRAID_DATA")
+        pytest.skip("the public data sets are absent; set UNBRAID_DATA to their folder")
     return PUBLIC_DATA

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from unbraid.latent.likelihood import Problem, State, geometry
+from unbraid.latent.likelihood.objective import Problem, State, geometry
 from unbraid.latent.moments import Moments
 
 

@@ -6,12 +6,12 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 from tests.latent.problems import laws, random_state, with_exact_moments
-from unbraid.latent.fisher import fisher
-from unbraid.latent.information import Links, link_information
-from unbraid.latent.likelihood import evaluate, free_gradient
-from unbraid.latent.optimum import optimise
-from unbraid.latent.steps import stepped
-from unbraid.latent.valley import descend, weight_information
+from unbraid.latent.likelihood.fisher import fisher
+from unbraid.latent.likelihood.information import Links, link_information
+from unbraid.latent.likelihood.objective import evaluate, free_gradient
+from unbraid.latent.likelihood.optimum import optimise
+from unbraid.latent.likelihood.steps import stepped
+from unbraid.latent.likelihood.valley import descend, weight_information
 
 KINDS = [{}, {"noisy": True}, {"soft": True}, {"soft": True, "noisy": True}]
 

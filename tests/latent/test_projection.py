@@ -6,13 +6,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import unbraid as ub
 from benchmarks.literal import literal_fit, rank_one_score
-from unbraid.latent.projection import (
+from unbraid.latent.paper.projection import (
     iterative_difference_projection,
     partial_order,
     precision_matrices,
     rank_two_scores,
 )
-from unbraid.latent.rank_one import bordered_is_rank_one
+from unbraid.latent.paper.rank_one import bordered_is_rank_one
 from unbraid.numerics.closure import transitive_closure
 
 protocols = st.sampled_from(["shrink", "grow"])

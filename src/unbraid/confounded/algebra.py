@@ -10,7 +10,7 @@ FLATTEST = 1e-9  # the least curvature, of a matrix with unit diagonal, that is 
 
 def inverse_and_log_det(matrix: Floats) -> tuple[Floats, float]:
     """From one Cholesky factor. Raises `LinAlgError` unless `matrix` is positive definite."""
-    root, failed = dpotrf(matrix, lower=1)
+    root, failed = dpotrf(np.asarray(matrix, np.float64), lower=1)
     if failed:
         raise np.linalg.LinAlgError("not positive definite")
     half = dpotri(root, lower=1)[0]

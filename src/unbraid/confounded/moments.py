@@ -13,6 +13,7 @@ from unbraid.arrays import Bools, Floats, Ints
 EXACT_ROWS = 1e10
 # At least enough to keep clamped and collinear columns invertible in double precision.
 RIDGE_RANGE = (1e-11, 0.25)
+GRID_MARGIN = 4
 CONSTANT = 1e-12  # a variance below this, in standard units, is rounding error
 
 # `Experiment.summarize`: sums a function of centred rows and their contexts over all blocks.
@@ -90,6 +91,13 @@ def standardised(counts: Floats, means: Floats, covariances: Floats, hit: Bools)
     covariances = covariances / np.outer(scale, scale)
     # This ridge matters when rows are hardly more than features, and fades faster than any error.
     ridge = float(np.clip((size / rows) ** 2, *RIDGE_RANGE))
+    # Equivalent graphs tie, and rounding error would choose among them. A grid far below the ridge
+    # gives the search the same bits whatever the units and the order of the rows.
+    grid = 2.0 ** np.floor(np.log2(ridge / size / GRID_MARGIN))
+    means, covariances = (
+        np.round(means / grid) * grid + 0.0,
+        np.round(covariances / grid) * grid + 0.0,
+    )
     covariances[:, range(size), range(size)] += ridge
     pooled = np.tensordot(shares, covariances, 1) + (means.T * shares) @ means
 

@@ -15,7 +15,7 @@ from unbraid.experiment.omission import Omission
 from unbraid.experiment.options import names
 from unbraid.experiment.preparation import Preparation
 from unbraid.experiment.rows import Residuals
-from unbraid.sources.names import find, suggestion
+from unbraid.sources.names import find, natural, suggestion
 from unbraid.sources.source import Source
 
 
@@ -100,6 +100,15 @@ class Experiment:
         """
         rows = halved(self._residuals().rows, len(self.contexts), seed, self.client)
         return self._measured(moments.centre(rows, self.client))
+
+    def sorted_by_feature(self) -> "Experiment":
+        """The same with its features in the natural order of their names."""
+        at = sorted(range(len(self.features)), key=lambda j: natural(self.features[j]))
+        ordered = self.preparation.reordered(at)
+        if self.cumulants is None:
+            return self.prepared_as(ordered)
+        cumulants = self.cumulants[np.ix_(range(len(self.contexts)), at, at, at, at)]
+        return replace(self.prepared_as(ordered), cumulants=cumulants)
 
     def prepared_as(self, preparation: Preparation) -> "Experiment":
         """The same rows with a model's features, in its order, and its normalisation."""

@@ -1,6 +1,7 @@
 """What turns raw rows into a model's features, stored so that new data gets the same."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -21,3 +22,17 @@ class Preparation:
     centre: tuple[float, ...] = ()
     narrowest: tuple[float, ...] = ()
     widest: tuple[float, ...] = ()
+
+    def reordered(self, at: list[int]) -> "Preparation":
+        """With the features at these positions, in this order."""
+
+        def taken(values: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(values[j] for j in at) if values else ()
+
+        return replace(
+            self,
+            features=taken(self.features),
+            centre=taken(self.centre),
+            narrowest=taken(self.narrowest),
+            widest=taken(self.widest),
+        )

@@ -15,7 +15,7 @@ STRUCTURE_LEVEL = 1e-5
 def power(matrix: Floats, exponent: float, floor: float = 0.0) -> Floats:
     """A symmetric matrix's power, with its eigenvalues first raised to `floor`."""
     values, vectors = np.linalg.eigh(matrix)
-    values = np.maximum(values, max(floor, TINY * values.max(initial=TINY)))
+    values = np.maximum(values, max(floor, TINY * float(values.max(initial=TINY))))
     return vectors * values**exponent @ vectors.T
 
 

@@ -6,15 +6,22 @@ import numpy as np
 
 from unbraid.arrays import Bools, Floats
 from unbraid.latent.algebra import polar
-from unbraid.latent.evidence import Evidence
-from unbraid.latent.grouping import Group, alone, group_contexts, group_noise, ordered, stacked
-from unbraid.latent.hidden import is_supported, next_hidden
-from unbraid.latent.likelihood import Problem
-from unbraid.latent.optimum import Fit, optimise
-from unbraid.latent.order import PRECISE
-from unbraid.latent.refine import finished, searched
-from unbraid.latent.start import first_state, softened
-from unbraid.latent.targets import find_targets
+from unbraid.latent.first_guess.evidence import Evidence
+from unbraid.latent.first_guess.grouping import (
+    Group,
+    alone,
+    group_contexts,
+    group_noise,
+    ordered,
+    stacked,
+)
+from unbraid.latent.first_guess.order import PRECISE
+from unbraid.latent.first_guess.start import first_state, softened
+from unbraid.latent.graph.hidden import is_supported, next_hidden
+from unbraid.latent.graph.refine import finished, searched
+from unbraid.latent.graph.targets import find_targets
+from unbraid.latent.likelihood.objective import Problem
+from unbraid.latent.likelihood.optimum import Fit, optimise
 
 BELONGS = 0.5  # share of a context's change that a node must explain for it to join the fit
 # Evidence for each spare dimension. With less, a node could turn to make an edge out of noise;

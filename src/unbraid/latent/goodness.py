@@ -7,9 +7,9 @@ from scipy.special import chdtrc
 
 from unbraid.arrays import Floats
 from unbraid.latent.algebra import power
+from unbraid.latent.first_guess.start import LEAST_VARIANCE
 from unbraid.latent.moments import Moments
 from unbraid.latent.solution import Mechanism, Solution
-from unbraid.latent.start import LEAST_VARIANCE
 
 NO_CHANGE = 1e-9
 

@@ -5,8 +5,8 @@ import numpy as np
 from unbraid.arrays import Floats, Ints
 from unbraid.latent.algebra import dots, power
 from unbraid.latent.estimate import Estimate
-from unbraid.latent.evidence import Evidence
-from unbraid.latent.likelihood import geometry
+from unbraid.latent.first_guess.evidence import Evidence
+from unbraid.latent.likelihood.objective import geometry
 from unbraid.latent.moments import Moments
 from unbraid.latent.solution import Mechanism, Solution
 

@@ -6,12 +6,12 @@ from threadpoolctl import threadpool_limits
 
 from unbraid.arrays import Floats
 from unbraid.experiment.experiment import Experiment
-from unbraid.latent import effects
 from unbraid.latent.algebra import power
-from unbraid.latent.directions import shrunk
+from unbraid.latent.detection import effects
+from unbraid.latent.detection.single_target import single_target_p_value
+from unbraid.latent.first_guess.directions import shrunk
 from unbraid.latent.goodness import goodness
-from unbraid.latent.projection import rank_two_scores
-from unbraid.latent.single_target import single_target_p_value
+from unbraid.latent.paper.projection import rank_two_scores
 from unbraid.latent.solution import no_latents
 from unbraid.model.base import CONTROL, NO_EFFECT, TOO_FEW_ROWS
 from unbraid.model.fit_latent import screen_with_control

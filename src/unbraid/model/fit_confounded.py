@@ -11,10 +11,11 @@ from unbraid.confounded.estimate import Estimate, by_likelihood
 from unbraid.confounded.start import most_confounders
 from unbraid.errors import InputError, listing
 from unbraid.experiment.experiment import Experiment
+from unbraid.experiment.preparation import Preparation
 from unbraid.model.confounded import ConfoundedModel
 from unbraid.model.confounded_assembly import assemble
 from unbraid.model.confounded_screening import Screened, fourth_cumulants_of, screened
-from unbraid.model.fitting import ONE_THREAD_WIDTH, check_share, require_experiment
+from unbraid.model.fitting import ONE_THREAD_WIDTH, check_share, require_experiment, whole_seed
 from unbraid.model.stability import check_bootstrap, with_stability
 from unbraid.model.targets import Targets, design_of
 
@@ -86,7 +87,7 @@ def fit_confounded(
         count,
         bool(cycles),
         float(fdr),
-        int(seed),
+        whole_seed(seed),
         decomposition,
         bool(joint),
         float(matching_penalty),
@@ -117,6 +118,7 @@ def _fit(
 ) -> ConfoundedModel:
     if control is not None:
         experiment = replace(experiment, control=control)
+    given, experiment = experiment.preparation, experiment.sorted_by_feature()
     design = design_of(experiment, targets)
     if options.method == "tensor":
         _check_tensor(experiment, design.hit.sum(axis=1).tolist())
@@ -124,7 +126,23 @@ def _fit(
         screen = screened(experiment, design, options.fdr)
         solve = _by_tensor if options.method == "tensor" else _by_likelihood
         settings = asdict(options) | {"targets": {k: list(v) for k, v in design.named.items()}}
-        return assemble(screen, solve(screen, options), settings)
+        return _in_order(assemble(screen, solve(screen, options), settings), given)
+
+
+def _in_order(model: ConfoundedModel, given: Preparation) -> ConfoundedModel:
+    """The search breaks ties by position, so it runs on sorted features. This restores theirs."""
+    names = list(given.features)
+    return replace(
+        model,
+        preparation=given,
+        mean=model.mean[names],
+        readout=model.readout[names],
+        confounder_loadings=model.confounder_loadings.loc[names],
+        weights=model.weights.loc[names, names],
+        identified=model.identified.loc[names, names],
+        noise_variance=model.noise_variance[names],
+        residual_covariance=model.residual_covariance.loc[names, names],
+    )
 
 
 def _check_tensor(experiment: Experiment, widths: list[int]) -> None:

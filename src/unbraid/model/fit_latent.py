@@ -11,7 +11,7 @@ from unbraid.arrays import Floats
 from unbraid.errors import InputError
 from unbraid.experiment.experiment import Experiment
 from unbraid.limits import MAX_LATENTS
-from unbraid.model.fitting import ONE_THREAD_WIDTH, check_share, require_experiment
+from unbraid.model.fitting import ONE_THREAD_WIDTH, check_share, require_experiment, whole_seed
 from unbraid.model.latent import LatentModel
 from unbraid.model.latent_assembly import assemble
 from unbraid.model.latent_notes import control_cautions
@@ -73,10 +73,8 @@ def fit_latent(
     require_experiment(experiment)
     if not isinstance(n_latents, Integral | None):
         raise InputError(f"`n_latents` must be a whole number, not {n_latents!r}.")
-    if not isinstance(seed, Integral):
-        raise InputError(f"`seed` must be a whole number, not {seed!r}.")
     size = None if n_latents is None else int(n_latents)
-    options = Options(method, interventions, size, float(fdr), float(gamma), int(seed))
+    options = Options(method, interventions, size, float(fdr), float(gamma), whole_seed(seed))
     check_bootstrap(experiment, bootstrap)
     model = _fit(experiment, options)
     refit = partial(_fit, options=options, control=model.control)

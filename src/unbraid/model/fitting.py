@@ -1,5 +1,7 @@
 """What the fits and `check` share: checks of their arguments, and when to use threads."""
 
+from numbers import Integral
+
 from unbraid.errors import InputError
 from unbraid.experiment.experiment import Experiment
 
@@ -17,3 +19,9 @@ def require_experiment(experiment: object) -> None:
 def check_share(name: str, value: float) -> None:
     if not 0 < value < 1:
         raise InputError(f"`{name}` must lie between 0 and 1, not {value}.")
+
+
+def whole_seed(seed: object) -> int:
+    if not isinstance(seed, Integral):
+        raise InputError(f"`seed` must be a whole number, not {seed!r}.")
+    return int(seed)

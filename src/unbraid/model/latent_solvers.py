@@ -1,25 +1,24 @@
 """Run either method on the contexts that a screening found to have an effect."""
 
-import re
-
 import numpy as np
 
 from unbraid.arrays import Bools, Ints
 from unbraid.errors import InputError
 from unbraid.latent.algebra import critical
-from unbraid.latent.control import CLOSE, control_candidates
-from unbraid.latent.directions import shrunk
+from unbraid.latent.detection.control import CLOSE, control_candidates
 from unbraid.latent.estimate import estimate
-from unbraid.latent.evidence import Evidence, weigh
-from unbraid.latent.from_projection import solve_by_projection
+from unbraid.latent.first_guess.directions import shrunk
+from unbraid.latent.first_guess.evidence import Evidence, weigh
+from unbraid.latent.first_guess.grouping import group_contexts
 from unbraid.latent.goodness import goodness
-from unbraid.latent.grouping import group_contexts
-from unbraid.latent.noise import NoiseModel
-from unbraid.latent.projection import precision_matrices
+from unbraid.latent.graph.noise import NoiseModel
+from unbraid.latent.paper.from_projection import solve_by_projection
+from unbraid.latent.paper.projection import precision_matrices
 from unbraid.latent.readoff import read_off
 from unbraid.latent.solution import Solution, no_latents
 from unbraid.model.screening import Screening
 from unbraid.numerics.fdr import q_values
+from unbraid.sources.names import natural
 
 
 def by_likelihood(
@@ -43,10 +42,8 @@ def by_projection(
     standing_in: dict[int, int] = {}
     if len(chosen) > (most := n_latents or screening.moments.width):
         chosen, standing_in = _representatives(screening, active, soft, most)
-    # The method takes contexts greedily, so their order matters: guide2 comes before guide10.
-    chosen = np.array(
-        sorted(chosen, key=lambda k: re.sub(r"\d+", lambda n: n[0].zfill(20), labels[k]))
-    )
+    # The method takes contexts greedily, so their order matters.
+    chosen = np.array(sorted(chosen, key=lambda k: natural(labels[k])))
     taken = np.append(screening.control, chosen)
     moments = screening.moments[taken]
     if workspace.outside_p_values is None and moments.counts.min() > moments.width + 1:
@@ -85,14 +82,14 @@ def find_control(screening: Screening, fdr: float, soft: bool) -> tuple[int, lis
     if len(candidates) == 1:
         return candidates[0], []
     charge = float(critical(1))
-    costs = {}
+    costs: dict[int, tuple[float, float]] = {}
     for candidate in candidates:
         active = q_values(screening.p_values(candidate)) < fdr
         solution = by_likelihood(screening, active, soft=soft, n_latents=None)
         fit = goodness(solution, moments, screening.kurtosis)
         unhit = len(solution.weights) - len({new.node for new in solution.mechanisms})
-        parts = np.count_nonzero(solution.edges) + len(solution.overlapping) + unhit
-        excess = fit.statistics.sum() - float(critical(fit.degrees * len(active)))
+        parts = int(np.count_nonzero(solution.edges)) + len(solution.overlapping) + unhit
+        excess = float(fit.statistics.sum() - critical(fit.degrees * len(active)))
         costs[candidate] = excess + charge * (parts + 2 * len(solution.mechanisms)), excess
     best, excess = min(costs.values())
     tied = [k for k in candidates if costs[k][0] <= best + charge / 2 + CLOSE * max(excess, 0)]

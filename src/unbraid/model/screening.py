@@ -10,9 +10,9 @@ from unbraid.arrays import Bools, Floats, Ints
 from unbraid.errors import InputError, listing
 from unbraid.experiment.experiment import Experiment
 from unbraid.experiment.omission import Omission
-from unbraid.latent import effects, spikes
+from unbraid.latent.detection import effects, spikes
+from unbraid.latent.detection.workspace import Workspace, find_workspace
 from unbraid.latent.moments import EXACT_ROWS, Moments
-from unbraid.latent.workspace import Workspace, find_workspace
 from unbraid.limits import MIN_ROWS
 
 SPIKE_SHARE = 0.05  # of the level; the other tests are cautious enough to spare it
@@ -133,7 +133,7 @@ def screen(experiment: Experiment, control: str | None, least: int = 0) -> Scree
     workspace = find_workspace(
         counts,
         means[:, varying],
-        experiment.variances[np.ix_(usable, varying)],
+        experiment.variances[usable][:, varying],
         kept * experiment.pooled[np.ix_(varying, varying)],
         index,
         least,

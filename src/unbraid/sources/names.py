@@ -1,6 +1,7 @@
 """Matching names as people type them: case, outer spaces and Unicode form do not count."""
 
 import difflib
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -15,6 +16,11 @@ def text(value: object) -> str:
     elif isinstance(value, float) and value.is_integer():
         value = int(value)
     return str(value).strip()
+
+
+def natural(name: str) -> tuple[str, str]:
+    """A sort key by which guide2 comes before guide10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
 
 
 def key(name: object) -> str:

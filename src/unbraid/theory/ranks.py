@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 from unbraid.arrays import Floats
 from unbraid.errors import InputError, listing
 from unbraid.experiment.experiment import Experiment
-from unbraid.latent import partial_order
+from unbraid.latent.paper import partial_order
 from unbraid.numerics.closure import ancestry
 
 # A change in variance below this share counts as none. Rounding stays under it for any covariance

@@ -6,10 +6,10 @@ import numpy as np
 
 from unbraid.arrays import Bools
 from unbraid.latent.algebra import dots
-from unbraid.latent.directions import LEAST_PRIOR
-from unbraid.latent.likelihood import Problem, State, geometry
-from unbraid.latent.optimum import Fit, ancestry, link_charge, optimise
-from unbraid.latent.search import select_links
+from unbraid.latent.first_guess.directions import LEAST_PRIOR
+from unbraid.latent.graph.search import select_links
+from unbraid.latent.likelihood.objective import Problem, State, geometry
+from unbraid.latent.likelihood.optimum import Fit, ancestry, link_charge, optimise
 
 ANGLES = np.linspace(-np.pi / 2, np.pi / 2, 360, endpoint=False)
 HOPELESS = 1.5  # charges that a reversal may lose on its own plane, since sparsity may repay them

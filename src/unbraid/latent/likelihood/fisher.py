@@ -10,7 +10,7 @@ import numpy as np
 
 from unbraid.arrays import Floats, Ints
 from unbraid.latent.algebra import dots
-from unbraid.latent.likelihood import Evaluation, Problem, State, geometry
+from unbraid.latent.likelihood.objective import Evaluation, Problem, State, geometry
 
 
 @dataclass(frozen=True)

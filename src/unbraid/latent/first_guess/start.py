@@ -6,12 +6,12 @@ import numpy as np
 
 from unbraid.arrays import Bools, Floats
 from unbraid.latent.algebra import applied, completed, critical, dots, unit
-from unbraid.latent.directions import AMPLE, Changes, shrunk
-from unbraid.latent.information import STIFF
-from unbraid.latent.likelihood import Problem, State
-from unbraid.latent.noise import symmetric_overlap
-from unbraid.latent.order import shift_cosines
-from unbraid.latent.valley import is_narrow
+from unbraid.latent.first_guess.directions import AMPLE, Changes, shrunk
+from unbraid.latent.first_guess.order import shift_cosines
+from unbraid.latent.graph.noise import symmetric_overlap
+from unbraid.latent.likelihood.information import STIFF
+from unbraid.latent.likelihood.objective import Problem, State
+from unbraid.latent.likelihood.valley import is_narrow
 
 LIKELY = 3.0  # standard errors: the search prunes more cheaply than it adds
 LEAST_VARIANCE = 0.02  # of a target's own noise in the control

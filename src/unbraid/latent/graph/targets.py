@@ -6,9 +6,9 @@ import numpy as np
 
 from unbraid.arrays import Bools, Floats
 from unbraid.latent.algebra import TINY, critical, dots, unit
-from unbraid.latent.evidence import Evidence
-from unbraid.latent.likelihood import Problem, geometry
-from unbraid.latent.optimum import Fit, ancestry
+from unbraid.latent.first_guess.evidence import Evidence
+from unbraid.latent.likelihood.objective import Problem, geometry
+from unbraid.latent.likelihood.optimum import Fit, ancestry
 
 # Share of the first target's evidence that another needs. Real contexts stray by less than this.
 FURTHER_TARGET = 0.15

@@ -12,10 +12,10 @@ from scipy.linalg import cho_factor, cho_solve, solve_triangular
 
 from unbraid.arrays import Floats, Ints
 from unbraid.latent.algebra import dots
-from unbraid.latent.curvature import RIDGE
-from unbraid.latent.information import Links
-from unbraid.latent.likelihood import Evaluation, Problem, State, evaluate, total_effects
-from unbraid.latent.steps import stepped
+from unbraid.latent.likelihood.curvature import RIDGE
+from unbraid.latent.likelihood.information import Links
+from unbraid.latent.likelihood.objective import Evaluation, Problem, State, evaluate, total_effects
+from unbraid.latent.likelihood.steps import stepped
 
 # The variance of a latent, in units of its noise, from which these steps beat cheaper ones. Their
 # cost grows so fast with the dimension that the bar does too.
@@ -46,7 +46,7 @@ def descend(problem: Problem, state: State, tolerance: float) -> tuple[State, Ev
         try:
             root = cho_factor(_exact(hessian, stray, state), lower=True, overwrite_a=True)[0]
         except np.linalg.LinAlgError:
-            root = _root(hessian, RIDGE * problem.weights.min())
+            root = _root(hessian, RIDGE * float(problem.weights.min()))
         step = -cho_solve((root, True), gradient, check_finite=False)
         if (promise := -step @ gradient / 2) <= tolerance:
             return state, at, True
@@ -65,7 +65,7 @@ def weight_information(problem: Problem, state: State, at: Evaluation, links: Li
     """As `information.link_information`, for links that are all weights."""
     size = state.whitening.size
     hessian = _gauss_newton(problem, state, at, links.mechanism, links.parent)[0]
-    root = _root(hessian[:size, :size], RIDGE * problem.weights.min())
+    root = _root(hessian[:size, :size], RIDGE * float(problem.weights.min()))
     lost = solve_triangular(root, hessian[:size, size:], lower=True, check_finite=False)
     return hessian[size:, size:] - lost.T @ lost
 

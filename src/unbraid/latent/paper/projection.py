@@ -10,7 +10,7 @@ from scipy.linalg import lapack
 
 from unbraid.arrays import Bools, Floats, Ints
 from unbraid.errors import InputError
-from unbraid.latent.partial_order import PartialOrder, exact_order, sample_order, spanned
+from unbraid.latent.paper.partial_order import PartialOrder, exact_order, sample_order, spanned
 from unbraid.latent.scaling import peaks
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unbraid.arrays import Bools, Floats, Ints
-from unbraid.latent.rank_one import RankOneSearch, bordered_is_rank_one
+from unbraid.latent.paper.rank_one import RankOneSearch, bordered_is_rank_one
 from unbraid.numerics.closure import transitive_closure
 
 EPSILON = float(np.finfo(float).eps)

@@ -12,9 +12,9 @@ from scipy.sparse.linalg import svds
 from unbraid.arrays import Bools, Floats, Ints
 from unbraid.errors import InputError
 from unbraid.latent.algebra import TINY, power
-from unbraid.latent.directions import AMPLE
-from unbraid.latent.factors import Factors, factor_analysis, identifiable_factors
-from unbraid.latent.outside import OutsideShifts, outside_shifts
+from unbraid.latent.detection.factors import Factors, factor_analysis, identifiable_factors
+from unbraid.latent.detection.outside import OutsideShifts, outside_shifts
+from unbraid.latent.first_guess.directions import AMPLE
 from unbraid.limits import MAX_LATENTS, MAX_WORKSPACE_ENTRIES
 
 FEW = 32  # dimensions that are always kept whole
@@ -72,28 +72,29 @@ def find_workspace(
 
     It has at least `least` dimensions if the rows span that many.
     """
-    share = counts / counts.sum()
+    rows = float(counts.sum())
+    share = counts / rows
     centred = means - share @ means
     scale = np.sqrt(np.diag(within) + share @ centred**2)
     within, centred = within / scale / scale[:, None], centred / scale
     values, vectors = _spanned(within)
     size, rank = vectors.shape
-    _refuse_too_many(np.sqrt(counts)[:, None] * centred, values, vectors, counts.sum())
+    _refuse_too_many(np.sqrt(counts)[:, None] * centred, values, vectors, rows)
     widest = min(int(np.sqrt(MAX_WORKSPACE_ENTRIES / len(counts))), MAX_LATENTS)
     # With too few rows the rank says nothing about the features.
-    keepable = bool(counts.sum() - len(counts) > 2 * rank and rank <= widest)
+    keepable = bool(rows - len(counts) > 2 * rank and rank <= widest)
     noiseless = keepable and rank <= size / 2
     whole = noiseless or least >= size or (keepable and _affordable(rank, counts))
 
     factors = None
     if not whole or _may_have_noise(vectors, len(counts), least):
         # Both starts overstate the noise: from below, spurious factors would take it up.
-        spare = 1 - (size + len(counts)) / counts.sum()
+        spare = 1 - (size + len(counts)) / rows
         invertible = rank == size and spare > 0.5
         start = 1 / (vectors**2 @ (spare / values)) if invertible else np.ones(size)
         most = min(identifiable_factors(size), MOST_FACTORS + len(counts), 3 * widest // 4)
         total = within + centred.T * share @ centred
-        factors = factor_analysis(total, start, counts.sum(), min(least, most), most)
+        factors = factor_analysis(total, start, rows, min(least, most), most)
         # So many factors mean that the features are not a few signals plus independent noise.
         whole |= least > most or (keepable and factors.axes.shape[1] > rank / 4)
 

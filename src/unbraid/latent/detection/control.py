@@ -7,7 +7,7 @@ import numpy as np
 
 from unbraid.arrays import Floats
 from unbraid.latent.algebra import critical, dots, power
-from unbraid.latent.directions import changes, shrunk
+from unbraid.latent.first_guess.directions import changes, shrunk
 from unbraid.latent.moments import Moments
 
 CENTRAL = 8  # contexts that are examined; the control is nearer to the others than they are
@@ -44,7 +44,7 @@ def control_candidates(moments: Moments, kurtosis: Floats) -> list[int]:
         alike = ~seen & (change < critical(width * (width + 3) / 2))
         seen |= alike
         largest = int(np.argmax(np.where(alike, moments.counts - 1e-9 * change, -np.inf)))
-        misfits[largest] = _deviances(moments, largest, kurtosis)[1].sum()
+        misfits[largest] = float(_deviances(moments, largest, kurtosis)[1].sum())
     degrees, best = len(kurtosis) * width * (width - 1) / 2, min(misfits.values())
     bar = best + critical(degrees) - degrees + CLOSE * max(best - degrees, 0)
     return [k for k in misfits if misfits[k] <= bar][:MOST_RIVALS]

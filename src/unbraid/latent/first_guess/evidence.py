@@ -6,10 +6,10 @@ import numpy as np
 
 from unbraid.arrays import Bools, Floats
 from unbraid.latent.algebra import applied, critical, dots
-from unbraid.latent.directions import Changes, changes, shrunk
+from unbraid.latent.first_guess.directions import Changes, changes, shrunk
+from unbraid.latent.first_guess.order import PRECISE
+from unbraid.latent.graph.noise import NoiseModel
 from unbraid.latent.moments import Moments
-from unbraid.latent.noise import NoiseModel
-from unbraid.latent.order import PRECISE
 
 FAR = 3.0  # times the noise
 
@@ -39,7 +39,7 @@ class Evidence:
         """Contexts that stray far where most precise ones do not, so not by ordinary misfit."""
         precise = self.each.gains > PRECISE * self.contexts.width * self.noise
         exact = self.dispersion[precise] <= self.kurtosis[precise]
-        mostly_exact = exact.sum() >= max(2 * np.sum(~exact), 2)
+        mostly_exact = int(exact.sum()) >= max(2 * int(np.sum(~exact)), 2)
         return (self.dispersion > FAR * self.kurtosis) & mostly_exact
 
 

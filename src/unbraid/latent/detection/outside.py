@@ -7,7 +7,7 @@ from scipy.special import chdtrc
 
 from unbraid.arrays import Floats
 from unbraid.latent.algebra import TINY, dots
-from unbraid.latent.factors import Factors
+from unbraid.latent.detection.factors import Factors
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def outside_shifts(
     factors: Factors, counts: Floats, means: Floats, variances: Floats, within: Floats, control: int
 ) -> OutsideShifts:
     """The features are standardised."""
-    noise_sd, axes, rows = np.sqrt(factors.noise), factors.axes, counts.sum() - len(counts)
+    noise_sd, axes, rows = np.sqrt(factors.noise), factors.axes, float(counts.sum()) - len(counts)
     residual = within * (counts.sum() / rows) / noise_sd / noise_sd[:, None]
     residual -= axes @ (axes.T @ residual)
     residual -= residual @ axes @ axes.T

@@ -8,11 +8,12 @@ from scipy.linalg import cho_factor, cho_solve
 
 from unbraid.arrays import Bools, Floats
 from unbraid.latent.algebra import dots
-from unbraid.latent.fisher import Fisher
-from unbraid.latent.likelihood import State
+from unbraid.latent.likelihood.fisher import Fisher
+from unbraid.latent.likelihood.objective import State
 from unbraid.numerics.lbfgs import Preconditioner
 
 RIDGE = 1e-3  # of a context's rows, on rotations that nothing determines
+LEAST_INFORMATION = 1e-3  # links are of order 1, so this much says nothing
 COLLINEAR = 1e-9  # share of a link's information that must be its own
 
 

@@ -1,13 +1,12 @@
 """Choose links by stepwise search on a quadratic model of the likelihood."""
 
 import numpy as np
-from scipy.linalg.blas import dger
 
 from unbraid.arrays import Bools, Floats, Ints
-from unbraid.latent.curvature import COLLINEAR
+from unbraid.latent.likelihood.curvature import COLLINEAR, LEAST_INFORMATION
 from unbraid.numerics.closure import transitive_closure
+from unbraid.numerics.sweep import sweep, swept
 
-LEAST_INFORMATION = 1e-3  # links are of order 1, so this much says nothing
 MOST_EXCHANGES = 20
 WORTH_EXCHANGING = 0.5  # a smaller gain is within the error of the quadratic model
 
@@ -31,7 +30,7 @@ def stepwise(
     own = np.maximum(np.diag(information), LEAST_INFORMATION)
     scale = np.sqrt(own)
     matrix = information / scale / scale[:, None] + COLLINEAR * np.eye(size)
-    table = _swept(np.block([[matrix, (pull / scale)[:, None]], [pull / scale, 0.0]]), chosen)
+    table = swept(matrix, pull / scale, chosen, np.linalg.inv)
     chosen, moves, allowed = chosen.copy(), [], np.ones(size, bool)
     exchanges = 0
     for _ in range(2 * size):
@@ -44,7 +43,7 @@ def stepwise(
         if not move:
             break
         for link in move:
-            _sweep(table, link, chosen[link])
+            sweep(table, link, chosen[link])
             chosen[link] ^= True
         moves.append(move)
     return chosen, np.where(chosen, table[-1, :-1] / scale, 0.0), moves
@@ -77,22 +76,3 @@ def _best_exchange(table: Floats, chosen: Bools, allowed: Bools, charges: Floats
     )
     old, new = np.unravel_index(profit.argmax(), profit.shape)
     return [int(inside[old]), int(outside[new])] if profit[old, new] > WORTH_EXCHANGING else []
-
-
-def _swept(table: Floats, chosen: Bools) -> Floats:
-    """Sweep all the chosen pivots at once."""
-    inside = np.flatnonzero(chosen)
-    inverse = np.linalg.inv(table[np.ix_(inside, inside)])
-    slopes = inverse @ table[inside]
-    table = table - table[:, inside] @ slopes
-    table[inside], table[:, inside] = slopes, slopes.T
-    table[np.ix_(inside, inside)] = -inverse
-    return table
-
-
-def _sweep(table: Floats, pivot: int, undo: bool) -> None:
-    """The sweep operator (Goodnight, 1979), which adds or removes one regressor, in place."""
-    column, centre = table[pivot].copy(), table[pivot, pivot]
-    dger(-1 / centre, column, column, a=table.T, overwrite_a=True)
-    table[pivot] = table[:, pivot] = column / (-centre if undo else centre)
-    table[pivot, pivot] = -1 / centre

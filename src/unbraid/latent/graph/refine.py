@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from unbraid.arrays import Bools
-from unbraid.latent.evidence import Evidence
-from unbraid.latent.information import Links
-from unbraid.latent.likelihood import Problem
-from unbraid.latent.misfit import robust_edges, stray_dispersion
-from unbraid.latent.noise import with_noise
-from unbraid.latent.optimum import Fit, ancestry, information_on, optimise
-from unbraid.latent.reversal import reorder, reread
-from unbraid.latent.search import select_links
+from unbraid.latent.first_guess.evidence import Evidence
+from unbraid.latent.graph.misfit import robust_edges, stray_dispersion
+from unbraid.latent.graph.noise import with_noise
+from unbraid.latent.graph.reversal import reorder, reread
+from unbraid.latent.graph.search import select_links
+from unbraid.latent.likelihood.information import Links
+from unbraid.latent.likelihood.objective import Problem
+from unbraid.latent.likelihood.optimum import Fit, ancestry, information_on, optimise
 
 FINAL_TOLERANCE = 1e-3  # nats a parameter, times rows: exact moments then give 1e-9
 NOISY = 0.8  # a reliability low enough to have misled the first order
@@ -72,7 +72,9 @@ def _converged(problem: Problem, fit: Fit) -> Fit:
     if problem.soft:
         state = replace(state, edges=ancestry(problem, state.edges)[problem.target])
     fit = optimise(
-        problem, state, FINAL_TOLERANCE * state.whitening.size / problem.contexts.counts.mean()
+        problem,
+        state,
+        FINAL_TOLERANCE * state.whitening.size / float(problem.contexts.counts.mean()),
     )
     if information is None:
         information = information_on(problem, fit, Links.free_in(state))

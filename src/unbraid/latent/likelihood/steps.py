@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from unbraid.arrays import Floats
-from unbraid.latent.likelihood import State, total_effects
+from unbraid.latent.likelihood.objective import State, total_effects
 
 
 def stepped(state: State, step: Floats, *, soft: bool) -> State:

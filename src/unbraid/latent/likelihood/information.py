@@ -11,9 +11,9 @@ import numpy as np
 
 from unbraid.arrays import Bools, Floats, Ints
 from unbraid.latent.algebra import dots
-from unbraid.latent.curvature import RIDGE, Blocks, blocks
-from unbraid.latent.fisher import Fisher
-from unbraid.latent.likelihood import State
+from unbraid.latent.likelihood.curvature import LEAST_INFORMATION, RIDGE, Blocks, blocks
+from unbraid.latent.likelihood.fisher import Fisher
+from unbraid.latent.likelihood.objective import State
 
 SETTLED = 0.03  # share of a link's information that may be left to the preconditioner's estimate
 MAX_SWEEPS = 30
@@ -134,17 +134,21 @@ def _conjugate_gradients(
     def inner(one: Floats, other: Floats) -> Floats:
         return np.vecdot(one.reshape(len(one), -1), other.reshape(len(one), -1))[:, None, None]
 
-    answer, rest, tiny = np.zeros_like(pull), pull.copy(), np.finfo(pull.dtype).tiny
+    def ratio(top: Floats, bottom: Floats) -> Floats:
+        return np.divide(top, bottom, out=np.zeros_like(top), where=going)
+
+    answer, rest = np.zeros_like(pull), pull.copy()
     direction = guess = inverse.solve(rest)
     remaining, now = direct[:, None, None], inner(rest, guess)
     for _ in range(MAX_SWEEPS):
-        if (now <= SETTLED * remaining).all():
+        # A system stops once it is settled: iterating on rounding error would overflow.
+        if not (going := now > SETTLED * np.maximum(remaining, LEAST_INFORMATION)).any():
             break
         image = fisher.times_whitening(direction)
-        length = now / np.maximum(inner(direction, image), RIDGE * now + tiny)
+        length = ratio(now, np.maximum(inner(direction, image), RIDGE * now))
         answer += length * direction
         rest -= length * image
         guess = inverse.solve(rest)
         remaining, before, now = remaining - length * now, now, inner(rest, guess)
-        direction = guess + now / np.maximum(before, tiny) * direction
+        direction = guess + ratio(now, before) * direction
     return answer, rest, guess * (now <= SETTLED * remaining)

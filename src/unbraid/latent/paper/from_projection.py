@@ -4,7 +4,7 @@ import numpy as np
 
 from unbraid.arrays import Floats, Ints
 from unbraid.latent.moments import Moments
-from unbraid.latent.projection import iterative_difference_projection
+from unbraid.latent.paper.projection import iterative_difference_projection
 from unbraid.latent.solution import Mechanism, Solution
 
 WEIGHT_CUT = 0.125  # in the paper's scaling: half the smallest weight of its simulations

@@ -7,13 +7,20 @@ import numpy as np
 
 from unbraid.arrays import Bools, Floats
 from unbraid.latent.algebra import dots
-from unbraid.latent.curvature import preconditioner
-from unbraid.latent.fisher import fisher
-from unbraid.latent.information import STIFF, Links, link_information
-from unbraid.latent.likelihood import Evaluation, Problem, State, evaluate, free_gradient, geometry
+from unbraid.latent.likelihood.curvature import preconditioner
+from unbraid.latent.likelihood.fisher import fisher
+from unbraid.latent.likelihood.information import STIFF, Links, link_information
+from unbraid.latent.likelihood.objective import (
+    Evaluation,
+    Problem,
+    State,
+    evaluate,
+    free_gradient,
+    geometry,
+)
+from unbraid.latent.likelihood.steps import holding_latents, stepped
+from unbraid.latent.likelihood.valley import descend, is_narrow, weight_information
 from unbraid.latent.moments import Moments
-from unbraid.latent.steps import holding_latents, stepped
-from unbraid.latent.valley import descend, is_narrow, weight_information
 from unbraid.numerics.closure import transitive_closure
 from unbraid.numerics.lbfgs import minimize
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from unbraid.arrays import Floats
 from unbraid.latent.algebra import applied, critical, dots, unit
-from unbraid.latent.directions import changes, pooled, shrunk
-from unbraid.latent.likelihood import Problem, geometry
+from unbraid.latent.first_guess.directions import changes, pooled, shrunk
+from unbraid.latent.likelihood.objective import Problem, geometry
+from unbraid.latent.likelihood.optimum import Fit, link_charge
 from unbraid.latent.moments import joined
-from unbraid.latent.optimum import Fit, link_charge
 
 VISIBLE = 0.1  # a smaller effect, in the child's noise, is within the misfit of any real data
 

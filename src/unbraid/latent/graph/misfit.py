@@ -11,10 +11,10 @@ import numpy as np
 
 from unbraid.arrays import Floats
 from unbraid.latent.algebra import applied, dots
-from unbraid.latent.information import Links
-from unbraid.latent.likelihood import Problem, geometry
-from unbraid.latent.optimum import Fit, ancestry, information_on, link_charge, optimise
-from unbraid.latent.search import overlappable
+from unbraid.latent.graph.search import overlappable
+from unbraid.latent.likelihood.information import Links
+from unbraid.latent.likelihood.objective import Problem, geometry
+from unbraid.latent.likelihood.optimum import Fit, ancestry, information_on, link_charge, optimise
 
 SPARE = 3  # unrelated directions needed to judge a target's stray covariances
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from unbraid.arrays import Floats
 from unbraid.latent.algebra import applied, critical, dots
-from unbraid.latent.directions import Changes, changes, pooled
-from unbraid.latent.evidence import Evidence
+from unbraid.latent.first_guess.directions import Changes, changes, pooled
+from unbraid.latent.first_guess.evidence import Evidence
+from unbraid.latent.first_guess.order import Order, causal_order, shifted
 from unbraid.latent.moments import joined
-from unbraid.latent.order import Order, causal_order, shifted
 
 WORTH_TRYING = 0.3  # share of a context's gain that a group's direction must already give
 MOST_TRIES = 3

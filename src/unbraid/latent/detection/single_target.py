@@ -14,7 +14,7 @@ from scipy.special import chdtrc, digamma
 
 from unbraid.arrays import Floats
 from unbraid.latent.algebra import power, unit
-from unbraid.latent.directions import starting_directions
+from unbraid.latent.first_guess.directions import starting_directions
 from unbraid.latent.moments import Moments
 from unbraid.numerics.lbfgs import minimize
 
@@ -84,5 +84,5 @@ def _bartlett(counts: Floats, width: int) -> float:
     def mean_log_determinant(rows: float) -> float:
         return float(rows * (digamma((rows - 1 - np.arange(width)) / 2) - np.log(rows / 2)).sum())
 
-    mean = mean_log_determinant(counts.sum()) - sum(map(mean_log_determinant, counts))
+    mean = mean_log_determinant(float(counts.sum())) - sum(map(mean_log_determinant, counts))
     return mean / (width * (width + 3) / 2)

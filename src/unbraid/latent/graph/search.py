@@ -6,11 +6,12 @@ import numpy as np
 
 from unbraid.arrays import Bools, Floats
 from unbraid.latent.algebra import critical, dots
-from unbraid.latent.curvature import rough_information
-from unbraid.latent.fisher import fisher
-from unbraid.latent.information import Links
-from unbraid.latent.likelihood import Problem, State, geometry
-from unbraid.latent.optimum import (
+from unbraid.latent.graph.selection import stepwise
+from unbraid.latent.likelihood.curvature import rough_information
+from unbraid.latent.likelihood.fisher import fisher
+from unbraid.latent.likelihood.information import Links
+from unbraid.latent.likelihood.objective import Problem, State, geometry
+from unbraid.latent.likelihood.optimum import (
     Fit,
     ancestry,
     edge_charges,
@@ -18,8 +19,7 @@ from unbraid.latent.optimum import (
     link_charge,
     optimise,
 )
-from unbraid.latent.selection import stepwise
-from unbraid.latent.valley import is_narrow
+from unbraid.latent.likelihood.valley import is_narrow
 
 MAX_ROUNDS = 30
 SHORTLIST = 0.6  # share of the charge that a rough score needs to earn an exact one

@@ -7,8 +7,8 @@ from scipy.optimize import nnls
 
 from unbraid.arrays import Floats
 from unbraid.latent.algebra import completed, critical, dots, polar, power, unit
-from unbraid.latent.likelihood import Problem, State, geometry
-from unbraid.latent.optimum import Fit
+from unbraid.latent.likelihood.objective import Problem, State, geometry
+from unbraid.latent.likelihood.optimum import Fit
 
 # A latent that hardly varies in the control has no scale of its own, and weights on it would
 # explode. It is given at least this share of its score's variance.

@@ -1,0 +1,1 @@
+"""Where to look, and which contexts differ from the control."""

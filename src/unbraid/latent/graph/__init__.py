@@ -1,0 +1,1 @@
+"""The search over graphs, and what noise and misfit do to it."""

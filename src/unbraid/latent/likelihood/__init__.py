@@ -1,0 +1,1 @@
+"""The likelihood of one graph: its value, curvature and maximum."""

@@ -1,0 +1,1 @@
+"""The algorithm of Squires et al. (2023)."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from unbraid.arrays import Bools, Floats
 from unbraid.latent.algebra import polar
-from unbraid.latent.first_guess.evidence import Evidence
+from unbraid.latent.first_guess.evidence import Evidence, worth
 from unbraid.latent.first_guess.grouping import (
     Group,
     alone,
@@ -83,14 +83,15 @@ def _fit_groups(
 def _problem(evidence: Evidence, node_of: dict[int, int], n_nodes: int, soft: bool) -> Problem:
     members, nodes = list(node_of), np.array(list(node_of.values()))
     contexts = evidence.contexts[members]
-    gains = evidence.each.gains[members] / evidence.kurtosis[members] - 2 * contexts.width
-    need = PRECISE if evidence.misfits(members) else PINNED
+    gains = evidence.each.gains[members] / evidence.dispersion[members] - 2 * contexts.width
+    spare = contexts.width - n_nodes
+    need = PRECISE * max(spare, 1) if evidence.misfits(members) else PINNED * spare
     pinned = np.ones(n_nodes, bool)
-    pinned[: nodes.max() + 1] = np.bincount(nodes, gains) > need * (contexts.width - n_nodes)
+    pinned[: nodes.max() + 1] = np.bincount(nodes, gains) > need
     return Problem(
         evidence.baseline,
         contexts,
-        contexts.counts / evidence.dispersion[members],
+        worth(contexts.counts, evidence.dispersion[members]),
         np.arange(len(nodes)) if soft else nodes,
         nodes if soft else np.arange(nodes.max() + 1),
         n_nodes,

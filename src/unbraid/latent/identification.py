@@ -36,5 +36,5 @@ def identification(solution: Solution, detected: Bools, *, soft: bool) -> Identi
     # An unsettled parent may stand between its child and any of that child's other parents.
     exposed = linked[:, ~sound].any(axis=1)
     latents = sound & ~(linked.any(axis=1) if soft else exposed & ~anchored)
-    edges = np.outer(sound & ~exposed, sound) & solution.converged
+    edges = np.outer(sound & ~exposed, sound)
     return Identification(hit, shown, isolated, latents, edges)

@@ -57,7 +57,7 @@ def read_off(evidence: Evidence, estimate: Estimate, contexts: Ints) -> Solution
         weights=weights,
         variances=np.ones(d),
         mechanisms=mechanisms,
-        edges=total - np.eye(d) if problem.soft else weights,
+        edges=(total - np.eye(d) if problem.soft else weights) * (not estimate.fit.stranded),
         errors=errors,
         z_scores=z_scores,
         set_aside=frozenset(contexts[estimate.set_aside].tolist()),

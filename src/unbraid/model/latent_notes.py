@@ -69,7 +69,7 @@ def cautions(
     if not solution.converged:
         notes.append(
             "The fit did not converge, because effects multiply up along the graph to hundreds of "
-            "standard deviations. No edge was selected or tested, so none is marked identified."
+            "standard deviations. No edge could be tested, so none is reported."
         )
     if options["interventions"] == "soft":
         notes.append(

@@ -118,7 +118,10 @@ def unevenness(counts: Floats, tails: Tails, control: int) -> float:
     heavier = kurtosis_factors(trimmed, replace(tails, fourth=tails.trimmed_fourth))[control]
     spectrum = np.linalg.eigvalsh(trimmed.covariances[control])
     gaussian = 2 * ((spectrum @ spectrum) ** 2 + (spectrum**4).sum())
-    return max(_product_spectrum(counts[control], tails, control)[0] / gaussian / heavier**2, 1.0)
+    return max(
+        _product_spectrum(counts[control], tails, control)[0] / max(gaussian, TINY) / heavier**2,
+        1.0,
+    )
 
 
 def _product_spectrum(n: float, tails: Tails, control: int) -> tuple[float, float]:
@@ -134,7 +137,7 @@ def _product_spectrum(n: float, tails: Tails, control: int) -> tuple[float, floa
         largest = float(np.linalg.eigvalsh(products)[-1])
         return max(total - self_terms, largest**2), largest
     fourth = tails.trimmed_fourth[control] / n
-    heavier = max((fourth - square) / (trace**2 + square), 1.0)
+    heavier = max((fourth - square) / max(trace**2 + square, TINY), 1.0)
     spectrum = np.linalg.eigvalsh(spread)
     overall_scale = (fourth - trace**2) / len(spread)
     square = max(square - trace**2 / n, square / n)

@@ -43,6 +43,11 @@ class Evidence:
         return (self.dispersion > FAR * self.kurtosis) & mostly_exact
 
 
+def worth(counts: Floats, dispersion: Floats) -> Floats:
+    """The rows that each covariance counts for. At none, the likelihood would have flat ridges."""
+    return np.maximum(counts / dispersion, 1.0)
+
+
 def weigh(
     baseline: Moments,
     contexts: Moments,
@@ -58,7 +63,7 @@ def weigh(
     origin = baseline.means[0]
     contexts = contexts.mapped(whitening, origin)
     each = changes(shrunk(contexts))
-    worth = min(rows / max(1 - share, 1e-9), rows + contexts.counts.sum())
+    known = min(rows / max(1 - share, 1e-9), rows + contexts.counts.sum())
     return Evidence(
         whitening,
         origin,
@@ -67,7 +72,7 @@ def weigh(
         each,
         kurtosis,
         kurtosis * (1 + contexts.counts / rows),
-        _leftover_dispersion(each, worth, kurtosis),
+        _leftover_dispersion(each, known, kurtosis),
         noise_model.mapped(whitening),
     )
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from unbraid.arrays import Bools, Floats
 from unbraid.latent.algebra import applied, completed, critical, dots, unit
-from unbraid.latent.first_guess.directions import AMPLE, Changes, shrunk
+from unbraid.latent.first_guess.directions import AMPLE, LEAST_PRIOR, Changes, shrunk
 from unbraid.latent.first_guess.order import shift_cosines
 from unbraid.latent.graph.noise import symmetric_overlap
 from unbraid.latent.likelihood.information import STIFF
@@ -51,9 +51,12 @@ def softened(problem: Problem, state: State, each: Changes, members: list[int]) 
     variances = 1 / dots(applied(each.vectors[members].mT, q) ** 2, 1 / each.values[members])
     added = np.maximum(LEAST_VARIANCE - variances, 0)
     added += np.maximum(contexts.width / contexts.counts - 1 / AMPLE, 0) / AMPLE
-    if not added.any():
+    ridge = LEAST_PRIOR / contexts.counts
+    ridge *= each.values[members, 0] < 2 * ridge  # only where some direction does not vary at all
+    if not added.any() and not ridge.any():
         return problem
     covariances = contexts.covariances + added[:, None, None] * q[:, :, None] * q[:, None]
+    covariances += ridge[:, None, None] * np.eye(contexts.width)
     return replace(problem, contexts=replace(contexts, covariances=covariances))
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from unbraid.arrays import Floats
-from unbraid.latent.algebra import applied, dots
+from unbraid.latent.algebra import TINY, applied, dots
 from unbraid.latent.graph.search import overlappable
 from unbraid.latent.likelihood.information import Links
 from unbraid.latent.likelihood.objective import Problem, geometry
@@ -45,7 +45,7 @@ def robust_edges(problem: Problem, fit: Fit) -> Fit:
         links = Links.free_in(current)
         information = information_on(problem, tested, links)
         variances = np.diag(np.linalg.pinv(information, hermitian=True))[: len(links.parent)]
-        wald = current.weights[current.edges] ** 2 / np.maximum(variances, np.finfo(float).tiny)
+        wald = current.weights[current.edges] ** 2 / np.where(variances > TINY, variances, np.inf)
         if wald.min() > link_charge(problem):
             return replace(tested, information=information)
         # An edge's evidence depends on its siblings, so each mechanism loses one at a time.

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from unbraid.arrays import Bools
-from unbraid.latent.first_guess.evidence import Evidence
+from unbraid.latent.first_guess.evidence import Evidence, worth
 from unbraid.latent.graph.misfit import robust_edges, stray_dispersion
 from unbraid.latent.graph.noise import with_noise
 from unbraid.latent.graph.reversal import reorder, reread
@@ -32,7 +32,7 @@ def searched(
     fit = select_links(problem, fit)
     if misfits := evidence.misfits(members):
         dispersion = np.maximum(evidence.dispersion[members], stray_dispersion(problem, fit))
-        problem = replace(problem, weights=problem.contexts.counts / dispersion)
+        problem = replace(problem, weights=worth(problem.contexts.counts, dispersion))
     if misfits or noise is not None or fit.state.overlapping.any():
         fit = _denoised(evidence, problem, fit, 1 if misfits else NOISE_ROUNDS)
     return problem, fit

@@ -43,7 +43,7 @@ def blocks(fisher: Fisher) -> Blocks:
     # Lift the blocks that the approximation has left singular or nearly so.
     least = np.maximum(strength + strength[:, None], 0) / 2 + ridge
     block *= np.sqrt(np.maximum(rows * (rows + least) / (block * block.T), 1))
-    determinant = block * block.T - rows**2
+    determinant = np.maximum(block * block.T - rows**2, rows * least)
     stiffness = np.maximum(np.diag(by_column + by_row)[: len(fisher.sources)], ridge)
     return Blocks(axes, block.T / determinant, rows / determinant, stiffness)
 

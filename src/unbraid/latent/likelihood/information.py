@@ -68,7 +68,7 @@ def link_information(fisher: Fisher, links: Links) -> Floats:
     seen = np.ones(len(links))
     cosines = fisher.cosines[fisher.target[links.mechanism], links.parent]
     seen[: len(cosines)] = np.sqrt(np.maximum(1 - cosines**2, RIDGE))
-    if dots(fisher.coupling, fisher.coupling).max() < STIFF:
+    if (np.maximum(fisher.energy, fisher.precision) < STIFF * fisher.rows).all():
         fisher, inverse = _single(fisher), _single(inverse)
     for run in _pieces(len(links), HELD_ENTRIES // inverse.axes.size):
         information[np.ix_(run, run)] = _schur_complement(fisher, inverse, links, run)

@@ -17,7 +17,7 @@ from functools import cached_property
 import numpy as np
 
 from unbraid.arrays import Bools, Floats, Ints
-from unbraid.latent.algebra import dots
+from unbraid.latent.algebra import TINY, dots
 from unbraid.latent.moments import Moments
 
 PRIOR_ROWS = 0.1  # of pooled covariance, so that a feature that is 0 in the control stays bounded
@@ -126,7 +126,7 @@ def evaluate(problem: Problem, state: State) -> Evaluation:
     products = pairs.reshape(len(q), 2, -1) @ contexts.covariances
     products = products.reshape(2 * len(q), -1) @ whitening.T
     spread_q, spread_b = products[::2], products[1::2]
-    variances = dots(b, spread_b[:, :d])
+    variances = np.maximum(dots(b, spread_b[:, :d]), TINY)
 
     counts = np.append(contexts.counts, problem.baseline.counts)
     means = np.vstack([contexts.means, problem.baseline.means]) @ whitening.T + state.offset

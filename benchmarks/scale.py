@@ -174,7 +174,8 @@ def on_dask(path):
     def gap(model):
         if model.targets != local.targets:
             return "other targets"
-        return f"{np.abs(model.adjacency - local.adjacency).to_numpy().max(initial=0):.1e}"
+        parts = model.adjacency - local.adjacency, model.readout - local.readout
+        return f"{max(np.abs(part).to_numpy().max(initial=0) for part in parts):.1e}"
 
     _, local = run(None)
     with cluster(1) as (client, _):
@@ -187,7 +188,7 @@ def on_dask(path):
         "reading on one worker, s": round(one, 1),
         "on two, s": round(two, 1),
         "speed-up": round(one / two, 2),
-        "largest gap from the local weights": gap(shared),
+        "largest gap from the local weights and readout": gap(shared),
         "with a worker killed": gap(survived),
     }
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unbraid.arrays import Bools, Floats
-from unbraid.latent.algebra import polar
+from unbraid.latent.algebra import dots, polar
 from unbraid.latent.first_guess.evidence import Evidence, worth
 from unbraid.latent.first_guess.grouping import (
     Group,
@@ -83,7 +83,9 @@ def _fit_groups(
 def _problem(evidence: Evidence, node_of: dict[int, int], n_nodes: int, soft: bool) -> Problem:
     members, nodes = list(node_of), np.array(list(node_of.values()))
     contexts = evidence.contexts[members]
-    gains = evidence.each.gains[members] / evidence.dispersion[members] - 2 * contexts.width
+    by_mean = contexts.counts * dots(contexts.means, contexts.means)
+    by_spread = np.maximum(evidence.each.gains[members] - by_mean, 0) / evidence.dispersion[members]
+    gains = by_mean / evidence.kurtosis[members] + by_spread - 2 * contexts.width
     spare = contexts.width - n_nodes
     need = PRECISE * max(spare, 1) if evidence.misfits(members) else PINNED * spare
     pinned = np.ones(n_nodes, bool)
@@ -136,8 +138,10 @@ def _reassigned(
 def _estimate(
     evidence: Evidence, problem: Problem, fit: Fit, members: list[int], doubtful: Bools
 ) -> Estimate:
-    targets = find_targets(problem, fit, evidence, _nodes(problem, members))[0]
+    node_of = _nodes(problem, members)
+    if len(members) == len(evidence.noise) and (fit.stranded or not evidence.misfits(members)):
+        targets = [[node_of[k]] for k in range(len(members))]
+    else:
+        targets = find_targets(problem, fit, evidence, node_of)[0]
     set_aside = evidence.outliers & ~np.isin(np.arange(len(targets)), members)
-    if fit.stranded:
-        targets = [nodes[:1] for nodes in targets]
     return Estimate(problem, fit, members, targets, set_aside, doubtful)

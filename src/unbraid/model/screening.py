@@ -59,10 +59,9 @@ class Screening:
             effects.tail_sums, counts=self.experiment.counts, control=int(self.usable[self.control])
         )
         basis = self.workspace.basis[:, : self.tested.width]
-        fourth, trimmed, scatter, products = self.experiment.summarize(summand, basis)
-        return effects.Tails(
-            fourth[self.usable], trimmed[self.usable], scatter[self.usable], products
-        )
+        fourth, trimmed, removed, products = self.experiment.summarize(summand, basis)
+        scatter = self.tested.counts[:, None, None] * self.tested.covariances - removed[self.usable]
+        return effects.Tails(fourth[self.usable], trimmed[self.usable], scatter, products)
 
     @cached_property
     def kurtosis(self) -> Floats:

@@ -34,20 +34,23 @@ class Tails:
 
 
 def tail_sums(rows: Floats, contexts: Ints, *, counts: Floats, control: int) -> tuple[Floats, ...]:
-    """The fields of `Tails` for one block of whitened rows, sorted by context."""
+    """For one block of whitened rows, sorted by context: the fields of `Tails`, but with the
+    scatter that trimming takes away, which only the few outlying rows add to."""
     width, size = rows.shape[1], len(counts)
     length = dots(rows, rows)
     radius = chdtri(width, TRIMMED_SHARE) * (1 - 1 / np.maximum(counts, 2))[contexts]
     pulled = np.minimum(length, radius)
-    rows = rows * np.sqrt(pulled / np.where(length > 0, length, 1))[:, None]
-    scatter = np.zeros((size, width, width))
+    kept = pulled / np.where(length > 0, length, 1)
+    scatter, outlying = np.zeros((size, width, width)), length > radius
     bounds = np.searchsorted(contexts, np.arange(size + 1))
-    for k in np.flatnonzero(np.diff(bounds)):
-        scatter[k] = rows[bounds[k] : bounds[k + 1]].T @ rows[bounds[k] : bounds[k + 1]]
+    for k in np.unique(contexts[outlying]):
+        own = bounds[k] + np.flatnonzero(outlying[bounds[k] : bounds[k + 1]])
+        scatter[k] = rows[own].T * (1 - kept[own]) @ rows[own]
     first, second, weight = _entries(width if width <= MEASURED_WIDTH else 0)
     products = np.zeros((len(weight), len(weight)))
     for start in range(bounds[control], bounds[control + 1], CHUNK):
-        chunk = rows[start : min(start + CHUNK, bounds[control + 1])].T.copy()
+        part = slice(start, min(start + CHUNK, bounds[control + 1]))
+        chunk = np.ascontiguousarray(rows[part].T * np.sqrt(kept[part]))
         entries = chunk[first] * chunk[second] * weight[:, None]
         products += entries @ entries.T
     return (

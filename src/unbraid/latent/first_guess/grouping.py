@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unbraid.arrays import Floats
-from unbraid.latent.algebra import applied, critical, dots
+from unbraid.latent.algebra import applied, critical, dots, unit
 from unbraid.latent.first_guess.directions import Changes, changes, pooled
 from unbraid.latent.first_guess.evidence import Evidence
 from unbraid.latent.first_guess.order import Order, causal_order, shifted
 from unbraid.latent.moments import joined
 
 WORTH_TRYING = 0.3  # share of a context's gain that a group's direction must already give
+APART = 0.4  # cosine below which two mean shifts, each `SURE` times significant, are two latents
+SURE = 3.0
 MOST_TRIES = 3
 # Real guides on one pathway never agree exactly. Two contexts are one latent if sharing a direction
 # costs less than this share of their mean shifts' evidence, which is about a 30 degree angle.
@@ -62,11 +64,17 @@ def _merge(
     by_mean = 1 + each.moments.counts * dots(each.moments.means, each.moments.means)
     # With no shift, a soft intervention on a child can mimic one on its parent.
     mergeable = shifted(each, noise) | (not soft)
+    sure, pinned = unit(each.moments.means), shifted(each, SURE * noise)
     groups: list[Group] = []
     strained = False
     for k in contexts:
         options = []
         for index in _promising(each, k, groups, noise[k]) if mergeable[k] else []:
+            if (
+                abs(sure[k] @ sure[leader := groups[index].members[0]])
+                < APART * pinned[[k, leader]].all()
+            ):
+                continue
             group, merged = groups[index], _group(each, [*groups[index].members, k], soft)
             explained, allowed = merged.gain - group.gain, critical(degrees) * noise[k]
             if lenient:

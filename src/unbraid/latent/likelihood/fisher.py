@@ -65,7 +65,10 @@ class Fisher:
         by_leak[:, np.arange(len(self.target)), self.target] = 0
         by_row = self.readouts.T @ by_tilt
         by_row += by_stretch
-        by_stretch += self.own.T @ by_leak
+        if np.array_equal(self.target, np.arange(len(self.target))):
+            by_stretch[:, : len(self.target)] += by_leak
+        else:
+            by_stretch += self.own.T @ by_leak
         by_row += by_stretch.mT
         return by_row
 

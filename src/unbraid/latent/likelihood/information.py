@@ -15,7 +15,7 @@ from unbraid.latent.likelihood.curvature import LEAST_INFORMATION, RIDGE, Blocks
 from unbraid.latent.likelihood.fisher import Fisher
 from unbraid.latent.likelihood.objective import State
 
-SETTLED = 0.03  # share of a link's information that may be left to the preconditioner's estimate
+SETTLED = 0.05  # share of a link's information that may be left to the preconditioner's estimate
 MAX_SWEEPS = 30
 # Past this variance of a target's parents, in units of its noise, float32 loses the small remainder
 # and the preconditioner fails. Only dense graphs, whose total effects multiply up, come near.

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from unbraid.arrays import Floats
 from unbraid.experiment.experiment import Experiment
@@ -15,7 +14,7 @@ from unbraid.latent.paper.projection import rank_two_scores
 from unbraid.latent.solution import no_latents
 from unbraid.model.base import CONTROL, NO_EFFECT, TOO_FEW_ROWS
 from unbraid.model.fit_latent import screen_with_control
-from unbraid.model.fitting import check_share, require_experiment
+from unbraid.model.fitting import check_share, one_thread, require_experiment
 from unbraid.model.screening import Screening
 from unbraid.numerics.fdr import q_values
 from unbraid.progress import tracked
@@ -41,7 +40,7 @@ def check(experiment: Experiment, *, fdr: float = 0.01, seed: int = 0) -> pd.Dat
     screening, _ = screen_with_control(experiment, experiment.control, fdr, soft=True)
     moments, control = screening.moments, screening.control
     p_values = screening.p_values()
-    with threadpool_limits(1):
+    with one_thread():
         fit_p_values = _single_target_p_values(screening)
         unchanged = no_latents(moments.means[control], shrunk(moments[[control]]).covariances[0])
         change = goodness(unchanged, moments, screening.kurtosis).change

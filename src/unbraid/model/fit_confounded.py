@@ -4,8 +4,6 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from numbers import Integral
 
-from threadpoolctl import threadpool_limits
-
 from unbraid import limits
 from unbraid.confounded.estimate import Estimate, by_likelihood
 from unbraid.confounded.start import most_confounders
@@ -15,7 +13,7 @@ from unbraid.experiment.preparation import Preparation
 from unbraid.model.confounded import ConfoundedModel
 from unbraid.model.confounded_assembly import assemble
 from unbraid.model.confounded_screening import Screened, fourth_cumulants_of, screened
-from unbraid.model.fitting import ONE_THREAD_WIDTH, check_share, require_experiment, whole_seed
+from unbraid.model.fitting import check_share, one_thread, require_experiment, whole_seed
 from unbraid.model.stability import check_bootstrap, with_stability
 from unbraid.model.targets import Targets, design_of
 
@@ -122,7 +120,7 @@ def _fit(
     design = design_of(experiment, targets)
     if options.method == "tensor":
         _check_tensor(experiment, design.hit.sum(axis=1).tolist())
-    with threadpool_limits(1 if len(experiment.features) <= ONE_THREAD_WIDTH else None):
+    with one_thread():
         screen = screened(experiment, design, options.fdr)
         solve = _by_tensor if options.method == "tensor" else _by_likelihood
         settings = asdict(options) | {"targets": {k: list(v) for k, v in design.named.items()}}

@@ -5,13 +5,12 @@ from functools import partial
 from numbers import Integral
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from unbraid.arrays import Floats
 from unbraid.errors import InputError
 from unbraid.experiment.experiment import Experiment
 from unbraid.limits import MAX_LATENTS
-from unbraid.model.fitting import ONE_THREAD_WIDTH, check_share, require_experiment, whole_seed
+from unbraid.model.fitting import check_share, one_thread, require_experiment, whole_seed
 from unbraid.model.latent import LatentModel
 from unbraid.model.latent_assembly import assemble
 from unbraid.model.latent_notes import control_cautions
@@ -88,7 +87,7 @@ def screen_with_control(
     if control is not None:
         return screen(experiment, control, least), None
     first = screen(experiment, None, least)
-    with threadpool_limits(1):
+    with one_thread():
         found, rivals = find_control(first, fdr, soft)
     screening = first if found == first.control else screen(experiment, first.labels[found], least)
     return screening, [first.labels[k] for k in rivals]
@@ -113,7 +112,7 @@ def _fit(experiment: Experiment, options: Options, control: str | None = None) -
     q, gaussian = _q_values(screening, options)
     # A latent for every context is the paper's setting, and asking for it overrides the tests.
     active = ~np.isnan(q) if n_latents == len(q) - 1 else q < options.fdr
-    with threadpool_limits(1 if width <= ONE_THREAD_WIDTH else None):
+    with one_thread():
         if by_paper:
             solution, standing_in = by_projection(
                 screening, active, soft=soft, n_latents=n_latents, gamma=options.gamma
@@ -146,7 +145,7 @@ def _q_values(screening: Screening, options: Options) -> tuple[Floats, bool]:
     # that no other context supports must pass for the whole family of tests.
     active = q < options.fdr
     if (marginal := active & (family_wise >= options.fdr)).any():
-        with threadpool_limits(1):
+        with one_thread():
             alone = unsupported(screening, active, marginal, options.interventions == "soft")
         q = np.where(alone, family_wise, q)
     return q, False

@@ -2,10 +2,16 @@
 
 from numbers import Integral
 
+from threadpoolctl import threadpool_limits
+
 from unbraid.errors import InputError
 from unbraid.experiment.experiment import Experiment
 
-ONE_THREAD_WIDTH = 150  # on smaller matrices, waking BLAS threads costs more than they save
+
+def one_thread() -> threadpool_limits:
+    """For the solvers. Their many small calls alternate between NumPy's BLAS and SciPy's, whose
+    idle threads then fight for the cores: at 200 features two threads are three times slower."""
+    return threadpool_limits(1)
 
 
 def require_experiment(experiment: object) -> None:

@@ -22,7 +22,7 @@ from unbraid.progress import tracked
 ONE_TARGET, NOT_ONE_TARGET, UNTESTED = "one target", "not one target", "too few rows to test"
 
 
-def check(experiment: Experiment, *, fdr: float = 0.01, seed: int = 0) -> pd.DataFrame:
+def check(experiment: Experiment, *, fdr: float = 0.01) -> pd.DataFrame:
     """Examine each context against the control, without fitting a graph.
 
     Returns a row a context:
@@ -32,8 +32,7 @@ def check(experiment: Experiment, *, fdr: float = 0.01, seed: int = 0) -> pd.Dat
     - `fit_p_value`, `fit_q_value`: a calibrated test of "it has at most one target".
     - `status`: both tests in words, at the false discovery rate `fdr`.
 
-    `attrs["fit_p_value"]` tests that every context has at most one target. No random numbers are
-    drawn, so `seed` changes nothing.
+    `attrs["fit_p_value"]` tests that every context has at most one target.
     """
     require_experiment(experiment)
     check_share("fdr", fdr)

@@ -116,7 +116,6 @@ def confounded(output: Path, reading: dict[str, Any], **options: Any) -> None:
 @read_options
 @click.option("--output", "-o", type=PATH, metavar="FILE", help="Also write the table as CSV.")
 @_fdr
-@seed
 def check(output: Path | None, reading: dict[str, Any], **options: Any) -> None:
     """Test each context for an effect, and for having one target.
 

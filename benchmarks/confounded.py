@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 
 import unbraid as ub
-from unbraid.progress import tracked
+from unbraid.base.progress import tracked
 
 FIRST_SEED = 10_000
 METHODS = ("likelihood", "tensor")

@@ -20,7 +20,7 @@ from oracle import oracle_fit
 from threadpoolctl import threadpool_limits
 
 import unbraid as ub
-from unbraid.progress import tracked
+from unbraid.base.progress import tracked
 
 SMALL = {"n_latents": 5, "n_features": 10, "density": 0.75}
 MEDIUM = {"n_latents": 20, "n_features": 50, "density": 0.15}

@@ -5,7 +5,7 @@ import numpy as np
 from unbraid.latent.likelihood.objective import Problem, State
 from unbraid.latent.likelihood.optimum import optimise
 from unbraid.latent.moments import Moments
-from unbraid.latent.scaling import peaks
+from unbraid.latent.result.scaling import peaks
 
 
 def oracle_fit(experiment, truth):

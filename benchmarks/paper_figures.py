@@ -17,8 +17,8 @@ from scipy.stats import mannwhitneyu
 from threadpoolctl import threadpool_limits
 
 import unbraid as ub
+from unbraid.base.progress import tracked
 from unbraid.latent.paper.projection import iterative_difference_projection, precision_matrices
-from unbraid.progress import tracked
 from unbraid.report.drawing import FAINT, NEGATIVE, POSITIVE
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"

@@ -57,14 +57,14 @@ def in_small_blocks(monkeypatch):
     for name, value in {
         "sources.matrices.BLOCK_CELLS": 200,
         "sources.frames.BLOCK_CELLS": 200,
-        "sources.passes.BLOCK_CELLS": 200,
+        "rows.passes.BLOCK_CELLS": 200,
         "sources.regroup.BLOCK_CELLS": 200,
         "sources.stores.BLOCK_CELLS": 200,
         "sources.market.CHUNK_ENTRIES": 300,
         "sources.grid.CHUNK_CHARACTERS": 700,
-        "experiment.rows.DENSE_CELLS": 150,
-        "experiment.rows.HELD_CELLS": 0,
+        "measure.residuals.DENSE_CELLS": 150,
+        "measure.residuals.HELD_CELLS": 0,
         "experiment.read.HELD_CELLS": 0,
-        "experiment.moments.KEPT_COVARIANCE_CELLS": 0,
+        "measure.moments.KEPT_COVARIANCE_CELLS": 0,
     }.items():
         monkeypatch.setattr(f"unbraid.{name}", value)

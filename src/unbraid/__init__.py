@@ -3,16 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from unbraid.errors import InputError
+from unbraid.base.errors import InputError
 
 if TYPE_CHECKING:
     from unbraid import metrics, plot, simulate, survival, theory
     from unbraid.experiment.experiment import Experiment
     from unbraid.experiment.read import read
-    from unbraid.model.check import check
+    from unbraid.fit.check import check
+    from unbraid.fit.confounded.fit import fit_confounded
+    from unbraid.fit.latent.fit import fit_latent
     from unbraid.model.confounded import ConfoundedModel
-    from unbraid.model.fit_confounded import fit_confounded
-    from unbraid.model.fit_latent import fit_latent
     from unbraid.model.latent import LatentModel
     from unbraid.model.load import load
 
@@ -39,9 +39,9 @@ _HOMES = {
     "ConfoundedModel": "model.confounded",
     "Experiment": "experiment.experiment",
     "LatentModel": "model.latent",
-    "check": "model.check",
-    "fit_confounded": "model.fit_confounded",
-    "fit_latent": "model.fit_latent",
+    "check": "fit.check",
+    "fit_confounded": "fit.confounded.fit",
+    "fit_latent": "fit.latent.fit",
     "load": "model.load",
     "read": "experiment.read",
 }

@@ -1,6 +1,6 @@
 """Size limits. Each is checked before the work that it bounds; docs/limits.md lists them."""
 
-from unbraid.errors import InputError
+from unbraid.base.errors import InputError
 
 MAX_FEATURES = 10_000  # one pooled covariance of this size takes 0.8 GB
 MAX_CONTEXTS = 20_000

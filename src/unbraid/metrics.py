@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, linear_sum_assignment, milp
 
-from unbraid.arrays import Floats, Ints
-from unbraid.errors import InputError
-from unbraid.latent.scaling import peaks
+from unbraid.base.arrays import Floats, Ints
+from unbraid.base.errors import InputError
+from unbraid.latent.result.scaling import peaks
 from unbraid.numerics.closure import ancestry, transitive_closure
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from unbraid.errors import InputError, listing
+from unbraid.base.errors import InputError, listing
 from unbraid.model.base import Model
 from unbraid.model.kinds import hidden_noun
 from unbraid.model.latent import LatentModel

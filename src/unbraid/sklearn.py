@@ -9,8 +9,8 @@ import pandas as pd
 from scipy.sparse import issparse
 
 import unbraid
-from unbraid.arrays import Floats
-from unbraid.errors import InputError
+from unbraid.base.arrays import Floats
+from unbraid.base.errors import InputError
 from unbraid.experiment.experiment import Experiment
 from unbraid.model.base import Model
 

@@ -57,7 +57,7 @@ def test_resample_is_a_seeded_half_without_replacement(experiment):
 
 @pytest.mark.parametrize("run", [16, 4096])
 def test_the_half_is_the_same_however_the_rows_are_split(experiment, tmp_path, monkeypatch, run):
-    monkeypatch.setattr("unbraid.experiment.halves.RUN", run)
+    monkeypatch.setattr("unbraid.rows.halves.RUN", run)
     half = experiment.resample(3)
     assert half.counts.tolist() == np.ceil(experiment.counts / 2).tolist()
     for start in range(0, len(FRAME), 60):

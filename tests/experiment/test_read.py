@@ -110,7 +110,7 @@ def test_the_most_variable_are_judged_after_normalising():
 
 
 def test_a_whole_transcriptome_keeps_the_most_variable_and_the_targets(monkeypatch):
-    monkeypatch.setattr("unbraid.experiment.selection.DEFAULT_VARIABLE", 50)
+    monkeypatch.setattr("unbraid.rows.selection.DEFAULT_VARIABLE", 50)
     rng = np.random.default_rng(0)
     rates = np.where(np.arange(20_000) % 400 == 0, 3, 0.01)
     rates[7] = 0.1

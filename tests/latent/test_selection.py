@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from unbraid.latent.graph.selection import stepwise
+from unbraid.latent.search.selection import stepwise
 
 NO_EDGES = (np.zeros(0, int), np.zeros(0, int))
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from unbraid.experiment.omission import Omission
-from unbraid.experiment.preparation import Preparation
+from unbraid.base.omission import Omission
+from unbraid.measure.preparation import Preparation
 from unbraid.model.confounded import ConfoundedModel
 from unbraid.model.edges import edge_table
 from unbraid.model.latent import LatentModel

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from unbraid.errors import InputError
+from unbraid.base.errors import InputError
 
 # The library writes an option as `name`, `name=value` or `name=`.
 _OPTION = re.compile(r"`(\w+)(?:=([^`]*))?`")

@@ -54,7 +54,7 @@ def latent(output: Path, reading: dict[str, Any], **options: Any) -> None:
     tables, or a folder of them, each one context named after its file.
     """
     check_folder(output, FILES, inputs_of(reading))
-    from unbraid.model.fit_latent import fit_latent
+    from unbraid.fit.latent.fit import fit_latent
 
     with experiment_of(reading) as experiment:
         model = fit_latent(experiment, **given(options))
@@ -105,7 +105,7 @@ def confounded(output: Path, reading: dict[str, Any], **options: Any) -> None:
     tables, or a folder of them, each one context named after its file.
     """
     check_folder(output, FILES, [*inputs_of(reading), options["targets"]])
-    from unbraid.model.fit_confounded import fit_confounded
+    from unbraid.fit.confounded.fit import fit_confounded
 
     with experiment_of(reading) as experiment:
         model = fit_confounded(experiment, **given(options))
@@ -123,8 +123,8 @@ def check(output: Path | None, reading: dict[str, Any], **options: Any) -> None:
     """
     if output is not None:
         check_file(output, inputs_of(reading))
-    from unbraid.model.check import check
-    from unbraid.plaintext import shortened
+    from unbraid.base.plaintext import shortened
+    from unbraid.fit.check import check
     from unbraid.report.spreadsheet import write_table
 
     with experiment_of(reading) as experiment:

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from unbraid.errors import InputError
-from unbraid.files import check_writable
+from unbraid.base.errors import InputError
+from unbraid.base.files import check_writable
 
 
 def check_folder(folder: Path, names: Collection[str], inputs: Iterable[object] = ()) -> None:

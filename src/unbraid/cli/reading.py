@@ -80,7 +80,7 @@ def source_of(paths: tuple[Path, ...]) -> Path | list[Path]:
 @contextmanager
 def connected(address: str | None) -> Iterator[Any]:
     """A Dask client that is closed afterwards, or None."""
-    from unbraid.sources.passes import connect
+    from unbraid.rows.passes import connect
 
     client = connect(address)
     try:

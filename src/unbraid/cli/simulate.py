@@ -97,7 +97,7 @@ def _write(
 ) -> None:
     import pandas as pd
 
-    from unbraid.files import all_or_nothing
+    from unbraid.base.files import all_or_nothing
     from unbraid.report.spreadsheet import write_rows, write_table
 
     # Another stream than the one that drew the model.

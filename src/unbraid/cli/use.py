@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
+from unbraid.base.errors import InputError, counted
 from unbraid.cli.command import Command, show, tell
 from unbraid.cli.options import PATH, SHARE, given, names, output_folder
 from unbraid.cli.output import check_file, check_folder
 from unbraid.cli.reading import connected, data, row_options, source_of, text_format
-from unbraid.errors import InputError, counted
 
 SURVIVAL_FILES = (
     "survival.csv",
@@ -32,7 +32,7 @@ def apply(model: Path, source: tuple[Path, ...], output: Path, **options: Any) -
     if not output.name.endswith((".csv", ".csv.gz", ".parquet")):
         raise InputError(f"Scores are written as .csv, .csv.gz or .parquet, so rename {output}.")
     check_file(output, [model, *source])
-    from unbraid.experiment.project import project_blocks
+    from unbraid.measure.project import project_blocks
     from unbraid.model.load import load
     from unbraid.report.spreadsheet import write_rows
 

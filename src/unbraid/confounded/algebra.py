@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotri
 
-from unbraid.arrays import Floats
+from unbraid.base.arrays import Floats
 
 FLATTEST = 1e-9  # the least curvature, of a matrix with unit diagonal, that is not rounding error
 

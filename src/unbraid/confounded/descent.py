@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from unbraid.arrays import Bools, Floats, Ints
+from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.confounded.graphs import closes_cycle
 from unbraid.confounded.likelihood import Parameters, evaluate
 from unbraid.confounded.moments import Moments

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from scipy.special import ndtr
 
-from unbraid.arrays import Bools, Floats, Ints
+from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.confounded.moments import Moments, Summarize, by_context
 
 # A ratio to a shift of fewer standard errors than this has no honest normal interval.

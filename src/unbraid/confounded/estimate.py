@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from unbraid.arrays import Bools, Floats
+from unbraid.base.arrays import Bools, Floats
 from unbraid.confounded.indicators import with_indicators
 from unbraid.confounded.moments import Moments, Summarize
 from unbraid.confounded.refine import FINE, Fit, refine

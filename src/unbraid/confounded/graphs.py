@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from unbraid.arrays import Bools
+from unbraid.base.arrays import Bools
 
 
 def descendants(graph: Bools, node: int) -> Bools:

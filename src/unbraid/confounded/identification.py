@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unbraid.arrays import Bools, Floats, Ints
+from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.numerics.closure import transitive_closure
 
 CHANGED = 3.0  # standard errors by which a mean must move to count as evidence

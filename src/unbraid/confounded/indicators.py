@@ -15,7 +15,7 @@ from functools import partial
 import numpy as np
 from scipy.linalg import block_diag
 
-from unbraid.arrays import Floats, Ints
+from unbraid.base.arrays import Floats, Ints
 from unbraid.confounded.moments import Moments, Summarize, by_context, standardised
 from unbraid.confounded.refine import Fit
 from unbraid.confounded.rotation import separate

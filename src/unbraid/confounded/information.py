@@ -16,7 +16,7 @@ from functools import cached_property
 
 import numpy as np
 
-from unbraid.arrays import Floats, Ints
+from unbraid.base.arrays import Floats, Ints
 from unbraid.confounded.likelihood import Evaluation, Hits, Parameters
 from unbraid.confounded.moments import Moments
 

@@ -17,7 +17,7 @@ from functools import cached_property
 
 import numpy as np
 
-from unbraid.arrays import Floats
+from unbraid.base.arrays import Floats
 from unbraid.confounded.algebra import inverse_and_log_det
 from unbraid.confounded.moments import Group, Moments
 

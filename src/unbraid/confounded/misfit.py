@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from scipy.special import chdtrc
 
-from unbraid.arrays import Floats, Ints
+from unbraid.base.arrays import Floats, Ints
 from unbraid.confounded.moments import Summarize, by_context
 from unbraid.confounded.refine import Fit
 

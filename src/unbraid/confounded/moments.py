@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from unbraid.arrays import Bools, Floats, Ints
+from unbraid.base.arrays import Bools, Floats, Ints
 
 # Exact moments count as this many rows: any weight above about 1e-3 is then an edge, and the
 # charge for one still exceeds the rounding error of the likelihood.

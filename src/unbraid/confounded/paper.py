@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import nnls
 
-from unbraid.arrays import Floats
+from unbraid.base.arrays import Floats
 from unbraid.confounded.estimate import Estimate, around
 from unbraid.confounded.moments import Moments
 from unbraid.confounded.rotation import Confounders

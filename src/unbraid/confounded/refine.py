@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from unbraid.arrays import Bools, Floats, Ints
+from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.confounded.algebra import positive_inverse
 from unbraid.confounded.information import Information, information
 from unbraid.confounded.likelihood import Evaluation, Parameters, evaluate

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 from scipy.linalg import expm
 
-from unbraid.arrays import Bools, Floats, Ints
+from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.confounded.moments import Summarize, by_context
 from unbraid.confounded.refine import Fit
 from unbraid.confounded.scores import (

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unbraid.arrays import Floats
+from unbraid.base.arrays import Floats
 from unbraid.confounded.information import LEAST_STRENGTH
 from unbraid.confounded.refine import Fit
 

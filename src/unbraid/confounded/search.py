@@ -6,7 +6,8 @@ from itertools import chain
 
 import numpy as np
 
-from unbraid.arrays import Floats
+from unbraid.base.arrays import Floats
+from unbraid.base.progress import tracked
 from unbraid.confounded.descent import GAIN, descend
 from unbraid.confounded.effects import disturbed, implied_means
 from unbraid.confounded.graphs import closes_cycle
@@ -14,7 +15,6 @@ from unbraid.confounded.likelihood import Parameters
 from unbraid.confounded.moments import Moments
 from unbraid.confounded.refine import Fit, refine
 from unbraid.confounded.start import dominant, factored, from_means, most_confounders, unrestricted
-from unbraid.progress import tracked
 
 # In `explore`, up to TYPICAL_SIZE features; with more, as many as take the same work.
 DESCENTS = 100

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from unbraid.arrays import Floats
+from unbraid.base.arrays import Floats
 from unbraid.confounded.graphs import closes_cycle
 from unbraid.confounded.likelihood import Parameters
 from unbraid.confounded.moments import Moments

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from unbraid.arrays import Bools, Floats
+from unbraid.base.arrays import Bools, Floats
 from unbraid.confounded.algebra import positive_inverse
 from unbraid.numerics.sweep import sweep, swept
 

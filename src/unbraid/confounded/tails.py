@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from unbraid.arrays import Bools, Floats, Ints
+from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.confounded.moments import Summarize, by_context
 from unbraid.confounded.refine import Fit, edge_charges
 

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from unbraid.arrays import Floats, Ints
-from unbraid.errors import InputError, counted, listing
-from unbraid.experiment import given, matching, moments
-from unbraid.experiment.halves import halved
-from unbraid.experiment.omission import Omission
+from unbraid.base.arrays import Floats, Ints
+from unbraid.base.errors import InputError, counted, listing
+from unbraid.base.names import find, natural, suggestion
+from unbraid.base.omission import Omission
+from unbraid.experiment import given
 from unbraid.experiment.options import names
-from unbraid.experiment.preparation import Preparation
-from unbraid.experiment.rows import Residuals
-from unbraid.sources.names import find, natural, suggestion
+from unbraid.measure import matching, moments
+from unbraid.measure.preparation import Preparation
+from unbraid.measure.residuals import Residuals
+from unbraid.rows.halves import halved
 from unbraid.sources.source import Source
 
 

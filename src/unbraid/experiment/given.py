@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from unbraid import limits
-from unbraid.arrays import Floats
-from unbraid.errors import InputError, listing
-from unbraid.experiment.matching import positions
-from unbraid.experiment.moments import Moments
-from unbraid.experiment.selection import require_distinct
-from unbraid.sources.names import text, unnamed_features
+from unbraid.base.arrays import Floats
+from unbraid.base.errors import InputError, listing
+from unbraid.base.names import text, unnamed_features
+from unbraid.measure.matching import positions
+from unbraid.measure.moments import Moments
+from unbraid.rows.selection import require_distinct
 
 # Asymmetry or negative eigenvalues, in correlations, that rounding or printing can explain.
 SLACK = 1e-4

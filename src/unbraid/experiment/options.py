@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from unbraid.errors import InputError, listing
-from unbraid.sources.names import text
+from unbraid.base.errors import InputError, listing
+from unbraid.base.names import text
 from unbraid.sources.source import Request
 
 NORMALIZATIONS = ("auto", "none", "log", "log1p", "counts")

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from unbraid.errors import InputError, listing
-from unbraid.experiment import moments, options
+from unbraid.base.errors import InputError, listing
+from unbraid.base.omission import Omission
+from unbraid.experiment import options
 from unbraid.experiment.experiment import Experiment, moment_fields
-from unbraid.experiment.intake import Choices, take_in
-from unbraid.experiment.labels import LabelRule
-from unbraid.experiment.matching import with_scale
-from unbraid.experiment.omission import Omission
-from unbraid.experiment.preparation import Preparation
-from unbraid.experiment.rows import HELD_CELLS, Residuals, Rows
-from unbraid.experiment.selection import Wanted, left_out
-from unbraid.experiment.survey import Columns
-from unbraid.sources import passes
+from unbraid.measure import moments
+from unbraid.measure.matching import with_scale
+from unbraid.measure.preparation import Preparation
+from unbraid.measure.residuals import HELD_CELLS, Residuals, Rows
+from unbraid.rows import passes
+from unbraid.rows.intake import Choices, take_in
+from unbraid.rows.labels import LabelRule
+from unbraid.rows.selection import Wanted, left_out
+from unbraid.rows.survey import Columns
 from unbraid.sources.dispatch import open_source
 from unbraid.sources.join import aligned, join_sequences
 from unbraid.sources.source import Request, Source

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import chdtri
 
-from unbraid.arrays import Floats
+from unbraid.base.arrays import Floats
 
 TINY = 1e-14  # an eigenvalue below this share of the largest is rounding
 

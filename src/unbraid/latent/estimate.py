@@ -4,10 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from unbraid.arrays import Bools, Floats
+from unbraid.base.arrays import Bools, Floats
 from unbraid.latent.algebra import dots, polar
-from unbraid.latent.first_guess.evidence import Evidence, worth
-from unbraid.latent.first_guess.grouping import (
+from unbraid.latent.likelihood.objective import Problem
+from unbraid.latent.likelihood.optimum import Fit, optimise
+from unbraid.latent.search.hidden import is_supported, next_hidden
+from unbraid.latent.search.refine import finished, searched
+from unbraid.latent.search.targets import find_targets
+from unbraid.latent.start.evidence import Evidence, worth
+from unbraid.latent.start.grouping import (
     Group,
     alone,
     group_contexts,
@@ -15,13 +20,8 @@ from unbraid.latent.first_guess.grouping import (
     ordered,
     stacked,
 )
-from unbraid.latent.first_guess.order import PRECISE
-from unbraid.latent.first_guess.start import first_state, softened
-from unbraid.latent.graph.hidden import is_supported, next_hidden
-from unbraid.latent.graph.refine import finished, searched
-from unbraid.latent.graph.targets import find_targets
-from unbraid.latent.likelihood.objective import Problem
-from unbraid.latent.likelihood.optimum import Fit, optimise
+from unbraid.latent.start.order import PRECISE
+from unbraid.latent.start.start import first_state, softened
 
 BELONGS = 0.5  # share of a context's change that a node must explain for it to join the fit
 # Evidence for each spare dimension. With less, a node could turn to make an edge out of noise;

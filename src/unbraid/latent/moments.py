@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unbraid.arrays import Bools, Floats, Ints
+from unbraid.base.arrays import Bools, Floats, Ints
 
 # Exact moments count as this many rows: enough to resolve 1e-6, and few enough that rounding in
 # ill-conditioned covariances stays below the sampling noise that the tests allow for.

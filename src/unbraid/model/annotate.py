@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unbraid.errors import InputError
+from unbraid.base.errors import InputError
+from unbraid.base.names import find
 from unbraid.model.base import Model
 from unbraid.sources.cells import genes
-from unbraid.sources.names import find
 from unbraid.sources.source import Request
 
 

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from unbraid.arrays import Floats
-from unbraid.errors import InputError, listing
+from unbraid.base.arrays import Floats
+from unbraid.base.errors import InputError, listing
+from unbraid.base.names import text
+from unbraid.base.omission import Omission
 from unbraid.experiment.experiment import Experiment
-from unbraid.experiment.omission import Omission
 from unbraid.experiment.options import names
-from unbraid.experiment.preparation import Preparation
-from unbraid.model.fitting import require_experiment
-from unbraid.sources.names import text
+from unbraid.fit.arguments import require_experiment
+from unbraid.measure.preparation import Preparation
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -104,7 +104,7 @@ class Model(ABC):
 
     def transform(self, data: Any, **options: Any) -> pd.DataFrame:
         """Score each row of `data`, any source of `read`, on the hidden variables."""
-        from unbraid.experiment.project import project
+        from unbraid.measure.project import project
 
         return project(data, self.preparation, self.mean, self.readout, **options)
 

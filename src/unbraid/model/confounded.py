@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from unbraid.arrays import Floats
-from unbraid.errors import InputError, counted, listing
+from unbraid.base.arrays import Floats
+from unbraid.base.errors import InputError, counted, listing
 from unbraid.experiment.experiment import Experiment
 from unbraid.model.base import Model
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from unbraid.arrays import Bools, Floats
+from unbraid.base.arrays import Bools, Floats
 from unbraid.numerics.fdr import q_values
 
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from unbraid.arrays import Floats
-from unbraid.errors import counted
+from unbraid.base.arrays import Floats
+from unbraid.base.errors import counted
 from unbraid.experiment.experiment import Experiment
-from unbraid.latent.scaling import peaks
-from unbraid.latent.solution import equilibrium
+from unbraid.latent.result.scaling import peaks
+from unbraid.latent.result.solution import equilibrium
 from unbraid.model.base import Model
 
 

@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 
 from unbraid import __version__, limits
-from unbraid.errors import InputError
-from unbraid.files import atomic
+from unbraid.base.errors import InputError
+from unbraid.base.files import atomic
 from unbraid.model.base import Model
 from unbraid.model.encoding import Json, encode
 

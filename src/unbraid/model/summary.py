@@ -2,17 +2,8 @@
 
 import pandas as pd
 
-from unbraid.errors import counted
-from unbraid.model.base import CONTROL, FITTED, Model
-from unbraid.model.features import detected_effects, notable, strongest_first, top_features
-from unbraid.model.kinds import (
-    as_confounded,
-    contexts_by_target,
-    hidden_table,
-    is_ancestry,
-)
-from unbraid.model.latent import LatentModel
-from unbraid.plaintext import (
+from unbraid.base.errors import counted
+from unbraid.base.plaintext import (
     MOST_NAMES,
     MOST_ROWS,
     aligned,
@@ -22,6 +13,15 @@ from unbraid.plaintext import (
     some_names,
     wrapped,
 )
+from unbraid.model.base import CONTROL, FITTED, Model
+from unbraid.model.features import detected_effects, notable, strongest_first, top_features
+from unbraid.model.kinds import (
+    as_confounded,
+    contexts_by_target,
+    hidden_table,
+    is_ancestry,
+)
+from unbraid.model.latent import LatentModel
 
 
 def summary(model: Model) -> str:

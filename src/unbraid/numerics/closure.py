@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from unbraid.arrays import Bools
-from unbraid.errors import InputError
+from unbraid.base.arrays import Bools
+from unbraid.base.errors import InputError
 
 
 def transitive_closure(edges: Bools) -> Bools:

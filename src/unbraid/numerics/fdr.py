@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from unbraid.arrays import Floats
+from unbraid.base.arrays import Floats
 
 
 def q_values(p_values: Floats, n_tests: int | None = None) -> Floats:

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from unbraid.arrays import Floats
+from unbraid.base.arrays import Floats
 
 Point = TypeVar("Point")
 Preconditioner = Callable[[Floats], Floats]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg.blas import dger
 
-from unbraid.arrays import Bools, Floats
+from unbraid.base.arrays import Bools, Floats
 
 Table = NDArray[np.float64]
 

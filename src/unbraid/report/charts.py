@@ -5,9 +5,9 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 import pandas as pd
 
+from unbraid.base.plaintext import LONGEST_NAME, shortened
 from unbraid.model.base import FITTED, SEVERAL_TARGETS, Model
 from unbraid.model.features import top_features
-from unbraid.plaintext import LONGEST_NAME, shortened
 from unbraid.report.drawing import (
     ACCENT,
     FAINT,

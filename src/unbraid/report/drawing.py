@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from unbraid.arrays import Ints
+from unbraid.base.arrays import Ints
 
 # Red against blue survives colour blindness; in grey print, shapes repeat what colours say.
 INK = "#1f2a33"

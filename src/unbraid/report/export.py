@@ -5,7 +5,7 @@ import os
 import networkx as nx
 import pandas as pd
 
-from unbraid.files import all_or_nothing
+from unbraid.base.files import all_or_nothing
 from unbraid.model.base import Model
 from unbraid.report.graph import graph_svg
 from unbraid.report.page import report_html

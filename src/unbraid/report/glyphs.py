@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from unbraid.arrays import Floats
-from unbraid.plaintext import shortened, some_names
+from unbraid.base.arrays import Floats
+from unbraid.base.plaintext import shortened, some_names
 from unbraid.report.drawing import (
     ACCENT,
     ACCENT_WASH,

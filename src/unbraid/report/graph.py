@@ -7,7 +7,7 @@ from dataclasses import replace
 import networkx as nx
 import numpy as np
 
-from unbraid.arrays import Floats
+from unbraid.base.arrays import Floats
 from unbraid.model.base import Model
 from unbraid.report.drawing import Drawing, Point, flow, padded, paragraph, stack
 from unbraid.report.glyphs import arrow, key, link_label, node_glyph

@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
+from unbraid.base.plaintext import shortened
 from unbraid.model.base import Model
 from unbraid.model.features import DETECTED, detected_effects, strongest_first
 from unbraid.model.kinds import (
@@ -13,7 +14,6 @@ from unbraid.model.kinds import (
     is_ancestry,
 )
 from unbraid.model.latent import LatentModel
-from unbraid.plaintext import shortened
 from unbraid.report.drawing import (
     INK,
     LINE_HEIGHT,

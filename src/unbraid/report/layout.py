@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 import pygraphviz
 
-from unbraid.arrays import Floats
+from unbraid.base.arrays import Floats
 from unbraid.report.drawing import Point
 
 NODE_HEIGHT = 24

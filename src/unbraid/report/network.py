@@ -7,7 +7,8 @@ from typing import Literal
 import networkx as nx
 import numpy as np
 
-from unbraid.errors import InputError, counted, listing
+from unbraid.base.errors import InputError, counted, listing
+from unbraid.base.plaintext import some_names
 from unbraid.model.base import CONTROL, Model
 from unbraid.model.features import NOTABLE, spreads, strongest_first
 from unbraid.model.kinds import (
@@ -16,7 +17,6 @@ from unbraid.model.kinds import (
     is_ancestry,
 )
 from unbraid.model.latent import LatentModel
-from unbraid.plaintext import some_names
 from unbraid.report.layout import columns_crossed
 
 MOST_EDGES = 160  # past this the eye can no longer follow a line

@@ -12,8 +12,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 import unbraid
-from unbraid.errors import counted
-from unbraid.files import atomic
+from unbraid.base.errors import counted
+from unbraid.base.files import atomic
+from unbraid.base.plaintext import some_names
 from unbraid.model import summary
 from unbraid.model.base import CONTROL, NO_EFFECT, TOO_FEW_ROWS, Model
 from unbraid.model.confounded import ConfoundedModel
@@ -31,7 +32,6 @@ from unbraid.model.kinds import (
     is_ancestry,
 )
 from unbraid.model.latent import LatentModel
-from unbraid.plaintext import some_names
 from unbraid.report.charts import feature_panels, fit_chart
 from unbraid.report.graph import MOST_LABELLED, graph_svg
 from unbraid.report.heatmap import MOST_COLUMNS, edge_map, heat_map

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from unbraid.errors import InputError
-from unbraid.files import atomic
+from unbraid.base.errors import InputError
+from unbraid.base.files import atomic
 
 # What a spreadsheet would run as a formula. A negative number is not one.
 _FORMULA = re.compile(r"(?!-\d+(\.\d+)?\Z)\s*[=+\-@]")

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from unbraid import limits
-from unbraid.arrays import Floats, Ints
-from unbraid.errors import InputError, listing
-from unbraid.latent.scaling import peaks
+from unbraid.base.arrays import Floats, Ints
+from unbraid.base.errors import InputError, listing
+from unbraid.latent.result.scaling import peaks
 from unbraid.simulate.latent_truth import LatentTruth
 
 WEIGHTS = (0.25, 1.0)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unbraid.errors import InputError
+from unbraid.base.errors import InputError
+from unbraid.base.names import column, find, suggestion, text
 from unbraid.sources.location import Location
 from unbraid.sources.matrices import (
     RowInfo,
@@ -14,7 +15,6 @@ from unbraid.sources.matrices import (
     memory_spans,
     span_parts,
 )
-from unbraid.sources.names import column, find, suggestion, text
 from unbraid.sources.source import Request, Source, is_dask, is_sparse
 from unbraid.sources.stores import StoredRows, opened, read_column, stored_spans
 

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from unbraid.errors import InputError, listing
-from unbraid.sources.names import find, key
+from unbraid.base.errors import InputError, listing
+from unbraid.base.names import find, key
 from unbraid.sources.source import Block, Part, Request, Source, Tags
 
 

@@ -9,7 +9,8 @@ from typing import Any
 import pandas as pd
 
 from unbraid import limits
-from unbraid.errors import InputError, listing
+from unbraid.base.errors import InputError, listing
+from unbraid.base.names import text
 from unbraid.sources.cells import (
     anndata_source,
     cell_ranger_group,
@@ -22,7 +23,6 @@ from unbraid.sources.join import join_table, label_table, table_beside
 from unbraid.sources.location import TABLE_SUFFIXES, Location
 from unbraid.sources.market import market_source
 from unbraid.sources.matrices import array_source
-from unbraid.sources.names import text
 from unbraid.sources.source import Request, Source, is_dask
 from unbraid.sources.tables import grid_source
 

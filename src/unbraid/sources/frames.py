@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from unbraid.base.names import text
 from unbraid.sources import numbers
 from unbraid.sources.header import HEAD_ROWS
 from unbraid.sources.layout import Layout, lay_out
 from unbraid.sources.location import Location
-from unbraid.sources.names import text
 from unbraid.sources.source import BLOCK_CELLS, Block, Part, Request, Source, Tags, reading
 
 MAX_PARQUET_PARTS = 64  # each reads the footer, which grows with the number of row groups

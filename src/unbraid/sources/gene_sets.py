@@ -2,10 +2,10 @@
 
 import os
 
-from unbraid.errors import InputError, listing
+from unbraid.base.errors import InputError, listing
+from unbraid.base.names import find, suggestion
 from unbraid.sources.decoding import decoded, detect_encoding
 from unbraid.sources.location import Location
-from unbraid.sources.names import find, suggestion
 
 
 def read_gene_list(

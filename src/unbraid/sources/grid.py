@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from unbraid.errors import InputError, listing
+from unbraid.base.errors import InputError, listing
+from unbraid.base.names import find, key, suggestion, text
 from unbraid.sources.decoding import decoded, detect_encoding
 from unbraid.sources.header import HEAD_ROWS, find_header
 from unbraid.sources.location import Location
-from unbraid.sources.names import find, key, suggestion, text
 from unbraid.sources.source import Request, reading
 
 DELIMITERS = "\t;,| "  # likeliest first when several fit: commas among semicolons mark decimals

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Sequence
 from statistics import median_high
 
-from unbraid.errors import InputError
-from unbraid.sources.names import key
+from unbraid.base.errors import InputError
+from unbraid.base.names import key
 
 HEAD_ROWS = 200  # room for any title, and enough rows to tell numbers from text
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")

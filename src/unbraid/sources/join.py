@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unbraid.errors import InputError, listing
+from unbraid.base.errors import InputError, listing
+from unbraid.base.names import find, text
+from unbraid.rows.passes import blocks, first_block, fold_parts
 from unbraid.sources.grid import open_grid
 from unbraid.sources.location import TABLE_SUFFIXES, Location
 from unbraid.sources.market import siblings
 from unbraid.sources.matrices import RowInfo
-from unbraid.sources.names import find, text
-from unbraid.sources.passes import blocks, first_block, fold_parts
 from unbraid.sources.source import Block, Request, Source, Tags
 from unbraid.sources.tables import read_table
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from unbraid.sources.names import column
+from unbraid.base.names import column
 from unbraid.sources.source import Part, Request, Source
 
 # What pandas, R's readr and Arrow call a column that had no heading.

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from unbraid.errors import InputError
+from unbraid.base.errors import InputError
 from unbraid.sources.source import reading
 
 MAGIC = {

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from unbraid.errors import InputError
+from unbraid.base.errors import InputError
 from unbraid.sources.cells import genes
 from unbraid.sources.decoding import decoded, detect_encoding
 from unbraid.sources.location import Location

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from unbraid.errors import InputError
-from unbraid.sources.names import column, text, unnamed_features
+from unbraid.base.errors import InputError
+from unbraid.base.names import column, text, unnamed_features
 from unbraid.sources.source import (
     BLOCK_CELLS,
     Block,

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unbraid.arrays import Bools, Floats
-from unbraid.errors import InputError
+from unbraid.base.arrays import Bools, Floats
+from unbraid.base.errors import InputError
 
 BLANKS = ("", "na", "nan", "n/a", "#n/a", "null", "<na>")
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"

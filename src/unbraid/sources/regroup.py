@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from unbraid.arrays import Floats, Ints
-from unbraid.errors import InputError
+from unbraid.base.arrays import Floats, Ints
+from unbraid.base.errors import InputError
 from unbraid.sources.matrices import Span, slices
 from unbraid.sources.source import BLOCK_CELLS, Matrix
 

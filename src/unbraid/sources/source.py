@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from unbraid.arrays import Ints
-from unbraid.errors import InputError
-from unbraid.sources.names import text
+from unbraid.base.arrays import Ints
+from unbraid.base.errors import InputError
+from unbraid.base.names import text
 
 Matrix = Any  # a dense array or a CSR matrix, of any numeric type
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from unbraid.errors import InputError
+from unbraid.base.errors import InputError
 from unbraid.sources.location import Location
 from unbraid.sources.matrices import RowInfo, Span, block_rows, part_bounds
 from unbraid.sources.regroup import Entries, regroup

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from unbraid.arrays import Bools
-from unbraid.errors import InputError
+from unbraid.base.arrays import Bools
+from unbraid.base.errors import InputError
+from unbraid.base.names import find
 from unbraid.sources import numbers
 from unbraid.sources.grid import Grid, open_grid
 from unbraid.sources.layout import Layout, lay_out
 from unbraid.sources.location import Location
-from unbraid.sources.names import find
 from unbraid.sources.source import Block, Part, Request, Source, Tags, stray_word
 
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from unbraid.errors import InputError, counted, listing
-from unbraid.experiment.omission import Omission
+from unbraid.base.errors import InputError, counted, listing
+from unbraid.base.omission import Omission
 from unbraid.model.base import Model
 from unbraid.survival.cautions import cautions
 from unbraid.survival.genes import find_genes, standardised

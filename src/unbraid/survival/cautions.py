@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from unbraid.errors import listing
+from unbraid.base.errors import listing
 from unbraid.model.base import Model
 from unbraid.model.latent import LatentModel
 

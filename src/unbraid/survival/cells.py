@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from unbraid.arrays import Bools, Floats
-from unbraid.errors import InputError, listing
+from unbraid.base.arrays import Bools, Floats
+from unbraid.base.errors import InputError, listing
 
 ENOUGH_CELLS = 50  # to tell a column of numbers from one of words
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from unbraid.arrays import Bools, Floats
+from unbraid.base.arrays import Bools, Floats
 
 MAX_STEPS = 50  # Newton's method needs about five; more means that the maximum is at infinity
 STEP_TOLERANCE = 1e-8  # in standard deviations of a predictor, far below any standard error

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from unbraid.arrays import Bools, Floats
+from unbraid.base.arrays import Bools, Floats
 
 Z_95 = float(ndtri(0.975))
 

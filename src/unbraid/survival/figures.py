@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, MaxNLocator, NullLocator, PercentFormatter
 
-from unbraid.errors import InputError, counted, listing
-from unbraid.plaintext import shortened
+from unbraid.base.errors import InputError, counted, listing
+from unbraid.base.plaintext import shortened
 from unbraid.report.figure import NotebookFigure
 from unbraid.survival.curves import kaplan_meier
 

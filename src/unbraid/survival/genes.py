@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from unbraid.errors import InputError, counted, listing
-from unbraid.experiment.omission import Omission
+from unbraid.base.errors import InputError, counted, listing
+from unbraid.base.omission import Omission
 from unbraid.survival.cells import numbers, text_columns
 
 # What portals add to a gene's name: TP53_rnaseq, TP53|7157, ENSG00000141510.16.

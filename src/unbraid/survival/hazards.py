@@ -7,8 +7,8 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 from scipy.special import ndtr
 
-from unbraid.arrays import Floats
-from unbraid.errors import InputError, listing
+from unbraid.base.arrays import Floats
+from unbraid.base.errors import InputError, listing
 from unbraid.numerics.fdr import q_values
 from unbraid.survival.cox import CoxFit, fit_cox
 from unbraid.survival.curves import Z_95

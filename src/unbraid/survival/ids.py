@@ -5,7 +5,7 @@ from itertools import product
 
 import pandas as pd
 
-from unbraid.errors import InputError, listing
+from unbraid.base.errors import InputError, listing
 from unbraid.survival.cells import column_named, text_columns, texts
 
 MIN_PATIENTS = 10  # fewer support no test; a column with fewer distinct values holds no ids

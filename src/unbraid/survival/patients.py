@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from unbraid.errors import InputError, counted, listing
-from unbraid.experiment.omission import Omission
+from unbraid.base.errors import InputError, counted, listing
+from unbraid.base.omission import Omission
 from unbraid.survival.cells import column_named, mostly_numbers, numbers, texts
 from unbraid.survival.genes import Expression
 from unbraid.survival.ids import BY_ROW, MIN_PATIENTS, join_keys, patient_keys, sample_types

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unbraid.arrays import Floats
+from unbraid.base.arrays import Floats
 
 # A model without noise has a singular correlation matrix. This is far below any real noise.
 RIDGE = 1e-9

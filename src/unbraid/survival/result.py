@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from unbraid.errors import counted
-from unbraid.experiment.omission import Omission
-from unbraid.files import all_or_nothing
+from unbraid.base.errors import counted
+from unbraid.base.files import all_or_nothing
+from unbraid.base.omission import Omission
+from unbraid.base.plaintext import aligned, bullets, paragraphs, shortened, some_names, wrapped
 from unbraid.model.base import Model
 from unbraid.model.kinds import hidden_noun
-from unbraid.plaintext import aligned, bullets, paragraphs, shortened, some_names, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from unbraid.errors import InputError
+from unbraid.base.errors import InputError
 from unbraid.sources.tables import read_table
 
 Table = pd.DataFrame | str | os.PathLike[str]

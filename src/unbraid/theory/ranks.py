@@ -5,8 +5,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.sparse.csgraph import connected_components
 
-from unbraid.arrays import Floats
-from unbraid.errors import InputError, listing
+from unbraid.base.arrays import Floats
+from unbraid.base.errors import InputError, listing
 from unbraid.experiment.experiment import Experiment
 from unbraid.latent.paper import partial_order
 from unbraid.numerics.closure import ancestry

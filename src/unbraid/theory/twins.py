@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from unbraid.arrays import Floats
-from unbraid.errors import InputError
-from unbraid.latent.scaling import peaks
+from unbraid.base.arrays import Floats
+from unbraid.base.errors import InputError
+from unbraid.latent.result.scaling import peaks
 from unbraid.simulate import ConfoundedTruth, LatentTruth, latent
 
 Twins = tuple[LatentTruth, LatentTruth]

@@ -7,7 +7,7 @@ response is the total effect of `t`, times the share of its mechanism that was r
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from unbraid.arrays import Bools, Floats
+from unbraid.base.arrays import Bools, Floats
 
 ROUNDS = 3  # of assigning and solving in turn, which seldom changes anything after the second
 # With one confounder both signs of a column can fit exactly; the covariance then decides.

@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 
 from unbraid import limits
-from unbraid.arrays import Floats, Ints
-from unbraid.errors import InputError
+from unbraid.base.arrays import Floats, Ints
+from unbraid.base.errors import InputError
 
 ROWS_AT_ONCE = 4096  # bounds the array of pairwise products
 FLAT = 1e-11  # a direction with less than this share of the top variance is clamped

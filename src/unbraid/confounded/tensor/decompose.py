@@ -9,7 +9,7 @@ import tensorly as tl
 from tensorly.decomposition import parafac
 from tensorly.tenalg import khatri_rao
 
-from unbraid.arrays import Floats
+from unbraid.base.arrays import Floats
 from unbraid.confounded.tensor.cumulants import Whitened, along_each_mode
 
 DECOMPOSITIONS = ("als", "dense-als", "power")

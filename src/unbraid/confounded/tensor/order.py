@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtri
 
-from unbraid.arrays import Bools, Floats, Ints
+from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.numerics.closure import transitive_closure
 
 FALSE_CHANGE = 0.01  # the chance of any false change, over all contexts and features

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import minimize
 
-from unbraid.arrays import Bools, Floats, Ints
+from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.confounded.tensor.cumulants import Whitened
 
 MAX_STEPS = 500

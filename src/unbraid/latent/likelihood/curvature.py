@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from unbraid.arrays import Bools, Floats
+from unbraid.base.arrays import Bools, Floats
 from unbraid.latent.algebra import dots
 from unbraid.latent.likelihood.fisher import Fisher
 from unbraid.latent.likelihood.objective import State

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unbraid.arrays import Floats, Ints
+from unbraid.base.arrays import Floats, Ints
 from unbraid.latent.algebra import dots
 from unbraid.latent.likelihood.objective import Evaluation, Problem, State, geometry
 

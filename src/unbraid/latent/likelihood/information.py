@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from unbraid.arrays import Bools, Floats, Ints
+from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.latent.algebra import dots
 from unbraid.latent.likelihood.curvature import LEAST_INFORMATION, RIDGE, Blocks, blocks
 from unbraid.latent.likelihood.fisher import Fisher

@@ -16,7 +16,7 @@ from functools import cached_property
 
 import numpy as np
 
-from unbraid.arrays import Bools, Floats, Ints
+from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.latent.algebra import TINY, dots
 from unbraid.latent.moments import Moments
 

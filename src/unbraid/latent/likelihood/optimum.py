@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from unbraid.arrays import Bools, Floats
+from unbraid.base.arrays import Bools, Floats
 from unbraid.latent.algebra import dots
 from unbraid.latent.likelihood.curvature import preconditioner
 from unbraid.latent.likelihood.fisher import fisher

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from unbraid.arrays import Floats
+from unbraid.base.arrays import Floats
 from unbraid.latent.likelihood.objective import State, total_effects
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
 
-from unbraid.arrays import Floats, Ints
+from unbraid.base.arrays import Floats, Ints
 from unbraid.latent.algebra import dots
 from unbraid.latent.likelihood.curvature import RIDGE
 from unbraid.latent.likelihood.information import Links

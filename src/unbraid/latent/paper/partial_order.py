@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unbraid.arrays import Bools, Floats, Ints
+from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.latent.paper.rank_one import RankOneSearch, bordered_is_rank_one
 from unbraid.numerics.closure import transitive_closure
 

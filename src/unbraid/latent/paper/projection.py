@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from unbraid.arrays import Bools, Floats, Ints
-from unbraid.errors import InputError
+from unbraid.base.arrays import Bools, Floats, Ints
+from unbraid.base.errors import InputError
 from unbraid.latent.paper.partial_order import PartialOrder, exact_order, sample_order, spanned
-from unbraid.latent.scaling import peaks
+from unbraid.latent.result.scaling import peaks
 
 
 @dataclass(frozen=True, eq=False)

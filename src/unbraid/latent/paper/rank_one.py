@@ -5,7 +5,7 @@ Every answer is the one that a full eigendecomposition of each matrix would give
 
 import numpy as np
 
-from unbraid.arrays import Bools, Floats
+from unbraid.base.arrays import Bools, Floats
 
 # An energy that is updated by subtraction is known only to this share of its first value.
 CANCELLATION = 1e-12

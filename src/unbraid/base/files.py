@@ -1,0 +1,88 @@
+"""Atomic writing: a reader sees the old file or the new one, never a part."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from unbraid.base.errors import InputError
+
+
+@contextmanager
+def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` if the block ends without an error."""
+    _check_replaceable(Path(path))
+    # Write through a link, as `open` would, instead of replacing the link itself.
+    final = Path(path).resolve()
+    with _scratch_folder(final.parent) as scratch:
+        yield scratch / final.name
+        _flush(scratch / final.name)
+        (scratch / final.name).replace(final)
+
+
+@contextmanager
+def all_or_nothing(directory: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a scratch folder whose files move to `directory` if the block ends without an error."""
+    folder = Path(directory)
+    with _scratch_folder(folder) as scratch:
+        yield scratch
+        names = sorted(file.name for file in scratch.iterdir())
+        for name in names:
+            _check_replaceable(folder / name)
+            _flush(scratch / name)
+        _swap_in(names, scratch, folder)
+
+
+def check_writable(path: str | os.PathLike[str], *, folder: bool) -> None:
+    """Refuse, before any long work and leaving nothing behind, a path that cannot be written."""
+    target = Path(path).absolute()
+    try:
+        if not folder:
+            _check_replaceable(Path(path))
+        places = [target, *target.parents] if folder else target.parents
+        nearest = next(place for place in places if place.exists() or place.is_symlink())
+        if not nearest.is_dir():
+            raise InputError(f"Cannot write to {path}: {nearest} is not a folder. Choose another.")
+        with tempfile.TemporaryFile(dir=nearest, buffering=0) as probe:
+            probe.write(b"\0")
+    except OSError as error:
+        raise InputError(f"Cannot write to {path}: {error.strerror}. Choose another.") from None
+
+
+@contextmanager
+def _scratch_folder(folder: Path) -> Iterator[Path]:
+    """Inside `folder`, since only a move within one file system is atomic."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".unbraid-new-", dir=folder) as scratch:
+        yield Path(scratch)
+
+
+def _swap_in(names: list[str], scratch: Path, folder: Path) -> None:
+    """All the old files leave before any new one comes, so that even a kill cannot mix two runs."""
+    old = Path(tempfile.mkdtemp(prefix=".unbraid-old-", dir=folder))
+    moves = [(folder / name, old / name) for name in names if (folder / name).exists()]
+    moves += [(scratch / name, folder / name) for name in names]
+    try:
+        for source, target in moves:
+            source.replace(target)
+    except BaseException:
+        for source, target in reversed(moves):
+            if not source.exists():
+                target.replace(source)
+        old.rmdir()
+        raise
+    shutil.rmtree(old)
+
+
+def _flush(file: Path) -> None:
+    """Some file systems report a full disk only now."""
+    with file.open("rb+") as handle:
+        os.fsync(handle.fileno())
+
+
+def _check_replaceable(path: Path) -> None:
+    if path.exists() and not path.is_file():
+        kind = "a folder" if path.is_dir() else "not an ordinary file"
+        raise InputError(f"Cannot write to {path}: it is {kind}. Choose another name.")

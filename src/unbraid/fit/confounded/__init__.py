@@ -1,0 +1,1 @@
+"""`fit_confounded`, from an experiment to a `ConfoundedModel`."""

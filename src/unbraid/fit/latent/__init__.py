@@ -1,0 +1,1 @@
+"""`fit_latent`, from an experiment to a `LatentModel`."""

@@ -1,0 +1,170 @@
+"""Does a context differ from the control? Tests that hold their level on heavy-tailed rows.
+
+The mean and the covariance are each compared by the squared distance between context and control,
+less the terms in which a row meets itself (Chen and Qin, 2010; Li and Chen, 2012). What remains
+has mean 0 whatever the distribution, and no single row can move it. Its spread is measured on the
+control's rows. For the covariance, outlying rows are first pulled in to a fixed radius.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import chdtrc, chdtri
+
+from unbraid.base.arrays import Floats, Ints
+from unbraid.latent.algebra import TINY, dots
+from unbraid.latent.moments import Moments
+
+TRIMMED_SHARE = 0.01  # of Gaussian rows that lie beyond the radius
+# Up to this width the covariance of all products of two coordinates is measured. Beyond it, the few
+# directions in which it departs from a rescaled Gaussian's no longer move its sum of squares.
+MEASURED_WIDTH = 40
+LUMPS = 3.0  # holds the level for 30 rows of features that are 0 in 97% of them
+CHUNK = 4096  # rows whose products are held at once
+
+
+@dataclass(frozen=True)
+class Tails:
+    """Sums over each context's centred rows `x`, and over the trimmed rows `y`."""
+
+    fourth: Floats  # (K,) |x|^4
+    trimmed_fourth: Floats  # (K,) |y|^4
+    trimmed_scatter: Floats  # (K, r, r) y y'
+    control_products: Floats  # scatter of the entries of y y', or empty if not measured
+
+
+def tail_sums(rows: Floats, contexts: Ints, *, counts: Floats, control: int) -> tuple[Floats, ...]:
+    """For one block of whitened rows, sorted by context: the fields of `Tails`, but with the
+    scatter that trimming takes away, which only the few outlying rows add to."""
+    width, size = rows.shape[1], len(counts)
+    length = dots(rows, rows)
+    radius = chdtri(width, TRIMMED_SHARE) * (1 - 1 / np.maximum(counts, 2))[contexts]
+    pulled = np.minimum(length, radius)
+    kept = pulled / np.where(length > 0, length, 1)
+    scatter, outlying = np.zeros((size, width, width)), length > radius
+    bounds = np.searchsorted(contexts, np.arange(size + 1))
+    for k in np.unique(contexts[outlying]):
+        own = bounds[k] + np.flatnonzero(outlying[bounds[k] : bounds[k + 1]])
+        scatter[k] = rows[own].T * (1 - kept[own]) @ rows[own]
+    first, second, weight = _entries(width if width <= MEASURED_WIDTH else 0)
+    products = np.zeros((len(weight), len(weight)))
+    for start in range(bounds[control], bounds[control + 1], CHUNK):
+        part = slice(start, min(start + CHUNK, bounds[control + 1]))
+        chunk = np.ascontiguousarray(rows[part].T * np.sqrt(kept[part]))
+        entries = chunk[first] * chunk[second] * weight[:, None]
+        products += entries @ entries.T
+    return (
+        np.bincount(contexts, length**2, size).astype(float),
+        np.bincount(contexts, pulled**2, size).astype(float),
+        scatter,
+        products,
+    )
+
+
+def gaussian_tails(moments: Moments) -> Tails:
+    """What Gaussian rows with these moments would give, for when there are no rows."""
+    n, spread = moments.counts, moments.covariances
+    fourth = n * (n - 1) / (n + 1) * (_traces(spread) ** 2 + 2 * _squares(spread))
+    return Tails(fourth, fourth, n[:, None, None] * spread, np.zeros((0, 0)))
+
+
+def kurtosis_factors(moments: Moments, tails: Tails) -> Floats:
+    """How much noisier than a Gaussian's each context's covariance is, (K,), at least 1."""
+    n, spread = moments.counts, moments.covariances
+    own = n * _squares(spread)
+    gaussian = np.maximum(gaussian_tails(moments).fourth - own, np.finfo(float).tiny)
+    return np.maximum((tails.fourth - own) / gaussian, 1.0)
+
+
+def mean_p_values(moments: Moments, control: int, lumps: Floats) -> Floats:
+    n = moments.counts
+    own = _traces(moments.covariances) / (n - 1)
+    shifts = moments.means - moments.means[control]
+    variance = 1 / n + 1 / n[control]
+    spectrum = np.linalg.eigvalsh(moments.covariances[control]) * n[control] / (n[control] - 1)
+    wider = np.maximum((own + own[control]) / variance / max(spectrum.sum(), 1e-300), 1)
+    statistic = (dots(shifts, shifts) - own - own[control]) / variance / wider
+    return _tail(statistic, float(spectrum @ spectrum), spectrum[-1] * lumps)
+
+
+def covariance_p_values(counts: Floats, tails: Tails, control: int, lumps: Floats) -> Floats:
+    n = counts
+    spread = tails.trimmed_scatter / (n - 1)[:, None, None]
+    # Himeno and Yamada's (2014) unbiased estimate of a covariance's sum of squares.
+    square = (
+        (n - 1) * (n - 2) * _squares(spread)
+        + _traces(spread) ** 2
+        - n * tails.trimmed_fourth / (n - 1)
+    ) * ((n - 1) / (n * (n - 2) * (n - 3)))
+    distance = square + square[control] - 2 * np.tensordot(spread, spread[control])
+    statistic = distance / (1 / (n - 1) + 1 / (n[control] - 1))
+    total, largest = _product_spectrum(n[control], tails, control)
+    return _tail(statistic, total, largest * lumps)
+
+
+def lumpiness(counts: Floats, tails: Tails, control: int) -> Floats:
+    """(K,) by what factor few rows lengthen the statistics' upper tails.
+
+    Two outlying rows that share a rare feature add a lump, as large as that feature's kurtosis over
+    the number of rows. The limit of many rows misses it.
+    """
+    spread = np.linalg.eigvalsh(tails.trimmed_scatter[control])[-1] / counts[control]
+    kurtosis = _product_spectrum(counts[control], tails, control)[1] / max(spread**2, TINY)
+    return 1 + LUMPS * kurtosis / np.minimum(counts, counts[control])
+
+
+def unevenness(counts: Floats, tails: Tails, control: int) -> float:
+    """How unequally heavy tails add noise to a covariance's entries: 1 if all alike, else more."""
+    trimmed = Moments(
+        counts, np.zeros((len(counts), 0)), tails.trimmed_scatter / counts[:, None, None]
+    )
+    heavier = kurtosis_factors(trimmed, replace(tails, fourth=tails.trimmed_fourth))[control]
+    spectrum = np.linalg.eigvalsh(trimmed.covariances[control])
+    gaussian = 2 * ((spectrum @ spectrum) ** 2 + (spectrum**4).sum())
+    return max(
+        _product_spectrum(counts[control], tails, control)[0] / max(gaussian, TINY) / heavier**2,
+        1.0,
+    )
+
+
+def _product_spectrum(n: float, tails: Tails, control: int) -> tuple[float, float]:
+    """The sum of squares and the largest of the eigenvalues of Cov(y y') in the control."""
+    spread = tails.trimmed_scatter[control] / n
+    square, trace = float(np.vdot(spread, spread)), float(np.trace(spread))
+    if tails.control_products.size:
+        first, second, weight = _entries(len(spread))
+        mean = spread[first, second] * weight
+        products = tails.control_products / n - np.outer(mean, mean)
+        self_terms = float(np.trace(products)) ** 2 / n
+        total = float(np.vdot(products, products))
+        largest = float(np.linalg.eigvalsh(products)[-1])
+        return max(total - self_terms, largest**2), largest
+    fourth = tails.trimmed_fourth[control] / n
+    heavier = max((fourth - square) / max(trace**2 + square, TINY), 1.0)
+    spectrum = np.linalg.eigvalsh(spread)
+    overall_scale = (fourth - trace**2) / len(spread)
+    square = max(square - trace**2 / n, square / n)
+    total = 2 * heavier**2 * (square**2 + float((spectrum**4).sum()))
+    total += max(overall_scale**2 - (2 * heavier * square / len(spread)) ** 2, 0)
+    return total, max(2 * heavier * spectrum[-1] ** 2, overall_scale)
+
+
+def _tail(statistic: Floats, sum_of_squares: float, largest: Floats) -> Floats:
+    """P(sum_j l_j (chi2_1 - 1) > statistic), given as much skew as the weights `l` allow."""
+    largest = np.maximum(largest, TINY)
+    degrees = max(sum_of_squares, TINY**2) / largest**2
+    return chdtrc(degrees, np.maximum(statistic / largest + degrees, 0))
+
+
+def _entries(width: int) -> tuple[Ints, Ints, Floats]:
+    """The distinct entries of a symmetric matrix, weighted to keep its Frobenius norm."""
+    first, second = np.triu_indices(width)
+    return first, second, np.where(first == second, 1.0, np.sqrt(2))
+
+
+def _traces(matrices: Floats) -> Floats:
+    return np.einsum("kii->k", matrices)
+
+
+def _squares(matrices: Floats) -> Floats:
+    return np.einsum("kij,kij->k", matrices, matrices)

@@ -1,0 +1,79 @@
+"""Factor analysis that chooses its own number of factors, to tell shared signal from noise.
+
+With `l_j` the eigenvalues of the covariance scaled by the noise `D`, it minimises over `D`
+
+    log det D + tr(D^-1 S) - sum_j max(0, gain(l_j) - gain(edge)),     gain(l) = l - log l - 1
+
+which is the profile likelihood with a charge on each factor. The charge admits just the
+eigenvalues above `edge`, the largest that noise alone would give.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import eigh
+
+from unbraid.base.arrays import Floats
+from unbraid.numerics.lbfgs import minimize
+
+LEAST_NOISE = 1e-6  # of a feature's variance; at 0 the scaling would be undefined
+# With millions of rows any real table has hundreds of faint factors, not worth a dimension.
+LEAST_EDGE = 1.05
+EDGE_MARGIN = 3.0  # Tracy-Widom fluctuations, in units of the largest singular value
+TOLERANCE = 1e-3  # nats a feature: the noise is then known far better than sampling allows
+SMALL = 150  # features up to which eigenvectors are cheap enough to iterate to convergence
+
+
+@dataclass(frozen=True)
+class Factors:
+    noise: Floats  # (p,) variances
+    axes: Floats  # (p, m) orthonormal eigenvectors of the covariance scaled by the noise
+    complete: bool  # no further factor stands out
+
+
+def factor_analysis(
+    correlation: Floats, start: Floats, rows: float, least: int, most: int
+) -> Factors:
+    """Fit from `least` to `most` factors, starting from the noise variances `start`."""
+    size = len(correlation)
+    edge = max((1 + (np.sqrt(size) + EDGE_MARGIN) / np.sqrt(rows)) ** 2, LEAST_EDGE)
+    latest: list[Factors] = []
+
+    def objective(log_noise: Floats) -> tuple[float, Floats]:
+        scale = np.exp(-log_noise / 2)
+        values, vectors = eigh(
+            correlation * scale * scale[:, None],
+            subset_by_index=(max(size - most - 1, 0), size - 1),
+            overwrite_a=True,
+            check_finite=False,
+        )
+        values, vectors, strong = values[::-1], vectors[:, ::-1], int(np.sum(values > edge))
+        latest[:] = [
+            Factors(scale**-2, vectors[:, : max(min(strong, most), least)], strong <= most)
+        ]
+        values, vectors = values[: min(strong, most)], vectors[:, : min(strong, most)]
+        gains = values - np.log(values) - edge + np.log(edge)
+        gradient = 1 - scale**2 + vectors**2 @ (values - 1)
+        gradient[(log_noise <= np.log(LEAST_NOISE)) & (gradient > 0)] = 0
+        return float(log_noise.sum() + (scale**2).sum() - gains.sum()), gradient
+
+    def curvature() -> Floats:
+        return np.maximum(1 - (latest[0].axes ** 2).sum(axis=1), 0.1) ** 2
+
+    found = minimize(
+        objective,
+        np.log(np.clip(start, LEAST_NOISE, 1)),
+        move=lambda point, step: np.clip(point + step, np.log(LEAST_NOISE), 0),
+        preconditioner=lambda _: curvature().__rtruediv__,
+        longest=2.0,
+        tolerance=TOLERANCE * size / rows,
+        max_iterations=200 if size <= SMALL else 6,
+    )
+    if not np.allclose(np.log(latest[0].noise), found.point):
+        objective(found.point)
+    return latest[0]
+
+
+def identifiable_factors(size: int) -> int:
+    """The most factors that leave a degree of freedom (Ledermann's bound, strictly)."""
+    return max((m for m in range(size) if (size - m) ** 2 > size + m), default=0)

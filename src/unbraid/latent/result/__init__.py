@@ -1,0 +1,1 @@
+"""What a fitted likelihood says: the equations, how well they fit, and what is identified."""

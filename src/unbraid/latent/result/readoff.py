@@ -1,0 +1,129 @@
+"""Read the latents, their equations and standard errors off the fitted likelihood."""
+
+import numpy as np
+
+from unbraid.base.arrays import Floats, Ints
+from unbraid.latent.algebra import dots, power
+from unbraid.latent.estimate import Estimate
+from unbraid.latent.likelihood.objective import geometry
+from unbraid.latent.moments import Moments
+from unbraid.latent.result.solution import Mechanism, Solution
+from unbraid.latent.start.evidence import Evidence
+
+LEAST_VARIANCE = 1e-12  # of an intervened latent, so that a clamped one still has a `B_k`
+UNDETERMINED = 1e-10  # share of a link's information below which its error is simply huge
+
+
+def read_off(evidence: Evidence, estimate: Estimate, contexts: Ints) -> Solution:
+    """`contexts` numbers the evidence's contexts as the solution should."""
+    problem, state = estimate.problem, estimate.fit.state
+    shape, d, r = geometry(problem, state), problem.n_nodes, len(state.offset)
+    strength = problem.membership @ evidence.each.gains[estimate.members]
+    leading = np.array(
+        [
+            np.where(problem.target == t, strength, -np.inf).argmax()
+            for t in np.unique(problem.target)
+        ]
+    )
+    # Soft interventions fix a latent only up to its ancestors. Of all those choices, take the one
+    # for which its strongest context is perfect.
+    total = np.eye(d)
+    total[: len(leading)] = shape.total[leading]
+    innovations = np.linalg.inv(total)
+    weights = np.eye(d) - innovations
+    if not problem.soft:
+        weights = np.pad(state.weights, ((0, d - len(leading)), (0, 0)))
+
+    loadings = np.pad(np.sqrt(state.reliability)[:, None] * shape.directions, ((0, 0), (0, r - d)))
+    dual = power(loadings @ loadings.T, -1)
+    forward = state.whitening @ evidence.whitening
+    backward = np.linalg.inv(forward)
+    moments = estimate.fit.whitened(evidence.contexts)
+    mechanisms = [
+        mechanism
+        for k, label in enumerate(contexts.tolist())
+        for mechanism in _mechanisms(
+            estimate, k, label, moments[k : k + 1], loadings, total, innovations, shape.total
+        )
+    ]
+    errors, z_scores = _standard_errors(estimate, total, leading)
+    return Solution(
+        origin=evidence.origin - backward @ state.offset,
+        covariance=backward @ backward.T,
+        mixing=backward @ loadings.T @ innovations,
+        unmixing=total @ dual @ loadings @ forward,
+        readout=total @ loadings @ forward,
+        unmixing_noise=total @ (dual - np.eye(d)) @ total.T,
+        weights=weights,
+        variances=np.ones(d),
+        mechanisms=mechanisms,
+        edges=(total - np.eye(d) if problem.soft else weights) * (not estimate.fit.stranded),
+        errors=errors,
+        z_scores=z_scores,
+        set_aside=frozenset(contexts[estimate.set_aside].tolist()),
+        converged=not estimate.fit.stranded,
+        doubtful=estimate.doubtful,
+        overlapping=np.argwhere(state.overlapping),
+    )
+
+
+def _mechanisms(
+    estimate: Estimate,
+    k: int,
+    label: int,
+    moments: Moments,
+    loadings: Floats,
+    total: Floats,
+    innovations: Floats,
+    cuts: Floats,
+) -> list[Mechanism]:
+    """One context's new equations, from its own mean and variance. `loadings` maps `e` to `u`."""
+    nodes = estimate.targets[k]
+    lengths = np.linalg.norm(loadings[nodes], axis=1)
+    q = loadings[nodes] / lengths[:, None]
+    shifts = np.linalg.lstsq(loadings[nodes].T, moments.means[0])[0]
+    # The part of its parents' effect that the context takes away from each target's noise term.
+    cut = total[nodes].copy()
+    if estimate.problem.soft and k in estimate.members:
+        cut[0] = cuts[estimate.members.index(k)]
+    weights = (total[nodes] - cut) @ innovations
+    cut[np.arange(len(nodes)), nodes] = 0
+    pull = lengths[:, None] * (cut @ loadings)
+    lengthwise = dots(pull, q)
+    b = pull + q * (1 - lengthwise)[:, None]
+    left = dots(b @ moments.covariances[0], b) + dots(pull, pull) - lengthwise**2 + 2 * lengthwise
+    variances = np.maximum(1 - dots(cut, cut) + (left - 1) / lengths**2, LEAST_VARIANCE)
+    means = total[:, nodes] @ shifts
+    return [
+        Mechanism(label, node, float(means[node] - row @ means), float(variance), row)
+        for node, variance, row in zip(nodes, variances, weights, strict=True)
+    ]
+
+
+def _standard_errors(estimate: Estimate, total: Floats, leading: Ints) -> tuple[Floats, Floats]:
+    """Of the edges when latents have variance 1, by the delta method, and the weights' z-scores."""
+    problem, state, information = estimate.problem, estimate.fit.state, estimate.fit.information
+    row, parent = np.nonzero(state.edges)
+    child, errors = problem.target[row], np.full(total.shape, np.nan)
+    if information is None or not len(row):
+        return errors, errors
+    scale = np.sqrt(np.abs(np.diag(information)))
+    inverse = power(information / scale / scale[:, None], -1, UNDETERMINED) / scale / scale[:, None]
+    covariance, shown = total @ total.T, np.isin(row, leading)
+    variance = np.diag(covariance)
+    # How each weight moves each latent's log standard deviation.
+    if problem.soft:
+        by_weight = np.eye(len(total))[:, child] * total[:, parent] * shown / variance[:, None]
+    else:
+        by_weight = total[:, child] * covariance[:, parent] / variance[:, None]
+    jacobian = np.eye(len(row)) + state.weights[row, parent, None] * (
+        by_weight[parent] - by_weight[child]
+    )
+    spread = dots(jacobian @ inverse[: len(row), : len(row)], jacobian)
+    errors[child[shown], parent[shown]] = np.sqrt(spread * variance[parent] / variance[child])[
+        shown
+    ]
+    z_scores = np.full(total.shape, np.nan)
+    raw = state.weights[row, parent] / np.sqrt(np.diag(inverse)[: len(row)])
+    z_scores[child[shown], parent[shown]] = raw[shown]
+    return errors, z_scores

@@ -1,0 +1,40 @@
+"""Latents that no context hits. One shows when a target is cut from a parent that is no target."""
+
+import numpy as np
+
+from unbraid.base.arrays import Floats
+from unbraid.latent.algebra import applied, critical, dots, unit
+from unbraid.latent.likelihood.objective import Problem, geometry
+from unbraid.latent.likelihood.optimum import Fit, link_charge
+from unbraid.latent.moments import joined
+from unbraid.latent.start.directions import changes, pooled, shrunk
+
+VISIBLE = 0.1  # a smaller effect, in the child's noise, is within the misfit of any real data
+
+
+def next_hidden(problem: Problem, fit: Fit) -> tuple[Floats, bool]:
+    """The likeliest direction for one more node, as a row that acts on the problem's coordinates,
+    and whether it promises enough to be worth a fit."""
+    state, d = fit.state, problem.n_nodes
+    whitened = shrunk(fit.whitened(problem.contexts))
+    node = problem.target[problem.mechanism]
+    free = changes(joined(*(pooled(whitened[node == t]) for t in range(node.max() + 1))))
+    q = free.candidates[:, 0]
+    b = applied(free.vectors, applied(free.vectors.swapaxes(1, 2), q) / free.values)
+    variance = 1 / dots(b, q)
+    parent = b * variance[:, None] - q
+    beyond = np.maximum(dots(parent[:, d:], parent[:, d:]), dots(q[:, d:], q[:, d:]))
+    promise = np.bincount(node, problem.weights) * beyond / np.minimum(variance, 1)
+    promise *= problem.pinned[: len(promise)]
+    best = int(promise.argmax())
+    others = np.arange(len(q[best])) < d
+    others[best] = False
+    worth = promise[best] > critical(whitened.width - d) and beyond[best] > VISIBLE**2
+    return unit(np.where(others, 0, parent[best]) @ state.whitening), bool(worth)
+
+
+def is_supported(problem: Problem, fit: Fit, without: Fit) -> bool:
+    """Whether the last node pays for its direction, and visibly drives another."""
+    price = critical(len(fit.state.offset) - problem.n_nodes) + link_charge(problem)
+    visible = np.abs(geometry(problem, fit.state).coupling[:, -1]).max() > VISIBLE
+    return bool(visible and fit.criterion < without.criterion - price)

@@ -1,0 +1,142 @@
+"""Search over graphs, a link at a time."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from unbraid.base.arrays import Bools, Floats
+from unbraid.latent.algebra import critical, dots
+from unbraid.latent.likelihood.curvature import rough_information
+from unbraid.latent.likelihood.fisher import fisher
+from unbraid.latent.likelihood.information import Links
+from unbraid.latent.likelihood.objective import Problem, State, geometry
+from unbraid.latent.likelihood.optimum import (
+    Fit,
+    ancestry,
+    edge_charges,
+    information_on,
+    link_charge,
+    optimise,
+)
+from unbraid.latent.likelihood.valley import is_narrow
+from unbraid.latent.search.selection import stepwise
+
+MAX_ROUNDS = 30
+SHORTLIST = 0.6  # share of the charge that a rough score needs to earn an exact one
+FEW_LINKS = 60  # up to this many, every link gets an exact score in every round
+FAR = 3.0  # a change of a link that the quadratic model cannot be trusted with
+LINEAR = 4.0  # charges for each `FEW_LINKS`: changes this small leave the information as it was
+
+
+def select_links(problem: Problem, fit: Fit, near: list[int] | None = None) -> Fit:
+    """Add and drop edges and overlaps until no change lowers the criterion.
+
+    In a large graph, naming some nodes as `near` confines the search to the edges into them.
+    """
+    rows = np.ones(len(problem.target), bool)
+    if near is not None and fit.state.edges.sum() > FEW_LINKS:
+        rows = np.isin(problem.target, near)
+    for _ in range(MAX_ROUNDS):
+        state, narrow = fit.state, is_narrow(problem, fit.state)
+        edge_scores, overlap_scores = _rough_scores(problem, fit)
+        charges = edge_charges(problem, int(state.edges.sum()))
+        edge_scores[~rows] = 0
+        # Effects this large and exact leave no room for noise, which is what makes overlaps.
+        overlap_scores *= rows.all() and not narrow
+        if max(edge_scores.max(), overlap_scores.max()) > charges[0] and not narrow:
+            bolder = optimise(problem, _with_obvious(problem, state, edge_scores, overlap_scores))
+            if bolder.criterion < fit.criterion and not bolder.stranded:
+                fit = bolder
+                continue
+        few = np.count_nonzero(edge_scores) + np.count_nonzero(overlap_scores) <= FEW_LINKS
+        share = 0 if few or narrow else SHORTLIST
+        links = Links.of(
+            state.edges & rows[:, None] | _shortlist(edge_scores, share * charges[-1]),
+            state.overlapping & rows.all() | _shortlist(overlap_scores, share * charges[0]),
+        )
+        fit, settled = _revise(problem, fit, links, information_on(problem, fit, links))
+        if settled:
+            break
+    return fit if rows.all() else replace(fit, information=None)
+
+
+def _revise(problem: Problem, fit: Fit, links: Links, information: Floats) -> tuple[Fit, bool]:
+    """Choose among `links`. Also says whether another round would be wasted."""
+    state, charges = fit.state, edge_charges(problem, int(fit.state.edges.sum()))
+    present = links.pick(state.edges, state.overlapping).astype(bool)
+    values = links.pick(state.weights, state.overlap - state.resting_overlap)
+    gradient = links.pick(fit.at.by_weights, fit.at.by_overlap) * ~present
+    chosen, proposed, moves = stepwise(
+        information,
+        information @ values - gradient,
+        present,
+        np.where(np.arange(len(links)) < len(links.parent), charges[-1], charges[0]),
+        (links.parent, problem.target[links.mechanism]),
+        problem.n_nodes,
+    )
+    # The quadratic model can mislead when many links change, so its best change is the fallback.
+    if np.abs(proposed - values).max(initial=0) > FAR:
+        proposed = values * chosen
+    options = [(chosen, proposed)] if (chosen != present).any() else []
+    if options and len(moves) > 1:
+        first = present ^ np.isin(np.arange(len(links)), moves[0])
+        options.append((first, values * first))
+    for choice, start in options:
+        trial = optimise(problem, links.put(state, choice, start), before=state)
+        if trial.criterion < fit.criterion and not trial.stranded:
+            slight = fit.criterion - trial.criterion < LINEAR * charges[0] * len(links) / FEW_LINKS
+            settled = choice is chosen and (slight or not (choice & ~present).any())
+            kept = information[np.ix_(choice, choice)]
+            return replace(trial, information=kept), settled and len(links) > FEW_LINKS
+    return replace(fit, information=information[np.ix_(present, present)]), True
+
+
+def overlappable(problem: Problem, fit: Fit) -> Bools:
+    """(d, d) above the diagonal: the pairs of targets of which one has a mean shift.
+
+    Without a shift an overlap and an edge look alike, and the paper's model has only edges.
+    """
+    coupling, d = geometry(problem, fit.state).coupling[problem.mechanism], problem.n_nodes
+    spread = np.maximum(fit.at.variances + dots(coupling, coupling), 1)
+    energy = problem.contexts.counts * fit.at.shifts**2 / spread
+    shifted = np.bincount(problem.target[problem.mechanism], energy, d) > critical(1)
+    hit = np.isin(np.arange(d), problem.target)
+    return np.triu((shifted | shifted[:, None]) & hit & hit[:, None], 1)
+
+
+def _rough_scores(problem: Problem, fit: Fit) -> tuple[Floats, Floats]:
+    """Score statistics for absent links, each as if alone with its node; 0 where none may be."""
+    state, d = fit.state, problem.n_nodes
+    information, turning = rough_information(fisher(problem, state, fit.at), state.edges)
+    closed = (
+        state.edges | (ancestry(problem, state.edges).T | np.eye(d, dtype=bool))[problem.target]
+    )
+    closed |= ~np.outer(problem.pinned[problem.target], problem.pinned)
+    open_pairs = overlappable(problem, fit) & ~state.overlapping
+    return (
+        np.where(closed, 0.0, fit.at.by_weights**2 / information),
+        np.where(open_pairs, fit.at.by_overlap**2 / turning, 0.0),
+    )
+
+
+def _shortlist(scores: Floats, least: float) -> Bools:
+    """The scores above `least`, up to a few for each row on average."""
+    most = max(3 * len(scores), FEW_LINKS)
+    cut = np.partition(scores, -most - 1, axis=None)[-most - 1] if scores.size > most else 0.0
+    return scores > max(least, cut)
+
+
+def _with_obvious(
+    problem: Problem, state: State, edge_scores: Floats, overlap_scores: Floats
+) -> State:
+    """Free each mechanism's best edge and the best overlaps, where even a rough score pays."""
+    edges, bar = state.edges.copy(), link_charge(problem)
+    above = ancestry(problem, edges) | np.eye(problem.n_nodes, dtype=bool)
+    for row in np.argsort(-edge_scores.max(axis=1)):
+        child, parent = problem.target[row], edge_scores[row].argmax()
+        if edge_scores[row, parent] > bar and not above[parent, child]:
+            edges[row, parent] = True
+            above |= np.outer(above[:, child], above[parent])
+    return replace(
+        state, edges=edges, overlapping=state.overlapping | _shortlist(overlap_scores, bar)
+    )

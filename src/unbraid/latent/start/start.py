@@ -1,0 +1,97 @@
+"""From ordered groups to a problem and a first guess at its parameters."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from unbraid.base.arrays import Bools, Floats
+from unbraid.latent.algebra import applied, completed, critical, dots, unit
+from unbraid.latent.likelihood.information import STIFF
+from unbraid.latent.likelihood.objective import Problem, State
+from unbraid.latent.likelihood.valley import is_narrow
+from unbraid.latent.search.noise import symmetric_overlap
+from unbraid.latent.start.directions import AMPLE, LEAST_PRIOR, Changes, shrunk
+from unbraid.latent.start.order import shift_cosines
+
+LIKELY = 3.0  # standard errors: the search prunes more cheaply than it adds
+LEAST_VARIANCE = 0.02  # of a target's own noise in the control
+FEW_NODES = 30  # a complete graph on these costs little to fit
+VISIBLE = 0.2  # a smaller cosine between shifts can be left to the search
+
+
+def first_state(
+    problem: Problem, axes: Floats, hidden: Floats, groups: Changes, noise: Floats
+) -> tuple[State, State]:
+    """A sparse guess, and the dense one that it was cut from.
+
+    `axes` and `groups` are in causal order; the `hidden` axes are nodes after them.
+    """
+    hit, d = len(axes), problem.n_nodes
+    whitening, overlap, overlapping = _overlaps(np.vstack([axes, hidden]), groups, noise)
+    weights, edges = _regressed(problem, whitening[:d], hit)
+    edges &= ~(overlapping | overlapping.T)[problem.target]
+    edges &= np.outer(problem.pinned[problem.target], problem.pinned)
+    offset = np.zeros(len(whitening))
+    dense = State(whitening, offset, weights, edges, overlap, overlapping, np.eye(d), np.ones(d))
+    if is_narrow(problem, dense) and (groups.values.max() > STIFF or d <= FEW_NODES):
+        # Cutting even a small weight would move a descendant by many standard deviations.
+        edges = edges | np.tri(hit, d, -1, dtype=bool)
+    return replace(dense, edges=edges, weights=weights * edges), dense
+
+
+def softened(problem: Problem, state: State, each: Changes, members: list[int]) -> Problem:
+    """Give each context's target at least a little variance, along its direction in `state`.
+
+    That leaves the model's form as it is, and keeps the likelihood bounded if a target is clamped
+    or a context has fewer rows than dimensions.
+    """
+    contexts, d = problem.contexts, problem.n_nodes
+    directions = unit(state.overlap) @ np.linalg.inv(state.whitening).T[:d]
+    q = directions[problem.target[problem.mechanism]]
+    variances = 1 / dots(applied(each.vectors[members].mT, q) ** 2, 1 / each.values[members])
+    added = np.maximum(LEAST_VARIANCE - variances, 0)
+    added += np.maximum(contexts.width / contexts.counts - 1 / AMPLE, 0) / AMPLE
+    ridge = LEAST_PRIOR / contexts.counts
+    ridge *= each.values[members, 0] < 2 * ridge  # only where some direction does not vary at all
+    if not added.any() and not ridge.any():
+        return problem
+    covariances = contexts.covariances + added[:, None, None] * q[:, :, None] * q[:, None]
+    covariances += ridge[:, None, None] * np.eye(contexts.width)
+    return replace(problem, contexts=replace(contexts, covariances=covariances))
+
+
+def _overlaps(directions: Floats, groups: Changes, noise: Floats) -> tuple[Floats, Floats, Bools]:
+    """A whitening and overlaps. Groups whose shifts are plainly not orthogonal keep their own."""
+    cosines, moments, d = shift_cosines(groups, noise), groups.moments, len(directions)
+    blur = noise / np.maximum(moments.counts * dots(moments.means, moments.means), 1)
+    clear = cosines**2 > np.maximum(critical(1) * (blur + blur[:, None]), VISIBLE**2)
+    oblique, free = np.flatnonzero(clear.any(axis=1)), np.zeros((d, d), bool)
+    if not len(oblique):
+        return completed(directions), np.eye(d), free
+    directions[oblique], free[np.ix_(oblique, oblique)] = groups.candidates[oblique, 0], True
+    overlap, whitening = symmetric_overlap(directions)
+    return whitening, np.where(free, overlap, np.eye(d)), np.triu(free, 1)
+
+
+def _regressed(problem: Problem, axes: Floats, hit: int) -> tuple[Floats, Bools]:
+    """Regress each target on the nodes before it; returns weights, and which look real."""
+    d, rows = problem.n_nodes, problem.membership @ problem.weights
+    share = problem.membership * problem.weights / rows[:, None]
+    covariances = shrunk(problem.contexts).covariances
+    total, variance = np.eye(d)[problem.target], np.empty(len(rows))
+    for row, node in enumerate(problem.target):
+        before = axes[[*range(node), *range(hit, d), node]]
+        members = np.flatnonzero(share[row])
+        spread = before @ np.tensordot(share[row, members], covariances[members], 1) @ before.T
+        slopes = np.linalg.solve(spread[:-1, :-1], spread[:-1, -1])
+        total[row, [*range(node), *range(hit, d)]] = -slopes
+        variance[row] = (spread[-1, -1] - slopes @ spread[:-1, -1]) / rows[row]
+    if problem.soft:
+        weights = total - np.eye(d)[problem.target]
+        return weights, weights**2 > LIKELY**2 * (variance + 1 / rows)[:, None]
+    total = np.vstack([total, np.eye(d)[hit:]])
+    inverse = np.linalg.inv(total)[:hit]
+    weights = np.eye(d)[:hit] - inverse
+    blur = inverse[:, :hit] ** 2 @ (variance + 0.25 / rows)
+    children = np.cumsum(weights**2, axis=0) - weights**2
+    return weights, (weights**2 > LIKELY**2 * blur[:, None] * (1 + children)) & (total[:hit] != 0)

@@ -1,0 +1,1 @@
+"""From rows to moments and effects with their sampling errors. Rows end here."""

@@ -1,0 +1,155 @@
+"""Giving new data a model's features and normalisation, and refusing it if on another scale."""
+
+from dataclasses import replace
+from functools import partial
+from operator import contains
+from typing import Any
+
+import numpy as np
+
+from unbraid.base.arrays import Floats, Ints
+from unbraid.base.errors import InputError, counted, listing
+from unbraid.base.names import find
+from unbraid.limits import MIN_ROWS
+from unbraid.measure.moments import Moments
+from unbraid.measure.normalize import Normalizer, check_range, looks_like_counts
+from unbraid.measure.preparation import Preparation
+from unbraid.measure.residuals import Recipe, Rows
+from unbraid.rows import passes
+from unbraid.rows.finite import guarded
+from unbraid.rows.selection import require_distinct
+from unbraid.rows.survey import Columns, describe
+from unbraid.sources.source import Block, Source
+
+MIN_DEPTH_SHARE = 0.9  # of the counts behind the depth; with less, the rest cannot stand for them
+JUDGED_ROWS = 30  # fewer say little about spread, and may all be one strong intervention
+JUDGED_CELLS = 100  # whole numbers in a row, before they are taken for raw counts
+# How far the median feature may be from anything in the fitted data, in its standard deviations.
+SPREAD_RATIO = 5.0
+OFFSET = 15.0
+OFFSET_OF_A_FEW_ROWS = 100.0
+Z_SCORE_SLACK = 0.02
+
+
+def positions(features: tuple[str, ...], columns: tuple[str, ...], origin: str) -> Ints:
+    found = find(features, columns)
+    if absent := [name for name, at in zip(features, found, strict=True) if not at]:
+        raise InputError(
+            f"{origin} lacks {len(absent):,} of the model's {counted(len(features), 'feature')}: "
+            f"{listing(absent)}. Its numeric columns are {listing(columns) or 'none'}. "
+            "Give data with all of them, under the same names."
+        )
+    require_distinct([name for name, at in zip(features, found, strict=True) for _ in at], origin)
+    return np.array([at[0] for at in found], dtype=np.intp)
+
+
+def normalizer_for(preparation: Preparation, source: Source) -> Normalizer:
+    """Columns are matched by name, and those of a bare array by position."""
+    columns = source.columns
+    if not source.named:
+        in_order = preparation.depth_features or preparation.features
+        if len(columns) == len(in_order):
+            columns = in_order
+        elif not set(preparation.features) <= set(columns):  # as when fitted to such an array
+            raise InputError(
+                f"{source.origin} has {counted(len(source.columns), 'column')}, but the model "
+                f"needs {len(in_order):,}: {listing(in_order)}. Give those in order, or name "
+                "the columns with a DataFrame or `feature_names`."
+            )
+    chosen = positions(preparation.features, columns, source.origin)
+    if preparation.normalize != "counts" or preparation.depth is None:
+        return Normalizer(chosen, preparation.normalize)
+    genes = preparation.depth_features or preparation.features
+    found = find(genes, columns)
+    shares = np.array(preparation.depth_shares or np.ones(len(genes)))
+    share = float(np.average([bool(at) for at in found], weights=shares))
+    if share < MIN_DEPTH_SHARE:
+        absent = [name for name, at in zip(genes, found, strict=True) if not at]
+        raise InputError(
+            f"The model divides each row by its depth over {len(genes):,} genes, but those in "
+            f"{source.origin} hold only {share:.0%} of the counts: it lacks {listing(absent)}. "
+            "Give raw counts of all the genes."
+        )
+    in_depth = np.isin(np.arange(len(columns)), [i for at in found for i in at])
+    return Normalizer(chosen, "counts", preparation.depth * share, in_depth)
+
+
+def rows_as(preparation: Preparation, rows: Rows, client: Any) -> Rows:
+    """The same rows with other features and another normalisation. Checking them takes a pass."""
+    source, normalizer = rows.source, normalizer_for(preparation, rows.source)
+    keeps = partial(contains, rows.recipe.contexts)
+    source = source.then(partial(guarded, normalizer.inputs, source.columns, keeps, False))
+    found = passes.fold(source, partial(_describe, rows.recipe), client)
+    if found is not None:
+        check_raw(preparation, normalizer, found[0], source.origin)
+    return Rows(source, rows.recipe).normalized(normalizer)
+
+
+def _describe(recipe: Recipe, block: Block) -> tuple[Columns] | None:
+    kept = recipe.indices(block)[0] >= 0
+    return (describe(block.values[kept]),) if kept.any() else None
+
+
+def with_scale(preparation: Preparation, moments: Moments) -> Preparation:
+    """Record what the data's scale is like."""
+    counts = moments.counts
+    centre = np.average(moments.means, axis=0, weights=counts)
+    sizable = counts >= min(MIN_ROWS, float(counts.max()))
+    variances, offsets = moments.variances[sizable], moments.means[sizable] - centre
+    return replace(
+        preparation,
+        centre=tuple(centre.tolist()),
+        narrowest=tuple(np.sqrt(variances.min(axis=0)).tolist()),
+        widest=tuple(np.sqrt((variances + offsets**2).max(axis=0)).tolist()),
+    )
+
+
+def check_raw(
+    preparation: Preparation,
+    normalizer: Normalizer,
+    facts: Columns,
+    origin: str,
+    strict: bool = True,
+) -> None:
+    """Judge the values before they are normalised. Unless `strict`, only that they can be."""
+    used = np.isin(np.arange(len(facts.low)), normalizer.columns)
+    counts = preparation.normalize == "counts" and preparation.whole
+    if strict and counts and not facts.whole[used].all():
+        raise _another_scale(origin, "the model was fitted to raw counts, and these are not")
+    check_range(preparation.normalize, facts.low[normalizer.columns], preparation.features, origin)
+    enough = strict and facts.nonzero[used].sum() >= JUDGED_CELLS
+    if preparation.whole is False and enough and looks_like_counts(facts, used):
+        raise _another_scale(origin, "these are raw counts, and the model's data was not")
+
+
+def check_scale(
+    preparation: Preparation, count: float, mean: Floats, variance: Floats, origin: str
+) -> None:
+    """Judge `count` rows after they are normalised, by the median feature."""
+    known = np.array(preparation.widest) > 0
+    if not known.any():
+        return
+    centre, narrowest, widest = (
+        np.array(values)[known]
+        for values in (preparation.centre, preparation.narrowest, preparation.widest)
+    )
+    mean, spread = mean[known], np.sqrt(variance[known])
+    offset = np.median(np.abs(mean - centre) / widest)
+    if count >= JUDGED_ROWS:
+        varies = (spread > 0) & (narrowest > 0)
+        if (ratio := np.median(spread / widest)) > SPREAD_RATIO:
+            raise _another_scale(origin, f"its features vary {ratio:.3g} times as much")
+        if varies.any() and (ratio := np.median(narrowest[varies] / spread[varies])) > SPREAD_RATIO:
+            raise _another_scale(origin, f"its features vary {ratio:.3g} times less")
+        z_scores = np.abs([mean, spread - 1]).max() < Z_SCORE_SLACK
+        if z_scores and np.median(np.abs(centre) + np.abs(widest - 1)) > 1:
+            raise _another_scale(origin, "these are z-scores, and the model's data was not")
+    if offset > (OFFSET if count >= JUDGED_ROWS else OFFSET_OF_A_FEW_ROWS):
+        raise _another_scale(origin, f"its features lie {offset:.3g} standard deviations away")
+
+
+def _another_scale(origin: str, evidence: str) -> InputError:
+    return InputError(
+        f"{origin} is on another scale than the data that the model was fitted to: {evidence}. "
+        "Give values in the same units as those, before any normalisation that the model repeats."
+    )

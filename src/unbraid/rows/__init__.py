@@ -1,0 +1,1 @@
+"""Passes over rows, and the choice of which rows and columns count."""

@@ -1,0 +1,153 @@
+"""From a source to the rows and columns that count, by way of the survey."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unbraid.base.arrays import Bools, Ints
+from unbraid.base.errors import InputError, listing
+from unbraid.base.names import suggestion
+from unbraid.base.omission import Omission
+from unbraid.measure.design import Design, design_of
+from unbraid.measure.moments import overall_variances
+from unbraid.measure.residuals import Recipe, Rows
+from unbraid.rows import passes, selection
+from unbraid.rows.finite import guarded
+from unbraid.rows.labels import NOT_FINITE, LabelRule, matching
+from unbraid.rows.selection import Wanted, left_out, named_columns
+from unbraid.rows.survey import Columns, Survey, merge_surveys, survey_block
+from unbraid.sources.source import Source
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """The options of `read` that choose rows and columns."""
+
+    rule: LabelRule
+    controls: tuple[str, ...]
+    batched: bool
+    wanted: Wanted | None
+    ignore: tuple[str, ...]
+    normalize: str
+    n_variable: int | None
+    keep_targets: bool
+    drop_nonfinite: bool
+
+
+class Intake(NamedTuple):
+    rows: Rows
+    facts: Columns
+    design: Design
+    omissions: list[Omission]  # of columns; the design has those of rows
+
+
+def take_in(source: Source, choices: Choices, client: Any) -> Intake:
+    """One pass, and a second if the most variable features are to be found."""
+    available, chosen, omissions = _candidates(source, choices)
+    if chosen is not None or choices.n_variable:
+        size = int(available.sum()) if chosen is None else len(chosen)
+        selection.how_many(size, choices.n_variable, chosen is not None)  # refuse before reading
+    rows, facts, design, found = _surveyed(source, choices, available, chosen, client)
+    count = selection.how_many(len(rows.features), choices.n_variable, chosen is not None)
+    if count < len(rows.features):
+        targets = design.labels if choices.keep_targets else ()
+        variances = overall_variances(rows, client)
+        kept, omission = selection.most_variable(variances, rows.features, count, targets)
+        rows, found = rows.keeping(kept), [*found, omission]
+    selection.require_distinct(rows.features, source.origin)
+    return Intake(rows, facts, design, omissions + found)
+
+
+def _candidates(source: Source, choices: Choices) -> tuple[Bools, Ints | None, list[Omission]]:
+    """The columns that are measurements, and among them any that the user chose."""
+    ignored, omissions = _ignored_columns(source, choices.ignore)
+    available = ~ignored
+    available[list(source.auxiliary)] = False
+    if choices.wanted is None:
+        extra = [source.columns[i] for i in source.auxiliary]
+        return available, None, omissions + left_out("other than gene expression", extra, "feature")
+    chosen, absent = choices.wanted.locate(source)
+    chosen = chosen[~ignored[chosen]]
+    available[chosen] = True
+    return available, chosen, omissions + absent
+
+
+def _surveyed(
+    source: Source, choices: Choices, available: Bools, chosen: Ints | None, client: Any
+) -> Intake:
+    rule = choices.rule
+    checked = np.flatnonzero(available) if chosen is None else chosen
+    checked = checked[~named_columns(rule.exclude, source)[checked]]
+    # Only the survey settles which columns are used. If one that went unchecked is, and holds NaN,
+    # the survey is repeated with it checked.
+    while True:
+        guard = partial(guarded, checked, source.columns, rule.keeps, choices.drop_nonfinite)
+        safe = source.then(guard)
+        together = passes.coalesced(safe, client)
+        survey = passes.fold(together, partial(survey_block, rule), client, merge_surveys)
+        if survey is None or survey.columns is None:
+            raise _nothing_left(survey.labels if survey else Counter(), rule, source.origin)
+        facts = survey.columns
+        design = design_of(survey, rule, choices.controls, choices.batched, source.origin)
+        excluded, omissions = _excluded_columns(source, survey, rule.exclude)
+        usable = None if chosen is None else chosen[~excluded[chosen]]
+        needed: Ints = np.flatnonzero(available & ~excluded) if usable is None else usable
+        finite = np.isfinite(facts.low) & np.isfinite(facts.high)
+        if finite[needed].all():
+            normalizer, notes = selection.select(
+                source, facts, available & ~excluded, usable, choices.normalize
+            )
+            if finite[needed := normalizer.inputs].all():
+                rows = Rows(safe, Recipe(normalizer, design.contexts, design.batches))
+                return Intake(rows, facts, design, omissions + notes)
+        checked = np.union1d(checked, needed)
+
+
+def _nothing_left(labels: Counter[tuple[str, str]], rule: LabelRule, origin: str) -> InputError:
+    present = sorted({label for (label, _), count in labels.items() if count})
+    if not present:
+        return InputError(f"{origin} has no data rows.")
+    if any(map(rule.keeps, present)):
+        cause = "none has a batch. Fill that column or leave out `batch`"
+    elif NOT_FINITE in present:
+        cause = "each has a missing or infinite value. Leave out the columns at fault with `ignore`"
+    else:
+        cause = f"its labels, {listing(present)}, are all missing or excluded. Check `context`"
+    return InputError(f"No row of {origin} is left to read: {cause}.")
+
+
+def _ignored_columns(source: Source, ignore: Sequence[str]) -> tuple[Bools, list[Omission]]:
+    """The columns that `ignore` names, and the report of all that the source leaves out."""
+    known = (*source.columns, *source.text_columns, *source.partial_columns)
+    for pattern in ignore:
+        if not matching(pattern, known):
+            raise InputError(
+                f"`ignore` names {pattern!r}, which is no column of {source.origin}. "
+                + suggestion(pattern, known)
+            )
+    ignored = named_columns(ignore, source)
+    return ignored, [
+        *map(Omission, source.notes),
+        *left_out("with no numbers", source.text_columns),
+        *left_out("that some tables lack", source.partial_columns),
+        *left_out("as asked", [source.columns[i] for i in np.flatnonzero(ignored)]),
+    ]
+
+
+def _excluded_columns(
+    source: Source, survey: Survey, exclude: Sequence[str]
+) -> tuple[Bools, list[Omission]]:
+    """`exclude` is for contexts, but a name that is no context's and is a column's means that."""
+    labels = {label for label, _ in survey.labels}
+    unused = [pattern for pattern in exclude if not matching(pattern, labels)]
+    excluded = named_columns(unused, source)
+    omissions = left_out("as asked", [source.columns[i] for i in np.flatnonzero(excluded)])
+    known = (*source.columns, *source.text_columns, *source.partial_columns)
+    if idle := [pattern for pattern in unused if not matching(pattern, known)]:
+        message = f"Nothing was excluded by {listing(idle)}, which is no context or column."
+        omissions.append(Omission(message, tuple(idle)))
+    return excluded, omissions

@@ -1,0 +1,146 @@
+"""Which columns become features, and how they are normalised."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unbraid import limits
+from unbraid.base.arrays import Bools, Floats, Ints
+from unbraid.base.errors import InputError, counted, listing
+from unbraid.base.names import find, key, suggestion
+from unbraid.base.omission import Omission
+from unbraid.experiment.options import names as as_names
+from unbraid.measure import normalize as normalizing
+from unbraid.measure.normalize import Normalizer
+from unbraid.rows.labels import matching
+from unbraid.rows.survey import Columns
+from unbraid.sources.gene_sets import read_gene_list
+from unbraid.sources.source import Source
+
+MANY_FEATURES = 3_000  # past this, with no choice made, the most variable are taken
+DEFAULT_VARIABLE = 2_000  # the convention of single-cell analysis
+MAX_ADDED_TARGETS = 1_000  # a genome-wide screen names nearly every gene
+COUNTING_SHARE = 0.9  # of rows that follow on by 1; the rest start a file or a block
+COUNTING_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The features that the user named. Few data sets have every gene of a published set."""
+
+    names: tuple[str, ...]
+    all_required: bool = True
+
+    @classmethod
+    def of(cls, features: Any, gene_set: str | None, encoding: str | None) -> "Wanted | None":
+        suffixes = (".gmt", ".txt", ".csv", ".tsv", ".gz")
+        if isinstance(features, list | tuple) and len(features) == 1:
+            (features,) = features
+        if isinstance(features, os.PathLike) or (
+            isinstance(features, str) and Path(features).suffix.lower() in suffixes
+        ):
+            names, is_set = read_gene_list(features, gene_set, encoding)
+            return cls(names, all_required=not is_set)
+        if gene_set is not None:
+            raise InputError("`gene_set` picks a set from a GMT file. Give that as `features`.")
+        if features is None:
+            return None
+        if not (names := tuple(dict.fromkeys(as_names(features)))):
+            raise InputError("`features` is empty. Name some, or leave it out to use all.")
+        return cls(names)
+
+    def locate(self, source: Source) -> tuple[Ints, list[Omission]]:
+        found = find(self.names, source.columns)
+        absent = [name for name, at in zip(self.names, found, strict=True) if not at]
+        if absent and (self.all_required or len(absent) == len(found)):
+            if worded := [name for name in absent if any(find([name], source.text_columns))]:
+                raise InputError(f"In {source.origin}, {listing(worded)} holds text, not numbers.")
+            raise InputError(
+                f"{source.origin} has no feature {listing(absent)}. "
+                + suggestion(absent[0], source.columns)
+            )
+        positions = np.array(list(dict.fromkeys(i for at in found for i in at)))
+        return positions, left_out("of the gene set that the data lacks", absent, "gene")
+
+
+def left_out(why: str, names: Sequence[str], noun: str = "column") -> list[Omission]:
+    message = f"Left out {counted(len(names), noun)} {why}: {listing(names)}."
+    return [Omission(message, tuple(names))] if len(names) else []
+
+
+def named_columns(patterns: Sequence[str], source: Source) -> Bools:
+    named = {name for pattern in patterns for name in matching(pattern, source.columns)}
+    return np.array([name in named for name in source.columns], dtype=bool)
+
+
+def select(
+    source: Source, facts: Columns, available: Bools, wanted: Ints | None, normalize: str
+) -> tuple[Normalizer, list[Omission]]:
+    """The `available` or `wanted` columns that vary, less any that are plainly metadata."""
+    names = np.array(source.columns, dtype=object)
+    chosen = None if wanted is None else np.isin(np.arange(len(names)), wanted)
+    counting = available & (facts.steps >= COUNTING_SHARE * max(facts.rows, COUNTING_ROWS))
+    counting &= True if chosen is None else ~chosen
+    available = available & ~counting
+    how, metadata = normalizing.choose(normalize, facts, source.columns, available, chosen)
+    available &= ~metadata
+    columns = np.flatnonzero(available) if wanted is None else wanted
+    constant = facts.low[columns] == facts.high[columns]
+    omissions = [
+        *left_out("of row numbers", names[counting].tolist() if wanted is None else []),
+        *left_out("of metadata among the counts", names[metadata].tolist()),
+        *left_out("with one value throughout", names[columns[constant]].tolist(), "feature"),
+    ]
+    if constant.all():
+        raise InputError(f"{source.origin} has no feature left that varies, so nothing to fit.")
+    columns = columns[~constant]
+    checked = np.flatnonzero(available) if how == "counts" else columns
+    normalizing.check_range(how, facts.low[checked], names[checked].tolist(), source.origin)
+    if how == "counts":
+        normalizer = Normalizer(
+            columns, how, normalizing.typical_depth(facts, available), available
+        )
+    else:
+        normalizer = Normalizer(columns, how)
+    if normalize == "auto":
+        omissions.append(Omission(normalizing.description(normalizer)))
+    return normalizer, omissions
+
+
+def how_many(width: int, n_variable: int | None, chosen: bool) -> int:
+    """How many of `width` features to keep."""
+    default = DEFAULT_VARIABLE if width > MANY_FEATURES and not chosen else width
+    count = min(n_variable or default, width)
+    limits.check_features(count)
+    return count
+
+
+def most_variable(
+    variances: Floats, names: Sequence[str], count: int, labels: Sequence[str]
+) -> tuple[Bools, Omission]:
+    """The `count` most variable, and beyond them those named like one of `labels`."""
+    # In single precision, so that rounding does not decide between equals: their names do.
+    ranked = np.lexsort((np.array(names), -(variances / variances.max()).astype(np.float32)))
+    keys = set(map(key, labels))
+    targets = [i for i in ranked[count:] if key(names[i]) in keys][:MAX_ADDED_TARGETS]
+    kept = np.isin(np.arange(len(names)), [*ranked[:count], *targets])
+    added = f", and {len(targets):,} more that are named like a context" if targets else ""
+    message = (
+        f"Kept the {count:,} most variable of {len(names):,} features{added}. "
+        "Choose others with `features` or `n_variable`."
+    )
+    return kept, Omission(message, tuple(names[i] for i in np.flatnonzero(~kept).tolist()))
+
+
+def require_distinct(features: Sequence[str], origin: str) -> None:
+    if repeated := [name for name, count in Counter(features).items() if count > 1]:
+        raise InputError(
+            f"More than one feature of {origin} is named {listing(repeated)}. Rename them (for "
+            "AnnData, `var_names_make_unique()`), take other names with `feature_names`, "
+            "or leave them out with `ignore`."
+        )

@@ -4,8 +4,8 @@ import numpy as np
 
 from unbraid.latent.likelihood.objective import Problem, State
 from unbraid.latent.likelihood.optimum import optimise
-from unbraid.latent.moments import Moments
 from unbraid.latent.result.scaling import peaks
+from unbraid.numerics.moments import Moments
 
 
 def oracle_fit(experiment, truth):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from unbraid.latent.likelihood.objective import Problem, State, geometry
-from unbraid.latent.moments import Moments
+from unbraid.numerics.moments import Moments
 
 
 def random_state(rng, *, soft=False, noisy=False, width=5):

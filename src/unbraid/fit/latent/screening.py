@@ -12,8 +12,8 @@ from unbraid.base.omission import Omission
 from unbraid.experiment.experiment import Experiment
 from unbraid.latent.detect import effects, spikes
 from unbraid.latent.detect.workspace import Workspace, find_workspace
-from unbraid.latent.moments import EXACT_ROWS, Moments
 from unbraid.limits import MIN_ROWS
+from unbraid.numerics.moments import EXACT_ROWS, Moments
 
 SPIKE_SHARE = 0.05  # of the level; the other tests are cautious enough to spare it
 BEYOND_DOUBT = 1e-8

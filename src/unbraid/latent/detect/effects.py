@@ -13,7 +13,7 @@ from scipy.special import chdtrc, chdtri
 
 from unbraid.base.arrays import Floats, Ints
 from unbraid.latent.algebra import TINY, dots
-from unbraid.latent.moments import Moments
+from unbraid.numerics.moments import Moments
 
 TRIMMED_SHARE = 0.01  # of Gaussian rows that lie beyond the radius
 # Up to this width the covariance of all products of two coordinates is measured. Beyond it, the few

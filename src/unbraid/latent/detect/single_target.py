@@ -14,9 +14,9 @@ from scipy.special import chdtrc, digamma
 
 from unbraid.base.arrays import Floats
 from unbraid.latent.algebra import power, unit
-from unbraid.latent.moments import Moments
 from unbraid.latent.start.directions import starting_directions
 from unbraid.numerics.lbfgs import minimize
+from unbraid.numerics.moments import Moments
 
 SHIFT_LEVEL = 1e-3
 TOLERANCE = 1e-5  # of the statistic

@@ -9,7 +9,7 @@ from scipy.special import gammaincc
 
 from unbraid.base.arrays import Floats, Ints
 from unbraid.latent.algebra import power
-from unbraid.latent.moments import Moments
+from unbraid.numerics.moments import Moments
 
 WIDE = 24  # dimensions; with fewer the sum of squares is about as powerful
 ROWS_A_DIMENSION = 3

@@ -18,7 +18,7 @@ import numpy as np
 
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.latent.algebra import TINY, dots
-from unbraid.latent.moments import Moments
+from unbraid.numerics.moments import Moments
 
 PRIOR_ROWS = 0.1  # of pooled covariance, so that a feature that is 0 in the control stays bounded
 

@@ -20,9 +20,9 @@ from unbraid.latent.likelihood.objective import (
 )
 from unbraid.latent.likelihood.steps import holding_latents, stepped
 from unbraid.latent.likelihood.valley import descend, is_narrow, weight_information
-from unbraid.latent.moments import Moments
 from unbraid.numerics.closure import transitive_closure
 from unbraid.numerics.lbfgs import minimize
+from unbraid.numerics.moments import Moments
 
 TOLERANCE = 0.02  # nats; a link costs five or more
 LONGEST_STEP = 0.5  # in any one parameter, all of which are of order 1

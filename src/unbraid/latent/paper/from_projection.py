@@ -3,9 +3,9 @@
 import numpy as np
 
 from unbraid.base.arrays import Floats, Ints
-from unbraid.latent.moments import Moments
 from unbraid.latent.paper.projection import iterative_difference_projection
 from unbraid.latent.result.solution import Mechanism, Solution
+from unbraid.numerics.moments import Moments
 
 WEIGHT_CUT = 0.125  # in the paper's scaling: half the smallest weight of its simulations
 EXACT_CUT = 1e-4  # for a population's moments, where only rounding is to be cut

@@ -7,9 +7,9 @@ from scipy.special import chdtrc
 
 from unbraid.base.arrays import Floats
 from unbraid.latent.algebra import power
-from unbraid.latent.moments import Moments
 from unbraid.latent.result.solution import Mechanism, Solution
 from unbraid.latent.start.start import LEAST_VARIANCE
+from unbraid.numerics.moments import Moments
 
 NO_CHANGE = 1e-9
 

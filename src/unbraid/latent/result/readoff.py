@@ -6,9 +6,9 @@ from unbraid.base.arrays import Floats, Ints
 from unbraid.latent.algebra import dots, power
 from unbraid.latent.estimate import Estimate
 from unbraid.latent.likelihood.objective import geometry
-from unbraid.latent.moments import Moments
 from unbraid.latent.result.solution import Mechanism, Solution
 from unbraid.latent.start.evidence import Evidence
+from unbraid.numerics.moments import Moments
 
 LEAST_VARIANCE = 1e-12  # of an intervened latent, so that a clamped one still has a `B_k`
 UNDETERMINED = 1e-10  # share of a link's information below which its error is simply huge

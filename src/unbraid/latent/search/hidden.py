@@ -6,8 +6,8 @@ from unbraid.base.arrays import Floats
 from unbraid.latent.algebra import applied, critical, dots, unit
 from unbraid.latent.likelihood.objective import Problem, geometry
 from unbraid.latent.likelihood.optimum import Fit, link_charge
-from unbraid.latent.moments import joined
 from unbraid.latent.start.directions import changes, pooled, shrunk
+from unbraid.numerics.moments import joined
 
 VISIBLE = 0.1  # a smaller effect, in the child's noise, is within the misfit of any real data
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from unbraid.base.arrays import Floats
 from unbraid.latent.algebra import dots, unit
-from unbraid.latent.moments import Moments
+from unbraid.numerics.moments import Moments
 
 SWEEPS = 30
 AMPLE = 4  # rows a dimension, with which a covariance can be inverted as it is

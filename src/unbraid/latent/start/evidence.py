@@ -6,10 +6,10 @@ import numpy as np
 
 from unbraid.base.arrays import Bools, Floats
 from unbraid.latent.algebra import applied, critical, dots
-from unbraid.latent.moments import Moments
 from unbraid.latent.search.noise import NoiseModel
 from unbraid.latent.start.directions import Changes, changes, shrunk
 from unbraid.latent.start.order import PRECISE
+from unbraid.numerics.moments import Moments
 
 FAR = 3.0  # times the noise
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from unbraid.base.arrays import Floats
 from unbraid.latent.algebra import applied, critical, dots, unit
-from unbraid.latent.moments import joined
 from unbraid.latent.start.directions import Changes, changes, pooled
 from unbraid.latent.start.evidence import Evidence
 from unbraid.latent.start.order import Order, causal_order, shifted
+from unbraid.numerics.moments import joined
 
 WORTH_TRYING = 0.3  # share of a context's gain that a group's direction must already give
 APART = 0.4  # cosine below which two mean shifts, each `SURE` times significant, are two latents

@@ -1,4 +1,4 @@
-"""Per-context moments in a few dimensions, as every step of the fit takes them."""
+"""Each context's row count, mean and covariance, as both estimators take them."""
 
 from dataclasses import dataclass
 

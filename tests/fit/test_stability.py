@@ -115,7 +115,7 @@ def test_the_answer_is_the_same_however_it_is_run(weak, monkeypatch):
     cluster = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with distributed.Client(n_workers=1, **cluster) as client:
         with distributed.get_task_stream(client) as tasks:
-            assert_same_frequencies(run(replace(experiment, client=client)), serial)
+            assert_same_frequencies(run(experiment.on(client)), serial)
         assert len(tasks.data) >= 5
         # Rows that live on the cluster are halved there, also by its only worker.
         lazy = pytest.importorskip("dask.dataframe").from_pandas(weak, 1).persist()

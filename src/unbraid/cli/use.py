@@ -32,7 +32,7 @@ def apply(model: Path, source: tuple[Path, ...], output: Path, **options: Any) -
     if not output.name.endswith((".csv", ".csv.gz", ".parquet")):
         raise InputError(f"Scores are written as .csv, .csv.gz or .parquet, so rename {output}.")
     check_file(output, [model, *source])
-    from unbraid.measure.project import project_blocks
+    from unbraid.experiment.project import project_blocks
     from unbraid.model.load import load
     from unbraid.report.spreadsheet import write_rows
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from unbraid.experiment.options import names
 from unbraid.measure import matching, moments
 from unbraid.measure.preparation import Preparation
 from unbraid.measure.residuals import Residuals
+from unbraid.numerics.contrasts import Contrasts, of_means
 from unbraid.rows.halves import halved
 from unbraid.sources.source import Source
 
@@ -35,7 +36,6 @@ class Experiment:
     settings: Mapping[str, Any] | None = None  # the options of `read`, as JSON values
     cumulants: Floats | None = None  # (K, p, p, p, p), only from `from_moments`
     var: Any = None  # the source's table of features, if it has one: a DataFrame by name
-    client: Any = None  # the Dask client that passes over rows run on
     _covariances: Floats | None = None
     _rows: Residuals | None = None
 
@@ -53,14 +53,41 @@ class Experiment:
         return self._rows is not None
 
     @property
+    def has_moments(self) -> bool:
+        return True
+
+    @property
+    def counting_variance(self) -> Floats:
+        """(p,) the counting noise that every context's covariance holds; 0 if not counts."""
+        return np.zeros(len(self.features))
+
+    @cached_property
+    def contrasts(self) -> Contrasts:
+        """Each context against the control."""
+        if self.control is None:
+            raise InputError("Effects are measured against a control. Name it with `control`.")
+        variance = self.variances / np.maximum(self.counts - 1, 1)[:, None]
+        return of_means(self.means, variance, self.contexts.index(self.control))
+
+    @property
     def source(self) -> Source:
         """Where the rows are read from."""
         return self._residuals().rows.source
 
+    @property
+    def client(self) -> Any:
+        """The Dask client that passes over rows run on."""
+        return None if self._rows is None else self._rows.rows.client
+
+    def on(self, client: Any) -> "Experiment":
+        """The same experiment, with its passes over rows run on `client`, or here if None."""
+        residuals = self._residuals()
+        return replace(self, _rows=replace(residuals, rows=replace(residuals.rows, client=client)))
+
     def covariances(self, basis: Floats | None = None) -> Floats:
         """Each context's covariance of `x @ basis`, (K, r, r). May take a pass over the rows."""
         if self._covariances is None:
-            return moments.covariances(self._residuals(), basis, self.client)
+            return moments.covariances(self._residuals(), basis)
         return self._covariances if basis is None else basis.T @ self._covariances @ basis
 
     def summarize(
@@ -72,7 +99,7 @@ class Experiment:
         index in `self.contexts`, ascending. `function` must pickle, and leave `scores` unchanged.
         """
         on_block = partial(moments.on_scores, function, basis)
-        return tuple(self._residuals().fold(on_block, self.client))
+        return tuple(self._residuals().fold(on_block))
 
     def subset(self, contexts: Iterable[str]) -> "Experiment":
         """These contexts alone. The control stays the control if it is among them."""
@@ -99,8 +126,8 @@ class Experiment:
         A half-sample varies about the full estimate as a bootstrap sample does, and with no row
         repeated, tests keep their level.
         """
-        rows = halved(self._residuals().rows, len(self.contexts), seed, self.client)
-        return self._measured(moments.centre(rows, self.client))
+        rows = halved(self._residuals().rows, seed)
+        return self._measured(moments.centre(rows, self._residuals().normalizer))
 
     def sorted_by_feature(self) -> "Experiment":
         """The same with its features in the natural order of their names."""
@@ -120,8 +147,8 @@ class Experiment:
             covariances, sizes = self.covariances()[:, at[:, None], at], self.counts
             found = given.moments_of(covariances, None if self.exact else sizes, self.means[:, at])
             return replace(self, preparation=preparation, cumulants=None, **moment_fields(found))
-        rows = matching.rows_as(preparation, self._rows.rows, self.client)
-        new = replace(self, preparation=preparation)._measured(moments.centre(rows, self.client))
+        rows, normalizer = matching.rows_as(preparation, self._rows.rows)
+        new = replace(self, preparation=preparation)._measured(moments.centre(rows, normalizer))
         size = float(new.counts.sum())
         mean = np.average(new.means, axis=0, weights=new.counts)
         variance = np.average(new.variances + (new.means - mean) ** 2, axis=0, weights=new.counts)
@@ -197,7 +224,7 @@ class Experiment:
         return self._rows
 
     def _measured(self, residuals: Residuals) -> "Experiment":
-        found, residuals = moments.measure(residuals, self.client)
+        found, residuals = moments.measure(residuals)
         return replace(self, _rows=residuals, **moment_fields(found))
 
 

@@ -4,12 +4,15 @@ import codecs
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from unbraid.base.errors import InputError, listing
 from unbraid.base.names import text
+from unbraid.rows.selection import Wanted
+from unbraid.sources.gene_sets import read_gene_list
 from unbraid.sources.source import Request
 
 NORMALIZATIONS = ("auto", "none", "log", "log1p", "counts")
@@ -73,3 +76,21 @@ def _plain(option: str, value: Any) -> Any:
     if isinstance(value, Iterator) or (option in HOLD_DATA and not (option == "source" and paths)):
         return f"<{type(value).__name__}>"
     return list(names(value))
+
+
+def wanted(features: Any, gene_set: str | None, encoding: str | None) -> Wanted | None:
+    suffixes = (".gmt", ".txt", ".csv", ".tsv", ".gz")
+    if isinstance(features, list | tuple) and len(features) == 1:
+        (features,) = features
+    if isinstance(features, os.PathLike) or (
+        isinstance(features, str) and Path(features).suffix.lower() in suffixes
+    ):
+        listed, is_set = read_gene_list(features, gene_set, encoding)
+        return Wanted(listed, all_required=not is_set)
+    if gene_set is not None:
+        raise InputError("`gene_set` picks a set from a GMT file. Give that as `features`.")
+    if features is None:
+        return None
+    if not (listed := tuple(dict.fromkeys(names(features)))):
+        raise InputError("`features` is empty. Name some, or leave it out to use all.")
+    return Wanted(listed)

@@ -12,12 +12,14 @@ from unbraid.experiment import options
 from unbraid.experiment.experiment import Experiment, moment_fields
 from unbraid.measure import moments
 from unbraid.measure.matching import with_scale
+from unbraid.measure.normalize import Normalizer, description, normalizer_of
 from unbraid.measure.preparation import Preparation
-from unbraid.measure.residuals import HELD_CELLS, Residuals, Rows
-from unbraid.rows import passes
+from unbraid.measure.residuals import HELD_CELLS, Residuals
+from unbraid.rows import passes, selection
 from unbraid.rows.intake import Choices, take_in
 from unbraid.rows.labels import LabelRule
-from unbraid.rows.selection import Wanted, left_out
+from unbraid.rows.rows import Rows
+from unbraid.rows.selection import left_out
 from unbraid.rows.survey import Columns
 from unbraid.sources.dispatch import open_source
 from unbraid.sources.join import aligned, join_sequences
@@ -92,7 +94,7 @@ def read(
         rule=LabelRule.of(options.names(missing_label), options.names(exclude)),
         controls=options.names(control),
         batched=batch is not None,
-        wanted=Wanted.of(features, gene_set, request.encoding),
+        wanted=options.wanted(features, gene_set, request.encoding),
         ignore=options.names(ignore),
         normalize=normalize,
         n_variable=n_variable,
@@ -108,16 +110,19 @@ def read(
     )
     client = passes.connect(client)
     data = _open(source, request, {"context": context, "batch": batch}, labels, client)
-    rows, facts, design, omissions = take_in(data, choices, client)
-    found, residuals, flat = _measure(rows, facts, client)
+    rows, facts, selected, omissions = take_in(data, choices, client)
+    normalizer, design = normalizer_of(selected, facts), rows.design
+    if normalize == "auto":
+        omissions.append(Omission(description(normalizer)))
+    normalizer, unvarying = _most_variable(rows, normalizer, choices)
+    found, residuals, flat = _measure(rows, normalizer, facts)
     return Experiment(
-        preparation=with_scale(_preparation(residuals.rows, facts, request), found),
+        preparation=with_scale(_preparation(data, residuals.normalizer, facts, request), found),
         contexts=design.labels,
         control=design.control,
-        omissions=(*design.omissions, *omissions, *flat),
+        omissions=(*design.omissions, *omissions, *unvarying, *flat),
         settings=settings,
         var=data.var,
-        client=client,
         _rows=residuals,
         **moment_fields(found),
     )
@@ -145,12 +150,26 @@ def _open(
     return data if client is not None or data.in_memory else passes.held(data, HELD_CELLS)
 
 
+def _most_variable(
+    rows: Rows, normalizer: Normalizer, choices: Choices
+) -> tuple[Normalizer, list[Omission]]:
+    names, omissions = normalizer.features(rows.source), []
+    count = selection.how_many(len(names), choices.n_variable, choices.wanted is not None)
+    if count < len(names):
+        targets = rows.design.labels if choices.keep_targets else ()
+        variances = moments.overall_variances(rows, normalizer)
+        kept, omission = selection.most_variable(variances, names, count, targets)
+        normalizer, omissions = normalizer.keeping(kept), [omission]
+    selection.require_distinct(normalizer.features(rows.source), rows.source.origin)
+    return normalizer, omissions
+
+
 def _measure(
-    rows: Rows, facts: Columns, client: Any
+    rows: Rows, normalizer: Normalizer, facts: Columns
 ) -> tuple[moments.Moments, Residuals, list[Omission]]:
-    if facts.rows * len(rows.features) ** 2 > SINGLE_PRECISION_WORK:
-        rows = rows.normalized(replace(rows.recipe.normalizer, single=True))
-    found, residuals = moments.measure(moments.centre(rows, client), client)
+    if facts.rows * len(normalizer.columns) ** 2 > SINGLE_PRECISION_WORK:
+        normalizer = replace(normalizer, single=True)
+    found, residuals = moments.measure(moments.centre(rows, normalizer))
     varies = found.varies()
     if varies.all():
         return found, residuals, []
@@ -159,17 +178,22 @@ def _measure(
             f"No feature of {rows.source.origin} varies within a context. Each context needs "
             "several rows: check that `context` names the column of conditions."
         )
-    flat = [name for name, kept in zip(rows.features, varies, strict=True) if not kept]
-    found, residuals = moments.measure(moments.centre(rows.keeping(varies), client), client)
+    flat = [
+        name
+        for name, kept in zip(normalizer.features(rows.source), varies, strict=True)
+        if not kept
+    ]
+    found, residuals = moments.measure(moments.centre(rows, normalizer.keeping(varies)))
     return found, residuals, left_out("that the context or batch alone fixes", flat, "feature")
 
 
-def _preparation(rows: Rows, facts: Columns, request: Request) -> Preparation:
-    normalizer = rows.recipe.normalizer
+def _preparation(
+    source: Source, normalizer: Normalizer, facts: Columns, request: Request
+) -> Preparation:
     whole = bool(facts.whole[normalizer.columns].all())
     column = request.feature_names if isinstance(request.feature_names, str) else None
     preparation = Preparation(
-        rows.features, normalizer.normalize, request.layer, column, whole=whole
+        normalizer.features(source), normalizer.normalize, request.layer, column, whole=whole
     )
     if normalizer.counted is None:
         return preparation
@@ -177,6 +201,6 @@ def _preparation(rows: Rows, facts: Columns, request: Request) -> Preparation:
     return replace(
         preparation,
         depth=normalizer.depth,
-        depth_features=tuple(rows.source.columns[i] for i in np.flatnonzero(normalizer.counted)),
+        depth_features=tuple(source.columns[i] for i in np.flatnonzero(normalizer.counted)),
         depth_shares=tuple(float(f"{share:.3g}") for share in totals / totals.sum()),
     )

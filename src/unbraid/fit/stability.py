@@ -106,7 +106,7 @@ def _run(
         # The passes over rows are already parallel, and a task that waits on others can deadlock.
         yield from map(partial(_refit_once, model, experiment, refit), seeds)
         return
-    job = partial(_refit_once, model, replace(experiment, client=None), refit)
+    job = partial(_refit_once, model, experiment.on(None), refit)
     if (client := experiment.client) is not None and (source.in_memory or not source.local):
         # The job is a task of its own, so it travels once and outlives any one worker.
         held = client.submit(_held, job, pure=False)

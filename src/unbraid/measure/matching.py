@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import partial
 from operator import contains
-from typing import Any
 
 import numpy as np
 
@@ -12,14 +11,14 @@ from unbraid.base.errors import InputError, counted, listing
 from unbraid.base.names import find
 from unbraid.limits import MIN_ROWS
 from unbraid.measure.moments import Moments
-from unbraid.measure.normalize import Normalizer, check_range, looks_like_counts
+from unbraid.measure.normalize import Normalizer
 from unbraid.measure.preparation import Preparation
-from unbraid.measure.residuals import Recipe, Rows
-from unbraid.rows import passes
+from unbraid.rows.counts import check_range, looks_like_counts
 from unbraid.rows.finite import guarded
+from unbraid.rows.rows import Piece, Rows
 from unbraid.rows.selection import require_distinct
 from unbraid.rows.survey import Columns, describe
-from unbraid.sources.source import Block, Source
+from unbraid.sources.source import Source
 
 MIN_DEPTH_SHARE = 0.9  # of the counts behind the depth; with less, the rest cannot stand for them
 JUDGED_ROWS = 30  # fewer say little about spread, and may all be one strong intervention
@@ -74,20 +73,19 @@ def normalizer_for(preparation: Preparation, source: Source) -> Normalizer:
     return Normalizer(chosen, "counts", preparation.depth * share, in_depth)
 
 
-def rows_as(preparation: Preparation, rows: Rows, client: Any) -> Rows:
+def rows_as(preparation: Preparation, rows: Rows) -> tuple[Rows, Normalizer]:
     """The same rows with other features and another normalisation. Checking them takes a pass."""
     source, normalizer = rows.source, normalizer_for(preparation, rows.source)
-    keeps = partial(contains, rows.recipe.contexts)
-    source = source.then(partial(guarded, normalizer.inputs, source.columns, keeps, False))
-    found = passes.fold(source, partial(_describe, rows.recipe), client)
-    if found is not None:
+    keeps = partial(contains, rows.design.contexts)
+    guard = partial(guarded, normalizer.inputs, source.columns, keeps, False)
+    rows = replace(rows, source=source.then(guard))
+    if (found := rows.fold(_describe)) is not None:
         check_raw(preparation, normalizer, found[0], source.origin)
-    return Rows(source, rows.recipe).normalized(normalizer)
+    return rows, normalizer
 
 
-def _describe(recipe: Recipe, block: Block) -> tuple[Columns] | None:
-    kept = recipe.indices(block)[0] >= 0
-    return (describe(block.values[kept]),) if kept.any() else None
+def _describe(piece: Piece) -> tuple[Columns]:
+    return (describe(piece.values),)
 
 
 def with_scale(preparation: Preparation, moments: Moments) -> Preparation:

@@ -14,7 +14,9 @@ from scipy import sparse
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.base.errors import InputError
 from unbraid.measure.batch import additive_fit
-from unbraid.measure.residuals import Prepared, Residuals, Rows, groups
+from unbraid.measure.normalize import Normalizer
+from unbraid.measure.residuals import Residuals, fold_features
+from unbraid.rows.rows import Piece, Rows, groups
 from unbraid.sources.source import Matrix, is_sparse
 
 KEPT_COVARIANCE_CELLS = 8_000_000  # 64 MB; past this, `covariances` takes a pass
@@ -48,23 +50,25 @@ class Scatters(dict[int, Floats]):
         return stack
 
 
-def centre(rows: Rows, client: Any) -> Residuals:
+def centre(rows: Rows, normalizer: Normalizer) -> Residuals:
     """One pass, for each context's mean and each batch's shift."""
-    recipe = rows.recipe
-    shape = (max(recipe.contexts.values()) + 1, max(recipe.batches.values(), default=0) + 1)
-    table, by_context, *by_batch = rows.fold(partial(_sums, shape), client)
+    design = rows.design
+    shape = (max(design.contexts.values()) + 1, max(design.batches.values(), default=0) + 1)
+    table, by_context, *by_batch = fold_features(rows, normalizer, partial(_sums, shape))
     counts = table.sum(axis=1)
     if not by_batch:
-        return Residuals(rows, counts, by_context / counts[:, None], None).holding()
-    return Residuals(rows, counts, *additive_fit(table, by_context, by_batch[0])).holding()
+        return Residuals(rows, normalizer, counts, by_context / counts[:, None], None).holding()
+    return Residuals(
+        rows, normalizer, counts, *additive_fit(table, by_context, by_batch[0])
+    ).holding()
 
 
-def measure(residuals: Residuals, client: Any) -> tuple[Moments, Residuals]:
+def measure(residuals: Residuals) -> tuple[Moments, Residuals]:
     """One pass, for the second moments."""
     counts, (size, width) = residuals.counts, residuals.means.shape
     each = size * width**2 <= KEPT_COVARIANCE_CELLS
     with np.errstate(over="ignore", invalid="ignore"):
-        sums, squares, scatter = residuals.fold(partial(_second, size, each), client)
+        sums, squares, scatter = residuals.fold(partial(_second, size, each))
     if not np.isfinite(squares).all():
         raise InputError("Some values are too large to square. Rescale or correct them.")
     error = sums / counts[:, None]
@@ -80,15 +84,15 @@ def measure(residuals: Residuals, client: Any) -> tuple[Moments, Residuals]:
     return moments, replace(residuals, means=means)
 
 
-def covariances(residuals: Residuals, basis: Floats | None, client: Any) -> Floats:
+def covariances(residuals: Residuals, basis: Floats | None) -> Floats:
     """One pass, for each context's covariance of `x @ basis`."""
-    (scatters,) = residuals.fold(partial(_projected_scatters, basis), client)
+    (scatters,) = residuals.fold(partial(_projected_scatters, basis))
     return scatters.covariances(residuals.counts)
 
 
-def overall_variances(rows: Rows, client: Any) -> Floats:
+def overall_variances(rows: Rows, normalizer: Normalizer) -> Floats:
     """One pass, for each feature's variance over all rows. It makes nothing dense."""
-    (spread,) = rows.fold(_spread, client)
+    (spread,) = fold_features(rows, normalizer, _spread)
     return spread.squares / spread.count
 
 
@@ -120,7 +124,7 @@ def _group_sums(values: Matrix, index: Ints, size: int) -> Floats:
     return (member @ values).astype(float, copy=False)
 
 
-def _sums(shape: tuple[int, int], block: Prepared) -> tuple[Floats, ...]:
+def _sums(shape: tuple[int, int], block: Piece) -> tuple[Floats, ...]:
     values, contexts, batches = block
     cells = contexts * shape[1] + (0 if batches is None else batches)
     table = np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape).astype(float)
@@ -155,7 +159,7 @@ class Spread:
         return Spread(count, self.mean + gap * (other.count / count), squares)
 
 
-def _spread(block: Prepared) -> tuple[Spread]:
+def _spread(block: Piece) -> tuple[Spread]:
     return (spread_of(block.values),)
 
 

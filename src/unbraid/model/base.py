@@ -104,7 +104,7 @@ class Model(ABC):
 
     def transform(self, data: Any, **options: Any) -> pd.DataFrame:
         """Score each row of `data`, any source of `read`, on the hidden variables."""
-        from unbraid.measure.project import project
+        from unbraid.experiment.project import project
 
         return project(data, self.preparation, self.mean, self.readout, **options)
 

@@ -8,43 +8,45 @@ from typing import Any
 import numpy as np
 
 from unbraid.base.arrays import Bools, Ints
-from unbraid.measure.residuals import Recipe, Rows, groups
 from unbraid.rows import passes
+from unbraid.rows.design import Design
+from unbraid.rows.rows import Rows, groups
 from unbraid.sources.source import Block, Tags
 
 RUN = 4096  # a context's rows are halved this many at a time, so that no list of all is kept
 
 
-def halved(rows: Rows, size: int, seed: Any, client: Any) -> Rows:
-    """Half of each of the `size` contexts, rounded up.
+def halved(rows: Rows, seed: Any) -> Rows:
+    """Half of each context, rounded up.
 
     Whether a row is drawn depends on the seed and on its place among its context's rows, and not on
     how they are split into files or blocks. So workers need not hear from each other.
     """
-    found = passes.fold_parts(rows.source, partial(_count, rows.recipe, size), client)
+    size = len(rows.design.labels)
+    found = passes.fold_parts(rows.source, partial(_count, rows.design, size), rows.client)
     nothing = (np.zeros(size, dtype=np.intp),)
     *starts, totals = np.cumsum([nothing[0], *((part or nothing)[0] for part in found)], axis=0)
     stream = int(np.random.default_rng(seed).integers(2**63))
     parts = tuple(
-        part.then(partial(_draw, rows.recipe, stream, totals, start))
+        part.then(partial(_draw, rows.design, stream, totals, start))
         for part, start in zip(rows.source.parts, starts, strict=True)
     )
     return replace(rows, source=replace(rows.source, parts=parts))
 
 
-def _count(recipe: Recipe, size: int, block: Block) -> tuple[Ints]:
-    contexts, _ = recipe.indices(block)
+def _count(design: Design, size: int, block: Block) -> tuple[Ints]:
+    contexts, _ = design.indices(block)
     return (np.bincount(contexts[contexts >= 0], minlength=size),)
 
 
 def _draw(
-    recipe: Recipe, seed: int, totals: Ints, starts: Ints, blocks: Iterator[Block]
+    design: Design, seed: int, totals: Ints, starts: Ints, blocks: Iterator[Block]
 ) -> Iterator[Block]:
     """The blocks without the labels of rows not drawn. `starts` counts rows in earlier parts."""
     left_out = lru_cache(2 * len(totals))(partial(_left_out, seed, totals))
     seen = starts.tolist()
     for block in blocks:
-        contexts, _ = recipe.indices(block)
+        contexts, _ = design.indices(block)
         codes, names = block.tags["context"]
         codes, used = codes.copy(), np.flatnonzero(contexts >= 0)
         for context, at in groups(contexts[used]) if len(used) else ():

@@ -12,13 +12,12 @@ from unbraid.base.arrays import Bools, Ints
 from unbraid.base.errors import InputError, listing
 from unbraid.base.names import suggestion
 from unbraid.base.omission import Omission
-from unbraid.measure.design import Design, design_of
-from unbraid.measure.moments import overall_variances
-from unbraid.measure.residuals import Recipe, Rows
 from unbraid.rows import passes, selection
+from unbraid.rows.design import design_of
 from unbraid.rows.finite import guarded
 from unbraid.rows.labels import NOT_FINITE, LabelRule, matching
-from unbraid.rows.selection import Wanted, left_out, named_columns
+from unbraid.rows.rows import Rows
+from unbraid.rows.selection import Selection, Wanted, left_out, named_columns
 from unbraid.rows.survey import Columns, Survey, merge_surveys, survey_block
 from unbraid.sources.source import Source
 
@@ -41,25 +40,18 @@ class Choices:
 class Intake(NamedTuple):
     rows: Rows
     facts: Columns
-    design: Design
+    selection: Selection
     omissions: list[Omission]  # of columns; the design has those of rows
 
 
 def take_in(source: Source, choices: Choices, client: Any) -> Intake:
-    """One pass, and a second if the most variable features are to be found."""
+    """One pass."""
     available, chosen, omissions = _candidates(source, choices)
     if chosen is not None or choices.n_variable:
         size = int(available.sum()) if chosen is None else len(chosen)
         selection.how_many(size, choices.n_variable, chosen is not None)  # refuse before reading
-    rows, facts, design, found = _surveyed(source, choices, available, chosen, client)
-    count = selection.how_many(len(rows.features), choices.n_variable, chosen is not None)
-    if count < len(rows.features):
-        targets = design.labels if choices.keep_targets else ()
-        variances = overall_variances(rows, client)
-        kept, omission = selection.most_variable(variances, rows.features, count, targets)
-        rows, found = rows.keeping(kept), [*found, omission]
-    selection.require_distinct(rows.features, source.origin)
-    return Intake(rows, facts, design, omissions + found)
+    found = _surveyed(source, choices, available, chosen, client)
+    return found._replace(omissions=omissions + found.omissions)
 
 
 def _candidates(source: Source, choices: Choices) -> tuple[Bools, Ints | None, list[Omission]]:
@@ -98,12 +90,11 @@ def _surveyed(
         needed: Ints = np.flatnonzero(available & ~excluded) if usable is None else usable
         finite = np.isfinite(facts.low) & np.isfinite(facts.high)
         if finite[needed].all():
-            normalizer, notes = selection.select(
+            selected, notes = selection.select(
                 source, facts, available & ~excluded, usable, choices.normalize
             )
-            if finite[needed := normalizer.inputs].all():
-                rows = Rows(safe, Recipe(normalizer, design.contexts, design.batches))
-                return Intake(rows, facts, design, omissions + notes)
+            if finite[needed := selected.inputs].all():
+                return Intake(Rows(safe, design, client), facts, selected, omissions + notes)
         checked = np.union1d(checked, needed)
 
 

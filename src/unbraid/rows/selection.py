@@ -1,11 +1,8 @@
 """Which columns become features, and how they are normalised."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,12 +11,9 @@ from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.base.errors import InputError, counted, listing
 from unbraid.base.names import find, key, suggestion
 from unbraid.base.omission import Omission
-from unbraid.experiment.options import names as as_names
-from unbraid.measure import normalize as normalizing
-from unbraid.measure.normalize import Normalizer
+from unbraid.rows import counts
 from unbraid.rows.labels import matching
 from unbraid.rows.survey import Columns
-from unbraid.sources.gene_sets import read_gene_list
 from unbraid.sources.source import Source
 
 MANY_FEATURES = 3_000  # past this, with no choice made, the most variable are taken
@@ -36,24 +30,6 @@ class Wanted:
     names: tuple[str, ...]
     all_required: bool = True
 
-    @classmethod
-    def of(cls, features: Any, gene_set: str | None, encoding: str | None) -> "Wanted | None":
-        suffixes = (".gmt", ".txt", ".csv", ".tsv", ".gz")
-        if isinstance(features, list | tuple) and len(features) == 1:
-            (features,) = features
-        if isinstance(features, os.PathLike) or (
-            isinstance(features, str) and Path(features).suffix.lower() in suffixes
-        ):
-            names, is_set = read_gene_list(features, gene_set, encoding)
-            return cls(names, all_required=not is_set)
-        if gene_set is not None:
-            raise InputError("`gene_set` picks a set from a GMT file. Give that as `features`.")
-        if features is None:
-            return None
-        if not (names := tuple(dict.fromkeys(as_names(features)))):
-            raise InputError("`features` is empty. Name some, or leave it out to use all.")
-        return cls(names)
-
     def locate(self, source: Source) -> tuple[Ints, list[Omission]]:
         found = find(self.names, source.columns)
         absent = [name for name, at in zip(self.names, found, strict=True) if not at]
@@ -68,6 +44,22 @@ class Wanted:
         return positions, left_out("of the gene set that the data lacks", absent, "gene")
 
 
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Every column that can be a feature, and how its values are to be measured."""
+
+    columns: Ints
+    normalize: str
+    counted: Bools | None = None  # for counts, the columns that sum to a row's depth
+
+    @property
+    def inputs(self) -> Ints:
+        """Every column that is read."""
+        if self.counted is None:
+            return self.columns
+        return np.union1d(self.columns, np.flatnonzero(self.counted))
+
+
 def left_out(why: str, names: Sequence[str], noun: str = "column") -> list[Omission]:
     message = f"Left out {counted(len(names), noun)} {why}: {listing(names)}."
     return [Omission(message, tuple(names))] if len(names) else []
@@ -80,14 +72,14 @@ def named_columns(patterns: Sequence[str], source: Source) -> Bools:
 
 def select(
     source: Source, facts: Columns, available: Bools, wanted: Ints | None, normalize: str
-) -> tuple[Normalizer, list[Omission]]:
+) -> tuple[Selection, list[Omission]]:
     """The `available` or `wanted` columns that vary, less any that are plainly metadata."""
     names = np.array(source.columns, dtype=object)
     chosen = None if wanted is None else np.isin(np.arange(len(names)), wanted)
     counting = available & (facts.steps >= COUNTING_SHARE * max(facts.rows, COUNTING_ROWS))
     counting &= True if chosen is None else ~chosen
     available = available & ~counting
-    how, metadata = normalizing.choose(normalize, facts, source.columns, available, chosen)
+    how, metadata = counts.choose(normalize, facts, source.columns, available, chosen)
     available &= ~metadata
     columns = np.flatnonzero(available) if wanted is None else wanted
     constant = facts.low[columns] == facts.high[columns]
@@ -100,16 +92,8 @@ def select(
         raise InputError(f"{source.origin} has no feature left that varies, so nothing to fit.")
     columns = columns[~constant]
     checked = np.flatnonzero(available) if how == "counts" else columns
-    normalizing.check_range(how, facts.low[checked], names[checked].tolist(), source.origin)
-    if how == "counts":
-        normalizer = Normalizer(
-            columns, how, normalizing.typical_depth(facts, available), available
-        )
-    else:
-        normalizer = Normalizer(columns, how)
-    if normalize == "auto":
-        omissions.append(Omission(normalizing.description(normalizer)))
-    return normalizer, omissions
+    counts.check_range(how, facts.low[checked], names[checked].tolist(), source.origin)
+    return Selection(columns, how, available if how == "counts" else None), omissions
 
 
 def how_many(width: int, n_variable: int | None, chosen: bool) -> int:

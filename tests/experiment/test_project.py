@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import unbraid as ub
 from tests.containers import CONTAINERS
 from tests.screens import counts, in_small_blocks, measurements, normalized
-from unbraid.measure.project import project
+from unbraid.experiment.project import project
 
 COUNTS, FRAME = counts(), measurements(200)
 GENES, VALUES = COUNTS.drop(columns="label"), FRAME.drop(columns="label")

@@ -1,0 +1,69 @@
+"""The rows that count, with their design: how to read them again and sum over them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unbraid.base.arrays import Ints
+from unbraid.rows import passes
+from unbraid.rows.design import Design
+from unbraid.sources.source import Block, Matrix, Source
+
+
+class Piece(NamedTuple):
+    """The rows of one block that count."""
+
+    values: Matrix
+    contexts: Ints
+    batches: Ints | None
+
+    def take(self, start: int, stop: int) -> "Piece":
+        batches = None if self.batches is None else self.batches[start:stop]
+        return Piece(self.values[start:stop], self.contexts[start:stop], batches)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    source: Source
+    design: Design
+    client: Any = None  # the Dask client that passes run on
+
+    def fold(self, function: Callable[[Piece], Any]) -> Any:
+        """The sum of `function`, which gives a tuple, over pieces with all the source's columns."""
+        source = passes.coalesced(self.source, self.client)
+        return passes.fold(source, partial(_apply, self.design, function), self.client)
+
+    def pieces(self) -> Iterator[Piece]:
+        """Every piece in order, in this process."""
+        for block in passes.blocks(self.source):
+            if (piece := piece_of(self.design, block)) is not None:
+                yield piece
+
+
+def piece_of(design: Design, block: Block) -> Piece | None:
+    contexts, batches = design.indices(block)
+    values, kept = block.values, contexts >= 0
+    if not kept.any():
+        return None
+    if not kept.all():
+        values, contexts = values[kept], contexts[kept]
+        batches = None if batches is None else batches[kept]
+    return Piece(values, contexts, batches)
+
+
+def _apply(design: Design, function: Callable[[Piece], Any], block: Block) -> Any:
+    piece = piece_of(design, block)
+    return None if piece is None else function(piece)
+
+
+def groups(contexts: Ints) -> Iterator[tuple[int, slice | Ints]]:
+    """Each context that is present, with its rows: a slice if `contexts` is ascending."""
+    order = None if (np.diff(contexts) >= 0).all() else np.argsort(contexts, kind="stable")
+    ascending = contexts if order is None else contexts[order]
+    bounds = [0, *(np.flatnonzero(np.diff(ascending)) + 1).tolist(), len(contexts)]
+    for start, stop in pairwise(bounds):
+        yield int(ascending[start]), slice(start, stop) if order is None else order[start:stop]

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 import unbraid as ub
-from unbraid.report.export import write_results
+from unbraid.model.export import write_results
 
 SCREEN = "GSE161824_A549_KRAS"
 # A synonymous variant, such as K88K, has the same amino acid before and after.

@@ -16,7 +16,7 @@ from tests import fits
 from tests.containers import CONTAINERS, annotated, read_in
 from tests.fits import assert_finite, assert_same
 from tests.screens import reported
-from unbraid.report.export import write_results
+from unbraid.model.export import write_results
 
 
 @pytest.fixture(params=["latent", "confounded"])

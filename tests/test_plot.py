@@ -39,7 +39,7 @@ def test_an_empty_model_gives_a_figure_that_says_something(name, model):
 def test_the_graph_is_the_report_s():
     figure = ub.plot.graph(MODEL, highlight=["$x$"])
     assert [text.get_text() for text in figure.axes[0].texts] == svg_words(
-        graph_svg(MODEL, ["$x$"])
+        graph_svg(MODEL.findings(), ["$x$"])
     )
 
 

@@ -11,8 +11,6 @@ from matplotlib.figure import Figure
 
 from unbraid.base.errors import InputError, listing
 from unbraid.model.base import Model
-from unbraid.model.kinds import hidden_noun
-from unbraid.model.latent import LatentModel
 from unbraid.report.charts import feature_panels, fit_chart
 from unbraid.report.drawing import flow, padded, paragraph, stack
 from unbraid.report.figure import to_figure
@@ -27,7 +25,7 @@ _PANELS_WIDTH = 980.0  # four panels a row
 
 def graph(model: Model, *, highlight: Collection[str] = (), ax: Axes | None = None) -> Figure:
     """The causal graph. `highlight` names the nodes that are associated with survival."""
-    return to_figure(graph_drawing(model, _nodes_named(model, highlight)), ax)
+    return to_figure(graph_drawing(model.findings(), _nodes_named(model, highlight)), ax)
 
 
 def top_features(
@@ -36,7 +34,7 @@ def top_features(
     """The `n` features that each latent or confounder moves most, or each of those in `names`."""
     if n < 1:
         raise InputError(f"`n` is the number of features to show, so at least 1, not {n}.")
-    panels, noun = feature_panels(model, n), hidden_noun(model)
+    panels, noun = feature_panels(model.findings(), n), model.hidden_noun
     chosen = list(panels) if names is None else _nodes_named(model, names)
     if unknown := [name for name in chosen if name not in panels]:
         raise InputError(f"No {noun} is named {listing(unknown)}. The model has {listing(panels)}.")
@@ -48,22 +46,22 @@ def top_features(
 
 def heatmap(model: Model, *, ax: Axes | None = None) -> Figure:
     """Each context's shift in each latent, or the total effects of a confounded model."""
-    return to_figure(padded(stack(heat_map(model), 14), _MARGIN), ax)
+    return to_figure(padded(stack(heat_map(model.findings()), 14), _MARGIN), ax)
 
 
 def adjacency(model: Model, *, ax: Axes | None = None) -> Figure:
     """The identified edges as a heat map in which row causes column."""
-    return to_figure(padded(stack(edge_map(model), 14), _MARGIN), ax)
+    return to_figure(padded(stack(edge_map(model.findings()), 14), _MARGIN), ax)
 
 
 def fit(model: Model, *, ax: Axes | None = None) -> Figure:
     """Each context's effect size and the share of its change that is explained, worst first."""
-    return to_figure(padded(fit_chart(model), _MARGIN), ax)
+    return to_figure(padded(fit_chart(model.findings()), _MARGIN), ax)
 
 
 def _nodes_named(model: Model, names: str | Collection[str]) -> list[str]:
     """Contexts that share a latent give it one of their names, and users know it by any."""
-    targets = model.targets if isinstance(model, LatentModel) else {}
+    targets = model.contexts["target"].dropna().to_dict()
     listed = [names] if isinstance(names, str) else names
     found = (name if name in model.nodes else targets.get(name) or name for name in listed)
     return list(dict.fromkeys(found))

@@ -93,6 +93,6 @@ def test_an_interrupt_leaves_earlier_results_whole(run, monkeypatch):
 
     run(f"{FIT} -o out")
     before = snapshot()
-    monkeypatch.setattr("unbraid.report.export.report_html", interrupt)
+    monkeypatch.setattr("unbraid.model.export.report_html", interrupt)
     assert "Aborted" in run(f"{FIT} --fdr 0.02 -o out", status=1).stderr
     assert snapshot() == before

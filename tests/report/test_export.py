@@ -10,7 +10,7 @@ import pytest
 
 import unbraid as ub
 from tests.report.models import AWKWARD, latent_model, random_weights
-from unbraid.report.export import write_results
+from unbraid.model.export import write_results
 from unbraid.report.spreadsheet import write_table
 
 FILES = {

@@ -6,8 +6,7 @@ import pandas as pd
 import pytest
 
 import unbraid as ub
-from unbraid.model.features import top_features
-from unbraid.report.export import write_results
+from unbraid.model.export import write_results
 
 LATENT = ub.simulate.latent("shrink", n_latents=3, n_features=5, density=1.0, shift=2, seed=0)
 CONFOUNDED = ub.simulate.confounded(n_features=5, n_confounders=1, seed=0)
@@ -54,6 +53,6 @@ def test_interferon_genes_lead_the_jak2_latent(public_data):
     model = ub.fit_latent(
         ub.read(cells, context="target", control="non-targeting", batch="bio_rep")
     )
-    top = top_features(model, 3)[model.targets["JAK2"]]
+    top = model.findings().top_features(model.targets["JAK2"], 3)
     assert set(top.index) == {"STAT1", "PSMB9", "UBE2L6"}
     assert (top > 0).all()

@@ -10,11 +10,15 @@ from hypothesis import strategies as st
 
 from tests.report.models import AWKWARD, confounded_model, latent_model, random_weights
 from unbraid import InputError
+from unbraid.report import graph
 from unbraid.report.drawing import FAINT, HIGHLIGHT, NEGATIVE, POSITIVE
-from unbraid.report.graph import graph_svg
 from unbraid.report.layout import NODE_HEIGHT, lay_out
 
 CHAIN = np.array([[0, 2.0, 0], [0, 0, -0.2], [0, 0, 0]])
+
+
+def graph_svg(model, highlight=()):
+    return graph.graph_svg(model.findings(), highlight)
 
 
 def words(svg):

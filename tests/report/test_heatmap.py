@@ -23,19 +23,19 @@ def colours(block):
 
 
 def test_a_knockout_moves_its_target_and_what_is_downstream():
-    shown = colours(heat_map(latent_model(CHAIN))[0])
+    shown = colours(heat_map(latent_model(CHAIN).findings())[0])
     assert [shown["z1", name] for name in ("z0", "z1", "z2")] == [PAPER, NEGATIVE, POSITIVE]
     assert shown["inert0", "z1"] == PAPER
 
 
 def test_total_effects_and_edges_read_from_row_to_column():
-    model = confounded_model(CHAIN, 0)
+    model = confounded_model(CHAIN, 0).findings()
     total, direct = colours(heat_map(model)[0]), colours(edge_map(model)[0])
     assert (total["x0", "x1"], total["x0", "x2"]) == (POSITIVE, NEGATIVE)
     assert (direct["x0", "x1"], direct["x0", "x2"]) == (POSITIVE, PAPER)
 
 
 def test_too_many_contexts_keep_the_strongest_and_say_so():
-    *blocks, key = heat_map(latent_model(random_weights(3, 1), inert=400))
+    *blocks, key = heat_map(latent_model(random_weights(3, 1), inert=400).findings())
     assert ("z2", "z2") in colours(blocks[0])
     assert "Only the 240 of 403 contexts" in to_svg(key, "")

@@ -32,7 +32,7 @@ def demo(output: Path | None, seed: int) -> None:
     if not folders:
         tell("Add `output=DIR` to keep the data and get a report of each fit.")
         return
-    from unbraid.report.export import write_results
+    from unbraid.model.export import write_results
     from unbraid.report.spreadsheet import write_rows
 
     for folder, (model, table) in zip(folders, fits, strict=True):

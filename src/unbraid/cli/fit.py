@@ -140,7 +140,7 @@ def check(output: Path | None, reading: dict[str, Any], **options: Any) -> None:
 
 
 def _finish(model: "Model", output: Path) -> None:
-    from unbraid.report.export import write_results
+    from unbraid.model.export import write_results
 
     write_results(model, output)
     show(

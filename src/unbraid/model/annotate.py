@@ -1,19 +1,29 @@
 """A model's results in an AnnData, where scanpy's tools look for them."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from unbraid.base.errors import InputError
+from unbraid.base.findings import Findings
 from unbraid.base.names import find
-from unbraid.model.base import Model
+from unbraid.report.summary import summary
 from unbraid.sources.cells import genes
 from unbraid.sources.source import Request
 
 
-def annotate(model: Model, adata: Any, key: str, layer: str | None) -> None:
+def annotate(
+    adata: Any,
+    key: str,
+    findings: Findings,
+    loadings: pd.DataFrame,
+    edges: pd.DataFrame,
+    transform: Callable[[Any], pd.DataFrame],
+    name_column: str | None,
+) -> None:
     """Set `obsm["X_<key>"]`, `varm["<key>_loadings"]` and `uns["<key>"]`, or none on an error."""
     if not all(hasattr(adata, slot) for slot in ("obsm", "varm", "uns")):
         raise InputError(
@@ -22,26 +32,26 @@ def annotate(model: Model, adata: Any, key: str, layer: str | None) -> None:
         )
     if not isinstance(key, str) or key in ("", ".") or "/" in key:
         raise InputError(f"`key_added` must be a name without '/', to be saved; {key!r} is not.")
-    scores = model.transform(adata, layer=layer).to_numpy()
-    request = Request(name_column=model.preparation.name_column)
+    scores = transform(adata).to_numpy()
+    request = Request(name_column=name_column)
     names = genes(adata.var, request, "the AnnData")["columns"]
     # As scanpy does for principal components, a gene that was not used has a loading of zero.
-    loadings = np.zeros((len(names), scores.shape[1]))
-    for at, row in zip(find(model.features, names), model.loadings.to_numpy(), strict=True):
-        loadings[at] = row  # nowhere, for a gene that only `raw` has
+    by_gene = np.zeros((len(names), scores.shape[1]))
+    for at, row in zip(find(loadings.index, names), loadings.to_numpy(), strict=True):
+        by_gene[at] = row  # nowhere, for a gene that only `raw` has
     # Labels are only ever values: as keys, those with a slash would become groups of the file.
     record = {
-        "kind": model.kind,
-        "names": np.array(model.readout.index, dtype=object),
-        "features": np.array(model.features, dtype=object),
-        "control": model.control,
-        "edges": _storable(model.edges),
-        "contexts": _storable(model.contexts.rename_axis("context")),
-        "summary": str(model),
-        "params": json.dumps(dict(model.settings)),
+        "kind": findings.kind,
+        "names": np.array(loadings.columns, dtype=object),
+        "features": np.array(loadings.index, dtype=object),
+        "control": findings.control,
+        "edges": _storable(edges),
+        "contexts": _storable(findings.contexts.rename_axis("context")),
+        "summary": summary(findings),
+        "params": json.dumps(dict(findings.settings)),
     }
     adata.obsm[key if key.startswith("X_") else f"X_{key}"] = scores
-    adata.varm[f"{key}_loadings"] = loadings
+    adata.varm[f"{key}_loadings"] = by_gene
     adata.uns[key] = record
 
 

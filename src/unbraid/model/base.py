@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -12,12 +13,16 @@ import pandas as pd
 
 from unbraid.base.arrays import Floats
 from unbraid.base.errors import InputError, listing
+from unbraid.base.findings import Findings
 from unbraid.base.names import text
 from unbraid.base.omission import Omission
 from unbraid.experiment.experiment import Experiment
 from unbraid.experiment.options import names
 from unbraid.fit.arguments import require_experiment
 from unbraid.measure.preparation import Preparation
+from unbraid.model.annotate import annotate
+from unbraid.model.storage import save
+from unbraid.report.summary import summary
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -47,6 +52,7 @@ class Model(ABC):
     """A fitted model. Its fields, and a subclass's, are what a model file holds."""
 
     kind: ClassVar[str]
+    hidden_noun: ClassVar[str]
 
     control: str
     preparation: Preparation
@@ -74,6 +80,10 @@ class Model(ABC):
     @abstractmethod
     def headline(self) -> str:
         """What was found, in a plain sentence or two."""
+
+    @abstractmethod
+    def findings(self) -> Findings:
+        """The results as the summary, the report and the plots draw them."""
 
     @abstractmethod
     def cross_covariance(self) -> pd.DataFrame:
@@ -178,28 +188,30 @@ class Model(ABC):
 
         `layer` is a layer's name, "X" or "raw". By default it is the one that was fitted, else X.
         """
-        from unbraid.model.annotate import annotate
-
-        annotate(self, adata, key_added, layer)
+        annotate(
+            adata,
+            key_added,
+            self.findings(),
+            self.loadings,
+            self.edges,
+            partial(self.transform, layer=layer),
+            self.preparation.name_column,
+        )
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write a self-contained HTML report."""
         from unbraid.report.page import write_report
 
-        write_report(self, path)
+        write_report(self.findings(), path)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as versioned JSON, which `unbraid.load` opens."""
-        from unbraid.model.storage import save
-
-        save(self, path)
+        save(self, self.kind, path)
 
     def __repr__(self) -> str:
-        from unbraid.model.summary import summary
-
-        return summary(self)
+        return summary(self.findings())
 
     def _repr_html_(self) -> str:
         from unbraid.report.page import notebook_view
 
-        return notebook_view(self)
+        return notebook_view(self.findings())

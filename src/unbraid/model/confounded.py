@@ -8,8 +8,10 @@ import pandas as pd
 
 from unbraid.base.arrays import Floats
 from unbraid.base.errors import InputError, counted, listing
+from unbraid.base.findings import Findings
 from unbraid.experiment.experiment import Experiment
 from unbraid.model.base import Model
+from unbraid.model.findings.confounded import confounded_findings
 
 # One more value of `contexts["status"]`: the context names no measured feature, and is left out.
 NO_TARGET = "target not measured"
@@ -24,9 +26,30 @@ class ConfoundedModel(Model):
 
     `contexts["target"]` joins a context's targets with ", ", and `contexts["gain"]` is the share of
     their usual mechanism that is left: 0 for a do, 1 for a shift, between for a knock-down.
+
+    Attributes:
+        nodes, features, control: The features, twice, and the control's label.
+        edges: A row an edge. One that is `identified` is a finding, and any other a lead.
+        adjacency, weights: Features x features, row causes column: with and without the cut.
+        identified: Like `adjacency`: whether the interventions alone settle each entry.
+        total_effects: Like `edges`, over all paths, for each cause that was intervened on.
+        contexts: A row a context: its `status`, `target`, `gain`, `q_value` and `fit`.
+        targets, mechanisms: The features that each context hits, and their new equations.
+        confounders: A row a confounder: `skewness`, `kurtosis`, `reliability` and `identified`.
+        loadings: Features x confounders: each confounder's direct effect on each feature.
+        next_interventions: The features whose intervention would settle the most edges.
+        verdict, cautions, omissions: How well it fits, what is unknown, and what was left out.
+
+    Examples:
+        >>> import unbraid as ub
+        >>> truth = ub.simulate.confounded(n_features=5, n_confounders=1, seed=0)
+        >>> model = ub.fit_confounded(truth.sample(1000, seed=0).experiment())
+        >>> model.adjacency.shape, len(model.confounders)
+        ((5, 5), 1)
     """
 
     kind = "confounded"
+    hidden_noun = "confounder"
 
     # A row a confounder: `skewness`, `kurtosis` (excess), `reliability` (the share of its variance
     # a row's score has), `identified` (told apart from the others, not just up to a rotation).
@@ -65,6 +88,15 @@ class ConfoundedModel(Model):
             f"Interventions moved {intervened} of {counted(len(self.nodes), 'feature')}. "
             f"Found {counted(len(self.confounders), 'hidden confounder')} "
             f"and {counted(settled, 'identified edge')}{unsettled}."
+        )
+
+    def findings(self) -> Findings:
+        return confounded_findings(
+            self,
+            confounders=self.confounders,
+            mechanisms=self.mechanisms,
+            total_effects=self.total_effects,
+            variances=np.diag(self._moments_under((), {})[1]),
         )
 
     def cross_covariance(self) -> pd.DataFrame:

@@ -9,10 +9,12 @@ import pandas as pd
 
 from unbraid.base.arrays import Floats
 from unbraid.base.errors import counted
+from unbraid.base.findings import Findings
 from unbraid.experiment.experiment import Experiment
 from unbraid.latent.result.scaling import peaks
 from unbraid.latent.result.solution import equilibrium
 from unbraid.model.base import Model
+from unbraid.model.findings.latent import latent_findings
 
 
 class PaperMatrices(NamedTuple):
@@ -25,9 +27,34 @@ class PaperMatrices(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class LatentModel(Model):
-    """Latents are listed causes first, and have mean 0 and variance 1 in the control."""
+    """Hidden variables that the interventions hit, and the causal graph between them.
+
+    Latents are listed causes first, and have mean 0 and variance 1 in the control.
+
+    Attributes:
+        nodes, features, control: The latents' names, the features used, and the control's label.
+        edges: A row an edge. One that is `identified` is a finding, and any other a lead.
+        adjacency, weights: Latents x latents, row causes column: with and without the cut.
+        contexts: A row a context: its `status`, `target`, `effect_size`, `q_value` and `fit`.
+        targets: The latent that each context mainly hits, or None.
+        latents: A row a latent: `intervened`, `identified` and `reliability`.
+        loadings, mixing: Features x latents: each latent's direct effect on each feature.
+        unmixing, readout: Latents x features: the left inverse of `mixing`, and what scores rows.
+        shifts: Contexts x latents: each context's measured mean.
+        mechanisms: Each context's new equation for the latents that it hits.
+        noise_variance: Each latent's variance given its causes.
+        verdict, cautions, omissions: How well it fits, what is unknown, and what was left out.
+
+    Examples:
+        >>> import unbraid as ub
+        >>> truth = ub.simulate.latent(n_latents=3, n_features=5, density=1.0, shift=2, seed=0)
+        >>> model = ub.fit_latent(truth.exact())
+        >>> model.loadings.shape, len(model.edges)
+        ((5, 3), 3)
+    """
 
     kind = "latent"
+    hidden_noun = "latent"
 
     # A row a latent: `intervened` (some context hits it), `identified` (the interventions settle
     # it, not just up to its ancestors), `reliability` (how much of its variance a score recovers).
@@ -78,6 +105,23 @@ class LatentModel(Model):
         return (
             f"{active} of {tested} had a detectable effect. "
             f"Found {counted(len(self.nodes), 'latent')} and {links}."
+        )
+
+    def findings(self) -> Findings:
+        # The diagonal alone: with thousands of features the whole covariance is most of a GB.
+        variances = (
+            (self.cross_covariance().to_numpy(float) * self.mixing.to_numpy(float)).sum(axis=1)
+            + np.square(self.noise_factors.to_numpy(float)).sum(axis=1)
+            + self.feature_noise.to_numpy(float)
+        )
+        return latent_findings(
+            self,
+            latents=self.latents,
+            weights=self.weights,
+            mechanisms=self.mechanisms,
+            shifts=self.shifts,
+            variances=variances,
+            soft=self.soft,
         )
 
     def cross_covariance(self) -> pd.DataFrame:

@@ -8,7 +8,6 @@ from pathlib import Path
 from unbraid import __version__, limits
 from unbraid.base.errors import InputError
 from unbraid.base.files import atomic
-from unbraid.model.base import Model
 from unbraid.model.encoding import Json, encode
 
 FORMAT = "unbraid model"
@@ -17,14 +16,14 @@ VERSION = 1
 HEADER_BYTES = 200  # a file that names the format this early was once a model file
 
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
-    """Write `model` to `path`, atomically."""
+def save(model: object, kind: str, path: str | os.PathLike[str]) -> None:
+    """Write the dataclass `model` to `path`, atomically."""
     body = _compact(encode(model))
     header = {
         "format": FORMAT,
         "version": VERSION,
         "written_by": __version__,
-        "kind": model.kind,
+        "kind": kind,
         "sha256": hashlib.sha256(body).hexdigest(),
     }
     content = _compact(header)[:-1] + b',\n"model":' + body + b"}\n"

@@ -1,13 +1,12 @@
-"""Top features, heat maps and the fit of each context. Each chart is a list of panels."""
+"""Bar charts: top features, and the fit of each context."""
 
 from collections.abc import Hashable, Mapping
 
 import numpy as np
 import pandas as pd
 
+from unbraid.base.findings import Findings
 from unbraid.base.plaintext import LONGEST_NAME, shortened
-from unbraid.model.base import FITTED, SEVERAL_TARGETS, Model
-from unbraid.model.features import top_features
 from unbraid.report.drawing import (
     ACCENT,
     FAINT,
@@ -35,9 +34,9 @@ LONGEST_LABEL = 130.0
 MOST_FIT_ROWS = 30
 
 
-def feature_panels(model: Model, n: int) -> dict[str, Drawing]:
+def feature_panels(findings: Findings, n: int) -> dict[str, Drawing]:
     """For each hidden variable, bars of its `n` largest responses, all on one scale."""
-    tops = top_features(model, n)
+    tops = {name: findings.top_features(name, n) for name in findings.hidden.index}
     longest = max((abs(top.iloc[0]) for top in tops.values()), default=0.0) or 1.0
     labels = {
         k: _fitted(str(k), LONGEST_LABEL, FONT_SIZE) for top in tops.values() for k in top.index
@@ -70,9 +69,9 @@ def _fitted(name: str, width: float, size: float) -> str:
     return next(text for text in tries if text_width(text, size) <= width)
 
 
-def fit_chart(model: Model) -> Drawing:
+def fit_chart(findings: Findings) -> Drawing:
     """For each context with an effect, its size and the share of it that the model explains."""
-    active = model.contexts[model.contexts["status"].isin([FITTED, SEVERAL_TARGETS])]
+    active = findings.contexts.loc[list(findings.active)]
     table = active[["effect_size", "fit"]].astype(float).sort_values("fit", kind="stable")
     if table.empty:
         return paragraph("No context had an effect to explain.")

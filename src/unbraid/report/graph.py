@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 
 from unbraid.base.arrays import Floats
-from unbraid.model.base import Model
+from unbraid.base.findings import Findings
 from unbraid.report.drawing import Drawing, Point, flow, padded, paragraph, stack
 from unbraid.report.glyphs import arrow, key, link_label, node_glyph
 from unbraid.report.layout import Pair, columns, lay_out
@@ -22,16 +22,16 @@ LABELLED_GAP = (96.0, 20.0)
 MARGIN = 14.0
 
 
-def graph_svg(model: Model, highlight: Collection[str] = ()) -> str:
+def graph_svg(findings: Findings, highlight: Collection[str] = ()) -> str:
     """The graph as SVG. `highlight` names the nodes that are associated with survival."""
-    return to_svg(graph_drawing(model, highlight), f"Causal graph. {model.headline()}")
+    return to_svg(graph_drawing(findings, highlight), f"Causal graph. {findings.headline}")
 
 
-def graph_drawing(model: Model, highlight: Collection[str] = ()) -> Drawing:
+def graph_drawing(findings: Findings, highlight: Collection[str] = ()) -> Drawing:
     """The graph, with a key to what it uses and notes on what it leaves out."""
-    shown = network(model, highlight)
+    shown = network(findings, highlight)
     if not shown.nodes:
-        lines = [model.headline(), *shown.notes]
+        lines = [findings.headline, *shown.notes]
         return padded(stack((paragraph(line, LEAST_WIDTH) for line in lines), 2), MARGIN)
     parts = _parts(shown)
     width = max(LEAST_WIDTH, *(part.width for part in parts))

@@ -5,15 +5,8 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
+from unbraid.base.findings import DETECTED, Findings
 from unbraid.base.plaintext import shortened
-from unbraid.model.base import Model
-from unbraid.model.features import DETECTED, detected_effects, strongest_first
-from unbraid.model.kinds import (
-    as_confounded,
-    contexts_by_target,
-    is_ancestry,
-)
-from unbraid.model.latent import LatentModel
 from unbraid.report.drawing import (
     INK,
     LINE_HEIGHT,
@@ -50,38 +43,40 @@ PALETTE = [
 ]
 
 
-def heat_map(model: Model) -> list[Drawing]:
+def heat_map(findings: Findings) -> list[Drawing]:
     """Contexts x latents, or intervened features x features. The last panel is the key."""
-    if isinstance(model, LatentModel):
-        hits = contexts_by_target(model)
+    if findings.shifts is not None:
+        hits = findings.hits
         framed = {(label, name) for name, labels in hits.items() for label in labels}
-        order = [*(label for labels in hits.values() for label in labels), *model.shifts.index]
-        rows = [k for k in dict.fromkeys(order) if k != model.control and k in model.shifts.index]
-        values = model.shifts.loc[rows].dropna(how="all")
+        order = [*(label for labels in hits.values() for label in labels), *findings.shifts.index]
+        rows = [
+            k for k in dict.fromkeys(order) if k != findings.control and k in findings.shifts.index
+        ]
+        values = findings.shifts.loc[rows].dropna(how="all")
         meaning = "Mean shift, in standard deviations of the control. Outlined: the target."
         return _panels(values, framed, meaning, ("contexts", "latents"))
-    effects = detected_effects(as_confounded(model))
+    assert findings.total_effects is not None
     meaning = (
         "Total effect of raising the row by one standard deviation, in standard deviations of "
         f"the column. Only effects with q up to {DETECTED} are drawn."
     )
-    return _panels(_matrix(model, effects), (), meaning, ("causes", "effects"))
+    return _panels(_matrix(findings, findings.total_effects), (), meaning, ("causes", "effects"))
 
 
-def edge_map(model: Model) -> list[Drawing]:
+def edge_map(findings: Findings) -> list[Drawing]:
     """Causes x effects, which stays readable where lines tangle. The last panel is the key."""
-    edges = strongest_first(model, model.edges[model.edges["identified"].to_numpy(bool)])
-    if is_ancestry(model):
+    edges = findings.edges[findings.edges["identified"].to_numpy(bool)]
+    if findings.ancestry:
         edges, meaning = edges.assign(strength=1.0), "Filled: the row is upstream of the column."
     else:
         meaning = "Direct effect of the row on the column, in standard deviations."
     meaning += " Only identified edges are drawn."
-    return _panels(_matrix(model, edges), (), meaning, ("causes", "effects"))
+    return _panels(_matrix(findings, edges), (), meaning, ("causes", "effects"))
 
 
-def _matrix(model: Model, edges: pd.DataFrame) -> pd.DataFrame:
+def _matrix(findings: Findings, edges: pd.DataFrame) -> pd.DataFrame:
     values = edges.pivot(index="cause", columns="effect", values="strength")
-    rows, columns = ([name for name in model.nodes if name in axis] for axis in values.axes)
+    rows, columns = ([name for name in findings.nodes if name in axis] for axis in values.axes)
     return values.loc[rows, columns]
 
 

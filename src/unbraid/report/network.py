@@ -5,18 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 import networkx as nx
-import numpy as np
 
 from unbraid.base.errors import InputError, counted, listing
+from unbraid.base.findings import Findings
 from unbraid.base.plaintext import some_names
-from unbraid.model.base import CONTROL, Model
-from unbraid.model.features import NOTABLE, spreads, strongest_first
-from unbraid.model.kinds import (
-    contexts_by_target,
-    hidden_table,
-    is_ancestry,
-)
-from unbraid.model.latent import LatentModel
 from unbraid.report.layout import columns_crossed
 
 MOST_EDGES = 160  # past this the eye can no longer follow a line
@@ -54,12 +46,12 @@ class Network:
     notes: Sequence[str]
 
 
-def network(model: Model, highlight: Collection[str] = ()) -> Network:
+def network(findings: Findings, highlight: Collection[str] = ()) -> Network:
     """The nodes and links to draw, and a note for each kind of thing that is not drawn."""
-    nodes = _nodes(model, [highlight] if isinstance(highlight, str) else list(highlight))
-    edges, notes = _edges(model)
-    loadings = _loadings(model)
-    if len(loadings) < model.loadings.size and loadings:
+    nodes = _nodes(findings, [highlight] if isinstance(highlight, str) else list(highlight))
+    edges, notes = _edges(findings)
+    loadings = _loadings(findings)
+    if len(loadings) < findings.total.size and loadings:
         notes.append(
             f"Each confounder is joined only to the features it moves most, up to {MOST_LOADINGS}."
         )
@@ -75,40 +67,40 @@ def network(model: Model, highlight: Collection[str] = ()) -> Network:
         notes.append(f"Not drawn: {counted(len(loose), 'feature')} that none of these lines touch.")
     else:
         loose = set()
-    notes += _boxless_contexts(model, {label for node in nodes for label in node.contexts})
+    notes += _boxless_contexts(findings, {label for node in nodes for label in node.contexts})
     return Network({k: node for k, node in enumerate(nodes) if k not in loose}, links, notes)
 
 
-def _nodes(model: Model, highlight: Sequence[str]) -> list[Node]:
-    names = list(dict.fromkeys([*model.nodes, *model.loadings.columns]))
+def _nodes(findings: Findings, highlight: Sequence[str]) -> list[Node]:
+    names = list(dict.fromkeys([*findings.nodes, *findings.total.columns]))
     if unknown := [name for name in highlight if name not in names]:
         raise InputError(f"Cannot highlight {listing(unknown)}: the nodes are {listing(names)}.")
-    hits = contexts_by_target(model)
-    settled = hidden_table(model)["identified"].to_dict()
-    if isinstance(model, LatentModel):
-        return [Node(k, "latent", hits[k], settled[k], k in highlight) for k in model.nodes]
+    hits = findings.hits
+    settled = findings.hidden["identified"].to_dict()
+    if findings.joins_hidden:
+        return [Node(k, "latent", hits[k], settled[k], k in highlight) for k in findings.nodes]
     return [
-        *(Node(name, "feature", hits[name], True, name in highlight) for name in model.nodes),
-        *(Node(k, "confounder", (), settled[k], k in highlight) for k in model.loadings.columns),
+        *(Node(name, "feature", hits[name], True, name in highlight) for name in findings.nodes),
+        *(Node(k, "confounder", (), settled[k], k in highlight) for k in findings.total.columns),
     ]
 
 
-def _edges(model: Model) -> tuple[list[Link], list[str]]:
-    position = {name: k for k, name in enumerate(model.nodes)}
+def _edges(findings: Findings) -> tuple[list[Link], list[str]]:
+    position = {name: k for k, name in enumerate(findings.nodes)}
     links = [
         Link(
             position[edge["cause"]],
             position[edge["effect"]],
-            "ancestry" if is_ancestry(model) else "edge",
+            "ancestry" if findings.ancestry else "edge",
             edge["weight"],
             edge["strength"],
             edge["identified"],
             edge.get("frequency"),
         )
-        for edge in strongest_first(model, model.edges).to_dict("records")
+        for edge in findings.edges.to_dict("records")
     ]
     notes = []
-    if is_ancestry(model) and _readable(links) < len(links):
+    if findings.ancestry and _readable(links) < len(links):
         needed = nx.transitive_reduction(nx.DiGraph([(k.cause, k.effect) for k in links])).edges
         implied = counted(len(links) - len(needed), "ancestry link")
         notes.append(f"Not drawn: {implied} that follow from a chain of others.")
@@ -130,23 +122,20 @@ def _readable(links: Sequence[Link]) -> int:
     return len(pairs)
 
 
-def _loadings(model: Model) -> list[Link]:
-    if isinstance(model, LatentModel):
+def _loadings(findings: Findings) -> list[Link]:
+    if findings.joins_hidden:
         return []
-    settled = hidden_table(model)["identified"].tolist()
-    weights = model.loadings.to_numpy(float)
-    strengths = weights / spreads(model).to_numpy()[:, None]
+    position = {name: k for k, name in enumerate(findings.nodes)}
     return [
-        Link(len(model.nodes) + j, int(i), "loading", weights[i, j], column[i], settled[j])
-        for j, column in enumerate(strengths.T)
-        for i in np.argsort(-np.abs(column), kind="stable")[:MOST_LOADINGS]
-        if abs(column[i]) >= NOTABLE * np.abs(column).max()
+        Link(len(position) + j, position[str(feature)], "loading", effect, effect, settled)
+        for j, (name, settled) in enumerate(findings.hidden["identified"].items())
+        for feature, effect in findings.notable_features(str(name), MOST_LOADINGS).items()
     ]
 
 
-def _boxless_contexts(model: Model, boxed: Collection[str]) -> list[str]:
-    contexts = model.contexts
-    rest = contexts[(contexts["status"] != CONTROL) & ~contexts.index.isin(boxed)]
+def _boxless_contexts(findings: Findings, boxed: Collection[str]) -> list[str]:
+    contexts = findings.contexts
+    rest = contexts[~contexts.index.isin([findings.control, *boxed])]
     return [
         f"No box for {counted(len(group), 'context')} ({status}): {some_names(list(group.index))}."
         for status, group in rest.groupby("status", observed=True)

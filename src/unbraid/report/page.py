@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -14,24 +15,8 @@ from markupsafe import Markup, escape
 import unbraid
 from unbraid.base.errors import counted
 from unbraid.base.files import atomic
+from unbraid.base.findings import DETECTED, Findings
 from unbraid.base.plaintext import some_names
-from unbraid.model import summary
-from unbraid.model.base import CONTROL, NO_EFFECT, TOO_FEW_ROWS, Model
-from unbraid.model.confounded import ConfoundedModel
-from unbraid.model.features import (
-    DETECTED,
-    detected_effects,
-    notable,
-    strongest_first,
-    top_features,
-)
-from unbraid.model.kinds import (
-    contexts_by_target,
-    hidden_noun,
-    hidden_table,
-    is_ancestry,
-)
-from unbraid.model.latent import LatentModel
 from unbraid.report.charts import feature_panels, fit_chart
 from unbraid.report.graph import MOST_LABELLED, graph_svg
 from unbraid.report.heatmap import MOST_COLUMNS, edge_map, heat_map
@@ -44,37 +29,42 @@ CLEAR_SHIFT = 0.25  # standard deviations; a context that moves the mean less ma
 LIBRARIES = ("numpy", "scipy", "pandas")  # those that a fit's numbers depend on
 
 
-def write_report(model: Model, path: str | os.PathLike[str]) -> None:
+def write_report(findings: Findings, path: str | os.PathLike[str]) -> None:
     """Write the report atomically."""
-    page = report_html(model, graph_svg(model))
+    page = report_html(findings, graph_svg(findings))
     with atomic(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
 
 
-def report_html(model: Model, graph: str) -> str:
+def report_html(findings: Findings, graph: str) -> str:
     """The whole page, around the SVG of the model's graph."""
-    panels = feature_panels(model, TOP_FEATURES)
-    tangled = model.edges["identified"].sum() > MOST_LABELLED and len(model.nodes) <= MOST_COLUMNS
+    panels = feature_panels(findings, TOP_FEATURES)
+    tangled = (
+        findings.edges["identified"].sum() > MOST_LABELLED and len(findings.nodes) <= MOST_COLUMNS
+    )
     return _render(
         "report.html",
-        **_opening(model),
+        **_opening(findings),
         graph=graph,
         panels=[to_svg(panel, f"Top features of {name}") for name, panel in panels.items()],
-        heat_map=[to_svg(panel, "Heat map of effects") for panel in heat_map(model)],
-        edge_map=[to_svg(panel, "Heat map of edges") for panel in edge_map(model)]
+        heat_map=[to_svg(panel, "Heat map of effects") for panel in heat_map(findings)],
+        edge_map=[to_svg(panel, "Heat map of edges") for panel in edge_map(findings)]
         if tangled
         else [],
-        fit_chart=to_svg(fit_chart(model), "Fit of each context"),
-        tables={name: table(frame) for name, frame in _frames(model).items()},
-        too_few_rows=list(model.contexts.index[model.contexts["status"] == TOO_FEW_ROWS]),
+        fit_chart=to_svg(fit_chart(findings), "Fit of each context"),
+        tables={
+            name: table(frame, [*findings.inert, *findings.untested])
+            for name, frame in _frames(findings).items()
+        },
+        too_few_rows=findings.untested,
         detected=DETECTED,
-        settings=_settings(model),
+        settings=_settings(findings),
     )
 
 
-def notebook_view(model: Model) -> str:
+def notebook_view(findings: Findings) -> str:
     """The report's opening and its graph, with no script and no style that reaches the notebook."""
-    return _render("notebook.html", **_opening(model), graph=graph_svg(model))
+    return _render("notebook.html", **_opening(findings), graph=graph_svg(findings))
 
 
 def _render(name: str, **values: Any) -> str:
@@ -99,42 +89,42 @@ def _prose(text: str) -> Markup:
     return Markup(re.sub(r"(?<!\S)`([\w.=]+)`", r"<code>\1</code>", str(escape(text))))
 
 
-def _opening(model: Model) -> dict[str, Any]:
+def _opening(findings: Findings) -> dict[str, Any]:
     """What the first screen says."""
-    latent = isinstance(model, LatentModel)
-    hits = contexts_by_target(model) if latent else {}
-    tops = {name: notable(top) for name, top in top_features(model, 4).items()}
+    latent = findings.joins_hidden
+    hits = findings.hits if latent else {}
+    tops = {name: findings.notable_features(name, 4) for name in findings.hidden.index}
     hidden = [
         {
             "name": name,
             "contexts": hits.get(name, []),
             "rising": list(top.index[top > 0]),
             "falling": list(top.index[top < 0]),
-            "moved": _direction(model, name, hits.get(name, [])),
-            "identified": hidden_table(model)["identified"][name],
+            "moved": _direction(findings, name, hits.get(name, [])),
+            "identified": findings.hidden["identified"][name],
         }
         for name, top in tops.items()
     ]
-    edges = strongest_first(model, model.edges)
+    edges = findings.edges
     return {
-        "model": model,
+        "model": findings,
         "latent": latent,
-        "noun": hidden_noun(model),
-        "ancestry": is_ancestry(model),
-        "description": summary.describe(model),
-        "limits": summary.limits(model),
+        "noun": findings.hidden_noun,
+        "ancestry": findings.ancestry,
+        "description": findings.description,
+        "limits": findings.cautions,
         "hidden": hidden,
         "identified_edges": edges[edges["identified"].to_numpy(bool)].to_dict("records"),
-        "effects": detected_effects(model) if isinstance(model, ConfoundedModel) else None,
-        "inert": list(model.contexts.index[model.contexts["status"] == NO_EFFECT]),
+        "effects": findings.total_effects,
+        "inert": findings.inert,
         "most": MOST_FINDINGS,
     }
 
 
-def _direction(model: Model, name: str, labels: list[str]) -> str:
+def _direction(findings: Findings, name: str, labels: Sequence[str]) -> str:
     """What the contexts do to their latent's mean, if they agree."""
-    if isinstance(model, LatentModel) and labels:
-        shifts = model.shifts[name].reindex(labels)
+    if findings.shifts is not None and labels:
+        shifts = findings.shifts[name].reindex(labels)
         if (shifts > CLEAR_SHIFT).all():
             return "raised"
         if (shifts < -CLEAR_SHIFT).all():
@@ -142,30 +132,32 @@ def _direction(model: Model, name: str, labels: list[str]) -> str:
     return "hit"
 
 
-def _frames(model: Model) -> dict[str, pd.DataFrame]:
-    contexts = model.contexts.rename_axis("context").reset_index()
-    order = {CONTROL: 0, NO_EFFECT: 2, TOO_FEW_ROWS: 3}
-    ranked = contexts.assign(rank=[order.get(status, 1) for status in contexts["status"]])
+def _frames(findings: Findings) -> dict[str, pd.DataFrame]:
+    contexts = findings.contexts.rename_axis("context").reset_index()
+    order = (
+        {findings.control: 0}
+        | dict.fromkeys(findings.inert, 2)
+        | dict.fromkeys(findings.untested, 3)
+    )
+    ranked = contexts.assign(rank=[order.get(label, 1) for label in contexts["context"]])
     ranked = ranked.sort_values(["rank", "effect_size"], ascending=[True, False], kind="stable")
     frames = {
         "contexts": ranked.drop(columns="rank"),
-        "edges": strongest_first(model, model.edges).drop(columns="strength"),
-        "hidden": hidden_table(model).rename_axis(hidden_noun(model)).reset_index(),
+        "edges": findings.edges.drop(columns="strength"),
+        "hidden": findings.hidden.rename_axis(findings.hidden_noun).reset_index(),
     }
-    if isinstance(model, ConfoundedModel):
-        frames["total_effects"] = detected_effects(model).drop(columns="strength")
+    if findings.total_effects is not None:
+        frames["total_effects"] = findings.total_effects.drop(columns="strength")
     return frames
 
 
-def _settings(model: Model) -> dict[str, dict[str, str]]:
+def _settings(findings: Findings) -> dict[str, dict[str, str]]:
     """The options as Python would take them, and the versions in use."""
-    used = {"normalize": model.preparation.normalize, "control": model.control}
-    options = {"read": {**(model.settings.get("read") or {}), **used}, "fit": model.settings["fit"]}
     versions = {"unbraid": unbraid.__version__, "Python": platform.python_version()}
     return {
         **{
             step: {name: repr(value) for name, value in values.items()}
-            for step, values in options.items()
+            for step, values in findings.settings.items()
         },
         "versions": versions | {name: version(name) for name in LIBRARIES},
     }

@@ -1,14 +1,13 @@
 """A model's tables as text for the page, each cell with the value that it sorts by."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-
-from unbraid.model.base import NO_EFFECT, TOO_FEW_ROWS
 
 MOST_ROWS = 2_000  # a browser still sorts and searches this many without a pause
 
@@ -39,7 +38,7 @@ class Table:
     total: int
 
 
-def table(frame: pd.DataFrame) -> Table:
+def table(frame: pd.DataFrame, inactive: Collection[str] = ()) -> Table:
     """The first `MOST_ROWS` rows of the columns that hold anything."""
     shown = frame.head(MOST_ROWS)
     cells = {str(name): [_cell(str(name), x) for x in shown[name].tolist()] for name in shown}
@@ -47,8 +46,8 @@ def table(frame: pd.DataFrame) -> Table:
     faint = np.zeros(len(shown), dtype=bool)
     if "identified" in shown:
         faint |= ~shown["identified"].to_numpy(bool)
-    if "status" in shown:
-        faint |= shown["status"].isin([NO_EFFECT, TOO_FEW_ROWS]).to_numpy()
+    if "context" in shown:
+        faint |= shown["context"].isin(inactive).to_numpy()
     return Table(
         titles=[_TITLES.get(name, name.replace("_", " ").capitalize()) for name in columns],
         numeric=[any(cell.value for cell in column) for column in columns.values()],

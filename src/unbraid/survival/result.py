@@ -11,7 +11,6 @@ from unbraid.base.files import all_or_nothing
 from unbraid.base.omission import Omission
 from unbraid.base.plaintext import aligned, bullets, paragraphs, shortened, some_names, wrapped
 from unbraid.model.base import Model
-from unbraid.model.kinds import hidden_noun
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -70,7 +69,7 @@ class Survival:
             write_table(patients, folder / "survival_scores.csv")
             save_svg(self.forest_plot(), folder / "forest.svg")
             save_svg(self.kaplan_meier_plot(), folder / "kaplan_meier.svg")
-            graph = graph_svg(self.model, highlight=self.associated)
+            graph = graph_svg(self.model.findings(), highlight=self.associated)
             (folder / "survival_graph.svg").write_text(graph, encoding="utf-8")
 
     def __repr__(self) -> str:
@@ -91,13 +90,13 @@ class Survival:
             f"{self.n_patients - self.n_events:,} censored. The cohort has {len(self.genes):,} of "
             f"the model's {counted(len(self.model.features), 'feature')}.",
             f"Associated with survival at q < {self.fdr:g}{adjusted}: {len(self.associated)} of "
-            f"{counted(len(self.latents), hidden_noun(self.model))}{names}.",
+            f"{counted(len(self.latents), self.model.hidden_noun)}{names}.",
             f"Tested one at a time, {len(single):,} of the {counted(len(self.genes), 'gene')} "
             f"pass{f': {some_names(single)}' if single else ''}.",
         ]
 
     def _header(self) -> list[str]:
-        noun = hidden_noun(self.model).capitalize()
+        noun = self.model.hidden_noun.capitalize()
         return [noun, "Hazard ratio (95%)", "p", "q", "Share carried", "Top gene (p)"]
 
     def _rows(self) -> list[list[str]]:

@@ -16,14 +16,15 @@ from unbraid.report.svg import xml_text
 def write_results(model: Model, directory: str | os.PathLike[str]) -> None:
     """Write the seven files of a fit: all of them, or none if anything goes wrong."""
     with all_or_nothing(directory) as new:
-        graph = graph_svg(model)
+        findings = model.findings()
+        graph = graph_svg(findings)
         model.save(new / "model.json")
         write_table(model.edges, new / "edges.csv")
         write_table(model.contexts.rename_axis("context"), new / "contexts.csv")
         write_table(model.loadings.rename_axis("feature"), new / "loadings.csv")
         nx.write_graphml(_portable_graph(model), new / "graph.graphml")
         (new / "graph.svg").write_text(graph, encoding="utf-8")
-        (new / "report.html").write_text(report_html(model, graph), encoding="utf-8")
+        (new / "report.html").write_text(report_html(findings, graph), encoding="utf-8")
 
 
 def _portable_graph(model: Model) -> "nx.DiGraph[str]":

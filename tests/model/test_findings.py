@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 
 from tests.report.models import confounded_model, latent_model, random_weights
-from unbraid.model.features import responses, strongest_first, top_features
 
 
 def test_responses_match_simulated_rows():
@@ -14,7 +13,7 @@ def test_responses_match_simulated_rows():
     rows = latents @ model.mixing.to_numpy().T + rng.normal(size=(n, len(model.features)))
     # Moving a latent's own noise moves it and what is downstream, and nothing upstream.
     slopes = np.linalg.lstsq(noise, rows / rows.std(axis=0))[0]
-    np.testing.assert_allclose(responses(model), slopes.T, atol=0.015)
+    np.testing.assert_allclose(model.findings().total, slopes.T, atol=0.015)
 
 
 def test_a_loud_feature_does_not_lead_a_faithful_one():
@@ -24,7 +23,7 @@ def test_a_loud_feature_does_not_lead_a_faithful_one():
         mixing=pd.DataFrame({"z0": [50.0, -0.1]}, model.features),
         feature_noise=pd.Series([1e6, 1e-3], model.features),
     )
-    assert list(top_features(model, 2)["z0"].index) == ["faithful", "loud"]
+    assert list(model.findings().top_features("z0", 2).index) == ["faithful", "loud"]
 
 
 def test_edges_rank_in_standard_deviations_with_identified_ones_first():
@@ -32,6 +31,6 @@ def test_edges_rank_in_standard_deviations_with_identified_ones_first():
     weights[0, 1], weights[2, 3], weights[4, 5] = 5, 1, 9
     model = confounded_model(weights, 0, unhit=["x4"])
     noise = pd.DataFrame(np.diag([1, 1e4, 1, 1, 1, 1]), model.features, model.features)
-    ranked = strongest_first(replace(model, residual_covariance=noise), model.edges)
+    ranked = replace(model, residual_covariance=noise).findings().edges
     assert list(ranked["cause"]) == ["x2", "x0", "x4"]
     np.testing.assert_allclose(ranked["strength"], [2**-0.5, 5 / 10025**0.5, 9 / 82**0.5])

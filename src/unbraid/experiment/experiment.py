@@ -228,6 +228,14 @@ class Experiment:
         return replace(self, _rows=residuals, **moment_fields(found))
 
 
+def require_experiment(experiment: object) -> None:
+    if not isinstance(experiment, Experiment):
+        raise InputError(
+            f"Expected an Experiment, not a {type(experiment).__name__}. "
+            "Make one with `unbraid.read(data, context=..., control=...)`."
+        )
+
+
 def moment_fields(found: moments.Moments) -> dict[str, Any]:
     return {
         "counts": found.counts,

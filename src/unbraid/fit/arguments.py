@@ -5,21 +5,12 @@ from numbers import Integral
 from threadpoolctl import threadpool_limits
 
 from unbraid.base.errors import InputError
-from unbraid.experiment.experiment import Experiment
 
 
 def one_thread() -> threadpool_limits:
     """For the solvers. Their many small calls alternate between NumPy's BLAS and SciPy's, whose
     idle threads then fight for the cores: at 200 features two threads are three times slower."""
     return threadpool_limits(1)
-
-
-def require_experiment(experiment: object) -> None:
-    if not isinstance(experiment, Experiment):
-        raise InputError(
-            f"Expected an Experiment, not a {type(experiment).__name__}. "
-            "Make one with `unbraid.read(data, context=..., control=...)`."
-        )
 
 
 def check_share(name: str, value: float) -> None:

@@ -5,8 +5,8 @@ import pandas as pd
 
 from unbraid.base.arrays import Floats
 from unbraid.base.progress import tracked
-from unbraid.experiment.experiment import Experiment
-from unbraid.fit.arguments import check_share, one_thread, require_experiment
+from unbraid.experiment.experiment import Experiment, require_experiment
+from unbraid.fit.arguments import check_share, one_thread
 from unbraid.fit.latent.fit import screen_with_control
 from unbraid.fit.latent.screening import Screening
 from unbraid.latent.algebra import power

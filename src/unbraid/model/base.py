@@ -16,9 +16,8 @@ from unbraid.base.errors import InputError, listing
 from unbraid.base.findings import Findings
 from unbraid.base.names import text
 from unbraid.base.omission import Omission
-from unbraid.experiment.experiment import Experiment
+from unbraid.experiment.experiment import Experiment, require_experiment
 from unbraid.experiment.options import names
-from unbraid.fit.arguments import require_experiment
 from unbraid.measure.preparation import Preparation
 from unbraid.model.annotate import annotate
 from unbraid.model.storage import save

@@ -8,8 +8,8 @@ from unbraid import limits
 from unbraid.base.errors import InputError, listing
 from unbraid.confounded.estimate import Estimate, by_likelihood
 from unbraid.confounded.start import most_confounders
-from unbraid.experiment.experiment import Experiment
-from unbraid.fit.arguments import check_share, one_thread, require_experiment, whole_seed
+from unbraid.experiment.experiment import Experiment, require_experiment
+from unbraid.fit.arguments import check_share, one_thread, whole_seed
 from unbraid.fit.confounded.assembly import assemble
 from unbraid.fit.confounded.screening import Screened, fourth_cumulants_of, screened
 from unbraid.fit.confounded.targets import Targets, design_of

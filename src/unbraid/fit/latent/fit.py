@@ -8,8 +8,8 @@ import numpy as np
 
 from unbraid.base.arrays import Floats
 from unbraid.base.errors import InputError
-from unbraid.experiment.experiment import Experiment
-from unbraid.fit.arguments import check_share, one_thread, require_experiment, whole_seed
+from unbraid.experiment.experiment import Experiment, require_experiment
+from unbraid.fit.arguments import check_share, one_thread, whole_seed
 from unbraid.fit.latent.assembly import assemble
 from unbraid.fit.latent.notes import control_cautions
 from unbraid.fit.latent.screening import Screening, screen

@@ -1,6 +1,6 @@
 """How far a fitted model is from a known one."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from unbraid.model.latent import LatentModel
     from unbraid.simulate.confounded import ConfoundedTruth
     from unbraid.simulate.latent_truth import LatentTruth
+    from unbraid.simulate.network import NetworkTruth
+    from unbraid.simulate.programmes import ProgrammeScreen
 
 
 class LatentErrors(NamedTuple):
@@ -33,6 +35,44 @@ class ConfoundedErrors(NamedTuple):
     B: float
     A: float
     shd: int
+
+
+class EdgeCounts(NamedTuple):
+    """A model's identified edges that are true and false, and the edges that the truth has."""
+
+    true: int
+    false: int
+    planted: int
+
+
+def edge_counts(
+    model: "LatentModel | ConfoundedModel",
+    truth: "LatentTruth | ProgrammeScreen | ConfoundedTruth | NetworkTruth",
+    *,
+    leads: bool = False,
+) -> EdgeCounts:
+    """Count a model's identified edges against the truth; with `leads`, all its selected edges.
+
+    Features are matched by name, and latents one to one through the contexts that hit them. An
+    edge is false if it is reversed, is not direct, or joins a latent that has no match.
+    """
+    real, partner = np.asarray(truth.adjacency) != 0, _partners(model, truth)
+    edges = model.edges if leads else model.edges[model.edges["identified"].astype(bool)]
+    true = sum(
+        cause in partner and effect in partner and bool(real[partner[cause], partner[effect]])
+        for cause, effect in zip(edges["cause"], edges["effect"], strict=True)
+    )
+    return EdgeCounts(true, len(edges) - true, int(real.sum()))
+
+
+def grouping_accuracy(model: "LatentModel", truth: "LatentTruth | ProgrammeScreen") -> float:
+    """The share of contexts that are on a latent that they do hit, or rightly on none."""
+    partner, found = _partners(model, truth), model.targets
+    right = [
+        not hit if (name := found.get(label)) is None else partner.get(name) in hit
+        for label, hit in truth.hits.items()
+    ]
+    return float(np.mean(right))
 
 
 def shd(estimate: ArrayLike, truth: ArrayLike) -> int:
@@ -161,15 +201,33 @@ def target_accuracy(model: "LatentModel", truth: "LatentTruth") -> float:
     return float(agreed.sum() / len(active)) if active else 1.0
 
 
-def _matching(model: "LatentModel", truth: "LatentTruth") -> Ints:
-    """For each true latent an index into `model.nodes`, the shorter list padded to the longer."""
+def _partners(model: Any, truth: Any) -> dict[str, int]:
+    """The position in `truth.adjacency` of each of the model's nodes that has a match."""
+    if (model.kind == "latent") != hasattr(truth, "hits"):
+        raise InputError(f"A {model.kind} model cannot be compared with a {type(truth).__name__}.")
+    if model.kind != "latent":
+        return {name: node for node, name in enumerate(truth.features)}
+    votes = _votes(model, truth)
+    pairs = zip(*linear_sum_assignment(votes, maximize=True), strict=True)
+    return {model.nodes[found]: int(real) for real, found in pairs if votes[real, found]}
+
+
+def _votes(model: "LatentModel", truth: "LatentTruth | ProgrammeScreen") -> Floats:
+    """True latents x the model's: the contexts that hit both."""
     nodes, found = model.nodes, model.targets
-    size = max(len(nodes), len(truth.H))
-    # Scaled so that all the likenesses together weigh less than one context.
-    votes = _padded(np.abs(_cosines(truth.H, _unmixing(model, truth))), size, size) / (size + 1)
+    votes = np.zeros((len(truth.adjacency), len(nodes)))
     for label, hit in truth.hits.items():
         if (name := found.get(label)) is not None:
             votes[list(hit), nodes.index(name)] += 1
+    return votes
+
+
+def _matching(model: "LatentModel", truth: "LatentTruth") -> Ints:
+    """For each true latent an index into `model.nodes`, the shorter list padded to the longer."""
+    size = max(len(model.nodes), len(truth.H))
+    # Scaled so that all the likenesses together weigh less than one context.
+    likeness = np.abs(_cosines(truth.H, _unmixing(model, truth))) / (size + 1)
+    votes = _padded(_votes(model, truth) + likeness, size, size)
     return linear_sum_assignment(votes, maximize=True)[1]
 
 

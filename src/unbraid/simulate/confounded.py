@@ -9,9 +9,8 @@ import pandas as pd
 from unbraid.base.arrays import Floats
 from unbraid.base.errors import InputError, listing
 from unbraid.experiment.experiment import Experiment
-from unbraid.simulate.rows import CONTEXT, Rows
+from unbraid.simulate.rows import CONTEXT, CONTROL, Rows
 
-CONTROL = "control"
 # The gain on the target's usual mechanism, and its fresh noise in control standard deviations.
 KINDS = {"do": (0.0, 0.0), "stochastic": (0.0, 1.0), "knock-down": (0.4, 0.0), "shift": (1.0, 0.0)}
 # The excess kurtosis of each law that a confounder can follow.

@@ -9,7 +9,7 @@ import pandas as pd
 from unbraid.base.arrays import Floats
 from unbraid.base.errors import InputError, listing
 from unbraid.experiment.experiment import Experiment
-from unbraid.simulate.rows import CONTEXT, Rows
+from unbraid.simulate.rows import CONTEXT, CONTROL, Rows
 
 NOISE_DEGREES = 5  # of the features' Student-t noise: the heaviest tails with a fourth moment
 
@@ -25,8 +25,9 @@ class LatentTruth:
     B0: Floats  # (d, d)
     Bk: Mapping[str, Floats]  # for each context but the control
     intercepts: Mapping[str, Floats] = field(default_factory=dict)  # b_k, 0 if absent
-    control: str = "control"
-    noise_sd: Floats | None = None  # (p,) of Student-t noise
+    control: str = CONTROL
+    noise_sd: Floats | None = None  # (p,)
+    heavy_tails: bool = True  # whether that noise is Student's t, or Gaussian
     nuisance: Floats | None = None  # (p, f) loadings of Gaussian factors that no context moves
     control_ratio: float = 1.0  # the control's rows for each row of another context
 
@@ -85,7 +86,9 @@ class LatentTruth:
         rows = latents @ self.G.T
         if self.nuisance is not None:
             rows += rng.standard_normal((len(rows), self.nuisance.shape[1])) @ self.nuisance.T
-        if self.noise_sd is not None:
+        if self.noise_sd is not None and not self.heavy_tails:
+            rows += self.noise_sd * rng.standard_normal(rows.shape)
+        elif self.noise_sd is not None:
             scale = self.noise_sd * np.sqrt(1 - 2 / NOISE_DEGREES)
             rows += scale * rng.standard_t(NOISE_DEGREES, rows.shape)
         table = pd.DataFrame(rows, columns=self.features)

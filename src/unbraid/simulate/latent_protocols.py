@@ -1,15 +1,16 @@
 """Random latent models. docs/paper-methods.md defines the protocols."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from unbraid import limits
 from unbraid.base.arrays import Floats, Ints
-from unbraid.base.errors import InputError, listing
+from unbraid.base.errors import InputError
 from unbraid.latent.result.scaling import peaks
 from unbraid.simulate.latent_truth import LatentTruth
+from unbraid.simulate.variants import chosen
 
 WEIGHTS = (0.25, 1.0)
 # Inverse standard deviations under "shrink", variances under "grow".
@@ -127,15 +128,9 @@ def latent(
 
 
 def _plan(protocol: str, **options: Any) -> Protocol:
-    if protocol not in PROTOCOLS:
-        raise InputError(f"There is no protocol {protocol!r}: choose from {listing(PROTOCOLS)}.")
-    given = {name: value for name, value in options.items() if value is not None}
-    if bad := [name for name, value in given.items() if not 0 <= value < np.inf]:
-        raise InputError(f"{listing(bad)} must be a finite number, 0 or more.")
-    values = asdict(PROTOCOLS[protocol]) | given
-    if "n_features" not in given:
-        values["n_features"] = max(values["n_features"], 2 * values["n_latents"])
-    plan = Protocol(**values)
+    plan: Protocol = chosen(PROTOCOLS, protocol, options)
+    if options["n_features"] is None:
+        plan = replace(plan, n_features=max(plan.n_features, 2 * plan.n_latents))
     if not 1 <= plan.n_latents <= limits.MAX_LATENTS:
         raise InputError(f"n_latents must be from 1 to {limits.MAX_LATENTS}, not {plan.n_latents}.")
     if not plan.n_latents <= plan.n_features <= limits.MAX_FEATURES:

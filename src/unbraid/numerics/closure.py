@@ -1,4 +1,4 @@
-"""Ancestry in a directed graph."""
+"""Paths in a directed graph, in which row causes column."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +13,20 @@ def transitive_closure(edges: Bools) -> Bools:
     for node in range(len(reach)):
         reach[reach[:, node]] |= reach[node]
     return reach
+
+
+def descendants(edges: Bools, node: int) -> Bools:
+    """`node`, and all that a directed path from it leads to."""
+    reached = frontier = np.arange(len(edges)) == node
+    while frontier.any():
+        frontier = edges[frontier].any(axis=0) & ~reached
+        reached = reached | frontier
+    return reached
+
+
+def closes_cycle(edges: Bools, cause: int, effect: int) -> bool:
+    """Whether one more edge would."""
+    return bool(descendants(edges, effect)[cause])
 
 
 def ancestry(adjacency: ArrayLike) -> Bools:

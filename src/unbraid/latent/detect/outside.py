@@ -7,7 +7,7 @@ from scipy.special import chdtrc
 
 from unbraid.base.arrays import Floats
 from unbraid.latent.algebra import TINY, dots
-from unbraid.latent.detect.factors import Factors
+from unbraid.numerics.factors import Factors
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from scipy.sparse.linalg import svds
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.base.errors import InputError
 from unbraid.latent.algebra import TINY, power
-from unbraid.latent.detect.factors import Factors, factor_analysis, identifiable_factors
 from unbraid.latent.detect.outside import OutsideShifts, outside_shifts
 from unbraid.latent.start.directions import AMPLE
 from unbraid.limits import MAX_LATENTS, MAX_WORKSPACE_ENTRIES
+from unbraid.numerics.factors import Factors, factor_analysis, identifiable_factors
 
 FEW = 32  # dimensions that are always kept whole
 MOST_FACTORS = 60  # beyond one for each context

@@ -2,7 +2,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 from sklearn.decomposition import FactorAnalysis
 
-from unbraid.latent.detect.factors import factor_analysis
+from unbraid.numerics.factors import factor_analysis
 
 
 def test_finds_the_number_of_factors_and_agrees_with_scikit_learn():

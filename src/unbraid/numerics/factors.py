@@ -28,13 +28,17 @@ SMALL = 150  # features up to which eigenvectors are cheap enough to iterate to 
 class Factors:
     noise: Floats  # (p,) variances
     axes: Floats  # (p, m) orthonormal eigenvectors of the covariance scaled by the noise
+    strengths: Floats  # (m,) their eigenvalues less 1
     complete: bool  # no further factor stands out
 
 
 def factor_analysis(
-    correlation: Floats, start: Floats, rows: float, least: int, most: int
+    correlation: Floats, start: Floats, rows: float, least: int, most: int, steps: int | None = None
 ) -> Factors:
-    """Fit from `least` to `most` factors, starting from the noise variances `start`."""
+    """Fit from `least` to `most` factors, starting from the noise variances `start`.
+
+    A few `steps` are enough for a start that another likelihood will settle.
+    """
     size = len(correlation)
     edge = max((1 + (np.sqrt(size) + EDGE_MARGIN) / np.sqrt(rows)) ** 2, LEAST_EDGE)
     latest: list[Factors] = []
@@ -48,9 +52,8 @@ def factor_analysis(
             check_finite=False,
         )
         values, vectors, strong = values[::-1], vectors[:, ::-1], int(np.sum(values > edge))
-        latest[:] = [
-            Factors(scale**-2, vectors[:, : max(min(strong, most), least)], strong <= most)
-        ]
+        kept = slice(max(min(strong, most), least))
+        latest[:] = [Factors(scale**-2, vectors[:, kept], values[kept] - 1, strong <= most)]
         values, vectors = values[: min(strong, most)], vectors[:, : min(strong, most)]
         gains = values - np.log(values) - edge + np.log(edge)
         gradient = 1 - scale**2 + vectors**2 @ (values - 1)
@@ -67,7 +70,7 @@ def factor_analysis(
         preconditioner=lambda _: curvature().__rtruediv__,
         longest=2.0,
         tolerance=TOLERANCE * size / rows,
-        max_iterations=200 if size <= SMALL else 6,
+        max_iterations=steps or (200 if size <= SMALL else 6),
     )
     if not np.allclose(np.log(latest[0].noise), found.point):
         objective(found.point)

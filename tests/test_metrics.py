@@ -2,6 +2,7 @@ from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -96,3 +97,37 @@ def test_confounded_errors_are_relative_and_ignore_sign_and_order():
     model = ub.fit_confounded(truth.exact(), method="tensor")
     other = replace(truth, B=2 * truth.B, A=-4 * truth.A[:, ::-1])
     assert metrics.confounded_errors(model, other) == pytest.approx((0.5, 0.75, 0), abs=1e-6)
+
+
+def test_edges_are_counted_through_the_contexts_that_hit_their_ends():
+    truth = ub.simulate.chain(0.0)
+    model = ub.fit_latent(truth.exact(), interventions="perfect")
+    last, third, second, first = metrics.match_latents(model, truth)
+    right, reversed_, shortcut, lead = (
+        (first, second),
+        (third, second),
+        (first, last),
+        (third, last),
+    )
+    edges = pd.DataFrame([right, reversed_, shortcut, lead], columns=["cause", "effect"])
+    model = replace(model, edges=edges.assign(identified=[True, True, True, False]))
+    assert metrics.edge_counts(model, truth) == (1, 2, 3)
+    assert metrics.edge_counts(model, truth, leads=True) == (2, 2, 3)
+    assert metrics.grouping_accuracy(model, truth) == 1
+
+    # If the context of `first` is in truth inert, its latent is a fiction, and so are its edges.
+    label = next(label for label, name in model.targets.items() if name == first)
+    inert = replace(
+        truth, Bk=truth.Bk | {label: truth.B0}, intercepts=truth.intercepts | {label: np.zeros(4)}
+    )
+    assert metrics.edge_counts(model, inert) == (0, 3, 3)
+    assert metrics.grouping_accuracy(model, inert) == 0.75
+
+
+def test_edges_among_features_are_counted_by_name():
+    truth = ub.simulate.confounded(6, 1)
+    model, planted = ub.fit_confounded(truth.exact()), np.count_nonzero(truth.B)
+    assert metrics.edge_counts(model, truth) == (planted, 0, planted)
+    assert metrics.edge_counts(model, replace(truth, B=truth.B.T)) == (0, planted, planted)
+    with pytest.raises(ub.InputError, match="cannot be compared with a LatentTruth"):
+        metrics.edge_counts(model, ub.simulate.chain())

@@ -129,6 +129,32 @@ def test_confounded_with_a_file_of_targets(run):
     assert ub.metrics.mcc(*in_control) ** 2 == pytest.approx(reliability, abs=0.05)
 
 
+@pytest.mark.parametrize(
+    "protocol",
+    [
+        "cells --variant own-genes --n-latents 2 --n-features 100 --guides 1 --n-inert 1",
+        "network --n-genes 4 --n-bystanders 20",
+        "planted real.csv --ignore age",
+        "chain --kept 0 --kept 0.5 --misfit",
+    ],
+)
+def test_simulate_prints_a_command_that_fits_what_it_wrote(run, protocol):
+    counts = pd.DataFrame(np.random.default_rng(0).poisson(5, (1200, 60))).add_prefix("G")
+    counts.assign(age=0.5, donor="a").to_csv("real.csv")
+    advice = run(f"simulate {protocol} -n 100 -o sim").stderr.splitlines()[-1]
+    run(advice.replace("unbraid ", ""))
+    contexts = pd.read_csv(next(Path("sim/results").rglob("contexts.csv")))
+    assert set(pd.read_csv("sim/true_targets.csv")["context"]) < set(contexts["context"])
+    assert contexts["rows"].sum() == len(pd.read_csv("sim/true_hidden.csv"))
+
+
+def test_simulate_offers_every_variant():
+    for name in ("cells", "network"):
+        option = main.commands["simulate"].commands[name].params[0]
+        offered = [option.callback(None, None, typed) for typed in option.type.choices]
+        assert offered == list(sys.modules[getattr(ub.simulate, name).__module__].VARIANTS)
+
+
 def test_check(run, table):
     printed = run(f"check sim/simulated.csv {LABELS} -o check.csv").stdout
     found = pd.read_csv("check.csv", index_col="context")

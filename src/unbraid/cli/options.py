@@ -28,6 +28,7 @@ class _Share(click.FloatRange):
 PATH = click.Path(path_type=Path, readable=False)
 COUNT, POSITIVE = _Count(0), _Count(1)
 SHARE = _Share(0, 1, min_open=True, max_open=True)
+FRACTION = _Share(0, 1)
 
 seed = click.option("--seed", type=COUNT, default=0, help="Of every random choice [0].")
 output_folder = click.option(

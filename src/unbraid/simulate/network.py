@@ -74,7 +74,8 @@ class NetworkTruth(Screen):
     def _total(self) -> Any:
         """Sparse total effects, row on column: the sum of the powers of an acyclic graph."""
         edges = sparse.csr_array(self.B.T)
-        total = paths = sparse.eye_array(len(self.B), format="csr")
+        total: Any = sparse.eye_array(len(self.B), format="csr")
+        paths = total
         while (paths := paths @ edges).nnz:
             total = total + paths
         return total

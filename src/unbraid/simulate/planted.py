@@ -109,6 +109,6 @@ def _whole_numbers(counts: pd.DataFrame) -> Ints:
     values = counts.apply(pd.to_numeric, errors="coerce").to_numpy(float)
     whole = np.isfinite(values) & (values >= 0) & (values == np.round(values))
     if not whole.all():
-        name = counts.columns[np.argmin(whole.all(axis=0))]
+        name = counts.columns[int(np.argmin(whole.all(axis=0)))]
         raise InputError(f"The column {name!r} does not hold raw counts. Leave it out.")
     return values.astype(np.int64)

@@ -81,7 +81,7 @@ class Screen(ABC):
         import h5py
         from anndata.io import sparse_dataset, write_elem
 
-        blocks = []
+        blocks: list[Cells] = []
         with atomic(path) as scratch, h5py.File(scratch, "w") as file:
             for block in self._blocks(n, seed):
                 counts = sparse.csr_matrix(block.counts)
@@ -174,7 +174,7 @@ class Cells:
         return pd.Series(np.diff(self.acting.indptr) > 0)
 
     @property
-    def reading(self) -> dict[str, str]:
+    def reading(self) -> dict[str, Any]:
         """The options with which `read` takes `to_anndata()`, or the file of `Screen.write`."""
         if self.truth.guide_rate is not None:
             return {"guides": GUIDES}

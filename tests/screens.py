@@ -59,7 +59,6 @@ def in_small_blocks(monkeypatch):
         "sources.frames.BLOCK_CELLS": 200,
         "rows.passes.BLOCK_CELLS": 200,
         "sources.regroup.BLOCK_CELLS": 200,
-        "sources.stores.BLOCK_CELLS": 200,
         "sources.market.CHUNK_ENTRIES": 300,
         "sources.grid.CHUNK_CHARACTERS": 700,
         "measure.residuals.DENSE_CELLS": 150,

@@ -17,12 +17,11 @@ from unbraid.measure.preparation import Preparation
 from unbraid.measure.residuals import HELD_CELLS, Residuals
 from unbraid.rows import passes, selection
 from unbraid.rows.intake import Choices, take_in
+from unbraid.rows.joining import aligned, join_sequences, open_labelled
 from unbraid.rows.labels import LabelRule
 from unbraid.rows.rows import Rows
 from unbraid.rows.selection import left_out
 from unbraid.rows.survey import Columns
-from unbraid.sources.dispatch import open_source
-from unbraid.sources.join import aligned, join_sequences
 from unbraid.sources.source import Request, Source
 
 # Past this many multiplications for the pooled covariance, counts and float32 data are multiplied
@@ -135,7 +134,7 @@ def _open(
     listed = {k: aligned(v, source) for k, v in roles.items() if v is not None and k not in named}
     if labels is not None and "context" not in named:
         raise InputError("Name the column of `labels` that holds the contexts with `context`.")
-    data = open_source(source, replace(request, tags=named), labels)
+    data = open_labelled(source, replace(request, tags=named), labels, client)
     if roles["context"] is None and not data.several:
         candidates = data.annotations or data.text_columns
         hint = f" It may be one of {listing(candidates, most=12)}." if candidates else ""

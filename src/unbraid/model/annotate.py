@@ -11,7 +11,7 @@ from unbraid.base.errors import InputError
 from unbraid.base.findings import Findings
 from unbraid.base.names import find
 from unbraid.report.summary import summary
-from unbraid.sources.cells import genes
+from unbraid.sources.matrices import feature_names
 from unbraid.sources.source import Request
 
 
@@ -34,7 +34,7 @@ def annotate(
         raise InputError(f"`key_added` must be a name without '/', to be saved; {key!r} is not.")
     scores = transform(adata).to_numpy()
     request = Request(name_column=name_column)
-    names = genes(adata.var, request, "the AnnData")["columns"]
+    names = feature_names(adata.var, request, "the AnnData")
     # As scanpy does for principal components, a gene that was not used has a loading of zero.
     by_gene = np.zeros((len(names), scores.shape[1]))
     for at, row in zip(find(loadings.index, names), loadings.to_numpy(), strict=True):

@@ -11,34 +11,23 @@ import pandas as pd
 from unbraid import limits
 from unbraid.base.errors import InputError, listing
 from unbraid.base.names import text
-from unbraid.sources.cells import (
-    anndata_source,
-    cell_ranger_group,
-    cell_ranger_source,
-    store_source,
-)
+from unbraid.sources.annotated import anndata_source
+from unbraid.sources.cell_ranger import cell_ranger_source, matrix_groups
 from unbraid.sources.combine import combine, labelled
 from unbraid.sources.frames import dask_frame_source, frame_source, parquet_source
-from unbraid.sources.join import join_table, label_table, table_beside
 from unbraid.sources.location import TABLE_SUFFIXES, Location
 from unbraid.sources.market import market_source
 from unbraid.sources.matrices import array_source
+from unbraid.sources.row_info import join_table
 from unbraid.sources.source import Request, Source, is_dask
-from unbraid.sources.tables import grid_source
+from unbraid.sources.stores import open_store
+from unbraid.sources.tables import grid_source, label_table, table_beside
 
 ZARR_MARKERS = (".zgroup", "zarr.json")
 
 
-def open_source(data: Any, request: Request, labels: Any = None) -> Source:
-    """`labels` is a table that holds the label columns, if `data` does not."""
-    if labels is None:
-        return _open(data, request, None)
-    table, origin = label_table(labels, request)
-    source = _open(data, replace(request, tags={}, row_names=True), None)
-    return join_table(source, table, request, origin)
-
-
-def _open(data: Any, request: Request, origin: str | None) -> Source:
+def open_source(data: Any, request: Request, origin: str | None = None) -> Source:
+    """`origin` is what messages call `data`, if it is part of something else."""
     if isinstance(data, str | os.PathLike):
         data = Location.of(data)
     if isinstance(data, Location):
@@ -50,7 +39,7 @@ def _open(data: Any, request: Request, origin: str | None) -> Source:
         tags = {role: name for role, name in request.tags.items() if role != "context"}
         each = replace(request, tags=tags)
         sources = [
-            labelled(_open(rows, each, f"context {text(label)!r}"), text(label))
+            labelled(open_source(rows, each, f"context {text(label)!r}"), text(label))
             for label, rows in data.items()
         ]
         return combine(sources, request, "the mapping")
@@ -63,26 +52,24 @@ def _open(data: Any, request: Request, origin: str | None) -> Source:
     if is_dask(data) and hasattr(data, "columns"):
         return dask_frame_source(data, request, origin or "the DataFrame")
     if hasattr(data, "to_pandas"):
-        return _open(data.to_pandas(), request, origin)
+        return open_source(data.to_pandas(), request, origin)
     return array_source(data, request, origin or "the array")
 
 
 def _open_location(location: Location, request: Request) -> Source:
     kind = location.kind()
-    if kind == "folder" and any((location.path / name).exists() for name in ZARR_MARKERS):
-        return store_source(location, request)
+    zarr = kind == "folder" and any((location.path / name).exists() for name in ZARR_MARKERS)
+    if zarr or (kind == "hdf5" and not matrix_groups(location)):
+        return anndata_source(open_store(location), request, location.origin)
     if kind in ("folder", "zip"):
         return _open_folder(location, request)
-    group = cell_ranger_group(location) if kind == "hdf5" else None
-    if kind == "hdf5" and group is None:
-        return store_source(location, request)
     _refuse_layer(request, location.origin)
     if kind in ("hdf5", "market"):
-        if request.tags:
-            return open_source(location, request, table_beside(location, request))
-        if group is None:
-            return market_source(location, request)
-        return cell_ranger_source(location, group, request)
+        source = (cell_ranger_source if kind == "hdf5" else market_source)(location, request)
+        if not request.tags:
+            return source
+        table, origin = label_table(table_beside(location, request), request)
+        return join_table(source, table, request, origin)
     return (parquet_source if kind == "parquet" else grid_source)(location, request)
 
 

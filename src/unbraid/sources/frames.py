@@ -9,10 +9,9 @@ import pandas as pd
 import pyarrow as pa
 
 from unbraid.base.names import text
-from unbraid.sources import numbers
-from unbraid.sources.header import HEAD_ROWS
 from unbraid.sources.layout import Layout, lay_out
 from unbraid.sources.location import Location
+from unbraid.sources.numbers import HEAD_ROWS, Cells, holds_numbers
 from unbraid.sources.source import BLOCK_CELLS, Block, Part, Request, Source, Tags, reading
 
 MAX_PARQUET_PARTS = 64  # each reads the footer, which grows with the number of row groups
@@ -21,7 +20,9 @@ MAX_PARQUET_PARTS = 64  # each reads the footer, which grows with the number of 
 def frame_source(frame: pd.DataFrame, request: Request, origin: str) -> Source:
     frame = _with_levels(frame, request.tags.values())
     layout = _layout(frame.head(HEAD_ROWS), request, origin)
-    part = Part(partial(_blocks, layout, origin, 0), frame.copy(deep=False))
+    part = Part(
+        partial(_blocks, layout, origin, 0), frame.copy(deep=False), len(frame), frame.index
+    )
     named = not isinstance(frame.columns, pd.RangeIndex)
     return layout.source(origin, [part], named=named, in_memory=True, local=True)
 
@@ -60,19 +61,15 @@ def _with_levels(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
 
 
 def _layout(head: pd.DataFrame, request: Request, origin: str) -> Layout:
-    numeric = [dtype.kind in "iuf" for dtype in head.dtypes]
-    unique = []
-    for i, dtype in enumerate(head.dtypes):
-        if pd.api.types.is_string_dtype(dtype):
-            # pandas keeps a whole column as text for the sake of one stray word.
-            numeric[i] = bool(numbers.is_numeric(_cells(head.iloc[:, i]), (len(head), 1))[0])
-            if not numeric[i] and head.iloc[:, i].astype(str).is_unique:
-                unique.append(i)
+    numeric = holds_numbers(head).tolist()
+    unique = [
+        i
+        for i, dtype in enumerate(head.dtypes)
+        if pd.api.types.is_string_dtype(dtype)
+        and not numeric[i]
+        and head.iloc[:, i].map(str).is_unique
+    ]
     return lay_out([text(name) for name in head.columns], numeric, request, origin, None, unique)
-
-
-def _cells(column: "pd.Series[Any]") -> Any:
-    return pa.array(column.astype(str).where(column.notna(), "").tolist(), pa.string())
 
 
 def _blocks(layout: Layout, origin: str, offset: int, frame: pd.DataFrame) -> Iterator[Block]:
@@ -82,11 +79,11 @@ def _blocks(layout: Layout, origin: str, offset: int, frame: pd.DataFrame) -> It
         measured = rows.iloc[:, _as_slice(layout.numeric)]
         words: dict[int, tuple[int, str]] = {}
         for j in [j for j, dtype in enumerate(measured.dtypes) if dtype.kind not in "iuf"]:
-            cells = _cells(measured.iloc[:, j])
-            parsed, stray = numbers.parse(cells, (len(rows), 1), origin, None, None)
+            cells = Cells.of_frame(measured.iloc[:, [j]])
+            parsed, stray = cells.parse(origin)
             measured = measured.copy(deep=False)
             measured.isetitem(j, parsed[:, 0])
-            words |= {j: stray[0]} if stray else {}
+            words |= {} if stray is None else {j: cells.first_words(stray)[0]}
         tags = {role: Tags.of(rows.iloc[:, i]) for role, i in layout.tags.items()}
         positions = pd.RangeIndex(offset + start, offset + start + len(rows))
         plain = all(isinstance(dtype, np.dtype) for dtype in measured.dtypes)

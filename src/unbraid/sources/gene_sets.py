@@ -4,7 +4,6 @@ import os
 
 from unbraid.base.errors import InputError, listing
 from unbraid.base.names import find, suggestion
-from unbraid.sources.decoding import decoded, detect_encoding
 from unbraid.sources.location import Location
 
 
@@ -13,8 +12,8 @@ def read_gene_list(
 ) -> tuple[tuple[str, ...], bool]:
     """The names, and whether they are a set from a GMT file."""
     file = Location.of(path)
-    with file.open() as stream:
-        lines = [line.strip() for line in decoded(stream, encoding or detect_encoding(file))]
+    with file.open_text(encoding) as stream:
+        lines = [line.strip() for line in stream]
     if not (lines := [line for line in lines if line]):
         raise InputError(f"{file.origin} is empty. List a feature on each line.")
     if file.name.suffix.lower() != ".gmt" and gene_set is None:

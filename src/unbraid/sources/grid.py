@@ -16,9 +16,9 @@ import pyarrow.csv
 
 from unbraid.base.errors import InputError, listing
 from unbraid.base.names import find, key, suggestion, text
-from unbraid.sources.decoding import decoded, detect_encoding
-from unbraid.sources.header import HEAD_ROWS, find_header
+from unbraid.sources.header import find_header
 from unbraid.sources.location import Location
+from unbraid.sources.numbers import HEAD_ROWS
 from unbraid.sources.source import Request, reading
 
 DELIMITERS = "\t;,| "  # likeliest first when several fit: commas among semicolons mark decimals
@@ -26,6 +26,7 @@ SNIFF_LINES = 20
 HEAD_CHARACTERS = 1 << 21
 CHUNK_CHARACTERS = 1 << 22
 MAX_LINES_IN_A_CELL = 1000
+_QUOTED = re.compile(rf'(?<![^{DELIMITERS}\n])("[^"]*")+')
 _DECORATION = re.compile(r"\s*(#.*|```.*|\x1a)?\s*")  # a line that is no row
 
 
@@ -49,11 +50,11 @@ def open_grid(location: Location, request: Request, holding: Collection[str]) ->
     """The header is the row that holds one of the names in `holding`."""
     if location.kind() == "workbook":
         return _sheet(location, request.sheet, holding)
-    encoding = request.encoding or detect_encoding(location)
+    encoding = request.encoding or location.encoding()
     lines: list[str] = []
-    with location.open() as stream:
+    with location.open_text(encoding) as stream:
         size = 0
-        for line in islice(decoded(stream, encoding), HEAD_ROWS):
+        for line in islice(stream, HEAD_ROWS):
             lines.append(line)
             if (size := size + len(line)) > HEAD_CHARACTERS and len(lines) > SNIFF_LINES:
                 break
@@ -62,7 +63,7 @@ def open_grid(location: Location, request: Request, holding: Collection[str]) ->
             f"{location.origin} is not a table in any format that unbraid reads. "
             "Export it as CSV, Parquet or .h5ad, or name its `encoding`."
         )
-    delimiter = request.delimiter or _delimiter(lines, holding)
+    delimiter = request.delimiter or _delimiter(lines, holding, location.origin)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
     with reading(location.origin, csv.Error):
         numbered = [(row, reader.line_num) for row in reader]
@@ -79,29 +80,35 @@ def open_grid(location: Location, request: Request, holding: Collection[str]) ->
     )
 
 
-def _delimiter(lines: list[str], holding: Collection[str]) -> str:
+def _delimiter(lines: list[str], holding: Collection[str], origin: str) -> str:
     # A mark that the header lacks separates nothing, however regular: labels such as A;B.
     name = next(iter(holding), None)
     heading = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)", re.IGNORECASE) if name else None
     headers = "".join(line for line in lines if heading and heading.search(line))
     candidates = "".join(mark for mark in DELIMITERS if mark in headers) or DELIMITERS
     # Titles are at the top and footers at the end, so the lines just before the end are rows.
-    rows = [line for line in lines if not _DECORATION.fullmatch(line)]
+    unquoted = _QUOTED.sub("x", "".join(lines)).splitlines(keepends=True)
+    rows = [line for line in unquoted if not _DECORATION.fullmatch(line)]
     sample = rows[len(rows) // 2 : -1][-SNIFF_LINES:] or rows[-1:]
+    outline = re.sub(rf"[^{candidates}\n]+", "", "".join(sample))
+    if len(candidates) == 1 or not outline.strip("\n"):
+        return candidates[0]  # the only mark, or there is only one column
     sniffer = csv.Sniffer()
     sniffer.preferred = list(DELIMITERS)
     try:
-        outline = re.sub(rf'"[^"]*"|[^{DELIMITERS}\n]+', "", "".join(sample))
         return sniffer.sniff(outline, candidates).delimiter
     except csv.Error:
-        return ","
+        raise InputError(
+            f"Cannot tell what separates the fields of {origin}: its lines differ in the number "
+            "of each mark. Mend them, or name the mark with `delimiter`."
+        ) from None
 
 
 def _text_chunks(
     location: Location, encoding: str, delimiter: str, skip: int, width: int
 ) -> Iterator[Chunk]:
-    with location.open() as stream:
-        lines, position = decoded(stream, encoding), 0
+    with location.open_text(encoding) as lines:
+        position = 0
         for _ in range(skip):
             lines.readline()
         while content := lines.read(CHUNK_CHARACTERS) + lines.readline():

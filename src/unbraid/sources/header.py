@@ -7,7 +7,6 @@ from statistics import median_high
 from unbraid.base.errors import InputError
 from unbraid.base.names import key
 
-HEAD_ROWS = 200  # room for any title, and enough rows to tell numbers from text
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 
 

@@ -1,7 +1,10 @@
 """A file, or a member of a zip archive, known by its first bytes rather than its extension."""
 
 import bz2
+import codecs
 import gzip
+import io
+import math
 import os
 import zipfile
 from collections.abc import Iterator
@@ -24,6 +27,9 @@ DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open}
 WORKBOOK_MEMBERS = {"[Content_Types].xml", "mimetype"}  # of .xlsx and of .ods
 TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".xls", ".xlsx", ".ods"}
 COMPRESSED_SUFFIXES = {".gz", ".bz2"}
+# Tables are not prose, so their style says nothing: the first that is valid is taken.
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+SNIFF_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,33 @@ class Location:
                 if stream.peek(len(magic)).startswith(magic):
                     stream = stack.enter_context(decompress(stream))
             yield stream
+
+    @contextmanager
+    def open_text(self, encoding: str | None) -> Iterator[IO[str]]:
+        """Text with any kind of line end, less a byte-order mark."""
+        encoding = codecs.lookup(encoding or self.encoding()).name
+        with self.open() as stream:
+            yield io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
+
+    def encoding(self) -> str:
+        from charset_normalizer import from_bytes
+
+        with self.open() as stream:
+            start = stream.read(SNIFF_BYTES)
+        if len(start) == SNIFF_BYTES:
+            start = start.rstrip(bytes(range(128, 256)))  # the cut may fall inside a character
+        matches = from_bytes(start, cp_isolation=ENCODINGS, threshold=math.inf)
+        if not (valid := [name for match in matches for name in match.could_be_from_charset]):
+            raise InputError(
+                f"{self.origin} is not UTF-8, UTF-16 or Windows-1252 text. "
+                "Name its `encoding`, or save it as UTF-8."
+            )
+        return min(valid, key=ENCODINGS.index)
+
+    def siblings(self) -> list["Location"]:
+        """The other files in the same folder."""
+        folder = Location(self.path.parent, str(Path(self.origin).parent))
+        return [file for file in folder.contents() if file.path != self.path]
 
     def kind(self) -> str:
         """One of the values of `MAGIC`, "folder" or "text"."""

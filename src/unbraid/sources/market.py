@@ -1,77 +1,64 @@
 """Matrix Market files, with the names of their rows and columns in files beside them."""
 
+import io
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
 
 from unbraid.base.errors import InputError
-from unbraid.sources.cells import genes
-from unbraid.sources.decoding import decoded, detect_encoding
 from unbraid.sources.location import Location
-from unbraid.sources.matrices import RowInfo, memory_spans, span_parts
+from unbraid.sources.matrices import matrix_source
 from unbraid.sources.regroup import Entries, regroup
-from unbraid.sources.source import Request, Source, is_sparse
+from unbraid.sources.row_info import RowInfo
+from unbraid.sources.source import Request, Source
 
 CELL_FILE = re.compile(r"(barcode|cell|cell_?name|obs|obs_name)s?", re.IGNORECASE)
 GENE_FILE = re.compile(r"(feature|gene|gene_?name|var|var_name)s?", re.IGNORECASE)
 CHUNK_ENTRIES = 1_000_000
 
 
-def siblings(location: Location) -> list[Location]:
-    """The other files in the same folder."""
-    folder = Location(location.path.parent, str(Path(location.origin).parent))
-    return [file for file in folder.contents() if file.path != location.path]
-
-
 def market_source(location: Location, request: Request) -> Source:
-    header, sizes, skip = _preamble(location)
+    from scipy.io import mminfo, mmread
+
+    with location.open() as stream:
+        *sizes, layout, field, symmetry = mminfo(_header(stream))
     cell_file, gene_file = (_beside(location, pattern) for pattern in (CELL_FILE, GENE_FILE))
     cells, features = _names(cell_file, request), _names(gene_file, request)
     turned = _is_turned(location, sizes, (len(cells), len(features)), cell_file)
     shape = (sizes[1], sizes[0]) if turned else (sizes[0], sizes[1])
     cells, features = cells.tail(shape[0]), features.tail(shape[1])  # less any heading
-    if header[2] == "coordinate" and header[3] in ("real", "integer") and header[4] == "general":
-        spans, sparse = regroup(_entries(location, sizes, skip, turned), shape, sizes[2]), True
+    matrix: Any
+    if layout == "coordinate" and field in ("real", "integer") and symmetry == "general":
+        matrix = regroup(_entries(location, sizes, turned), shape, sizes[2])
     else:
-        from scipy.io import mmread
-
         with location.open() as stream:
-            matrix = mmread(stream)
-        spans, sparse = memory_spans(matrix.T if turned else matrix), is_sparse(matrix)
+            matrix = mmread(stream).T if turned else mmread(stream)
     # Cell Ranger lists id, symbol and type; a plain list has the name alone.
     var = features.rename(columns={0: "gene_ids", 2: "feature_types"})
     by_symbol = features.shape[1] > 1 and gene_file.name.suffix.lower() == ".tsv"
     var.index = pd.Index(features[1 if by_symbol else 0])
-    return Source(
-        origin=location.origin,
-        parts=span_parts(spans, RowInfo({}, pd.Index(cells[0]).rename(None)), location.origin),
-        sparse=sparse,
-        local=True,
-        **genes(var, request, location.origin),
-    )
+    info = RowInfo(names=pd.Index(cells[0]).rename(None))
+    return matrix_source(matrix, info, var, request, location.origin)
 
 
-def _preamble(location: Location) -> tuple[list[str], list[int], int]:
-    """The banner's words, the sizes, and the number of lines before the entries."""
-    with location.open() as stream:
-        header = stream.readline().decode().lower().split()
-        for count, line in enumerate(stream, start=2):
-            if line.strip() and not line.startswith(b"%"):
-                sizes = [int(word) for word in line.split()]
-                if len(header) == 5 and len(sizes) == 2 + (header[2] == "coordinate"):
-                    return header, sizes, count
-                break
-        raise ValueError("its Matrix Market header is incomplete")
+def _header(stream: IO[bytes]) -> io.StringIO:
+    """Take the lines up to that of the sizes. Given the open file, SciPy may abort the process."""
+    lines = []
+    for line in stream:
+        lines.append(line.decode(errors="replace"))
+        if line.strip() and not line.startswith(b"%"):
+            break
+    return io.StringIO("".join(lines))
 
 
 def _beside(location: Location, pattern: re.Pattern[str]) -> Location:
     """The name file whose name starts most like the matrix's."""
     found = [
         file
-        for file in siblings(location)
+        for file in location.siblings()
         if re.search(rf"(^|[\W_]){pattern.pattern}$", file.name.stem, re.IGNORECASE)
     ]
     if not found:
@@ -86,8 +73,7 @@ def _shared_start(first: str, second: str) -> int:
 
 def _names(file: Location, request: Request) -> pd.DataFrame:
     separator = "," if file.name.suffix.lower() == ".csv" else "\t"
-    with file.open() as stream:
-        lines = decoded(stream, request.encoding or detect_encoding(file))
+    with file.open_text(request.encoding) as lines:
         return pd.read_csv(lines, sep=separator, header=None, dtype=str, keep_default_na=False)
 
 
@@ -117,13 +103,13 @@ def _is_turned(
     )
 
 
-def _entries(location: Location, sizes: list[int], skip: int, turned: bool) -> Iterator[Entries]:
+def _entries(location: Location, sizes: list[int], turned: bool) -> Iterator[Entries]:
     seen = 0
     with location.open() as stream:
+        _header(stream)
         for chunk in pd.read_csv(
             stream,
             sep=r"\s+",
-            skiprows=skip,
             names=["row", "column", "value"],
             dtype={"row": np.int64, "column": np.int64, "value": float},
             chunksize=CHUNK_ENTRIES,

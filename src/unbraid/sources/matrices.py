@@ -1,6 +1,7 @@
 """Matrices as sources: in memory, on disk or in Dask, each cut into spans of rows."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from math import ceil
@@ -11,7 +12,9 @@ import pandas as pd
 from scipy import sparse
 
 from unbraid.base.errors import InputError
-from unbraid.base.names import column, text, unnamed_features
+from unbraid.base.names import column, find, text, unnamed_features
+from unbraid.sources.regroup import Entries, Regrouped, regroup
+from unbraid.sources.row_info import RowInfo
 from unbraid.sources.source import (
     BLOCK_CELLS,
     Block,
@@ -19,7 +22,6 @@ from unbraid.sources.source import (
     Part,
     Request,
     Source,
-    Tags,
     is_dask,
     is_sparse,
 )
@@ -28,6 +30,14 @@ MAX_SPARSE_ROWS = 8192
 MIN_SPARSE_BLOCKS = 8  # so that even a small sparse matrix is never dense all at once
 MIN_PARTS = 16  # to keep several workers busy
 MAX_BLOCKS_IN_A_PART = 32  # to lose little with a worker
+GENES = "Gene Expression"  # Cell Ranger's name for the features that are not antibodies or guides
+
+
+@dataclass(frozen=True)
+class DiskMatrix:
+    """`open()` gives an array or a `sparse_dataset`, which reads only what is sliced from it."""
+
+    open: Callable[[], AbstractContextManager[Any]]
 
 
 class Span(NamedTuple):
@@ -39,69 +49,45 @@ class Span(NamedTuple):
     data: Any
 
 
-@dataclass(frozen=True, eq=False)
-class RowInfo:
-    """The labels and names of a run of rows."""
+class Spans(NamedTuple):
+    """A matrix's rows, and the fields of `Source` that say how it is held."""
 
-    tags: Mapping[str, Tags]
-    names: "pd.Index[Any] | None" = None
-
-    @classmethod
-    def of(cls, frame: pd.DataFrame, request: Request, origin: str) -> "RowInfo":
-        names = [text(name) for name in frame.columns]
-        found = {role: column(name, names, origin) for role, name in request.tags.items()}
-        return cls({role: Tags.of(frame.iloc[:, i]) for role, i in found.items()}, frame.index)
-
-    def between(self, start: int, stop: int) -> "RowInfo":
-        rows = slice(start, stop)
-        tags = {role: tags.take(rows) for role, tags in self.tags.items()}
-        return RowInfo(tags, None if self.names is None else self.names[rows])
-
-    def load(self) -> "RowInfo":
-        return self
+    spans: Sequence[Span]
+    width: int
+    sparse: bool
+    local: bool
+    in_memory: bool = False
 
 
-def block_rows(shape: tuple[int, int], stored: int | None = None) -> int:
-    """How many rows to read at once. `stored` counts the entries of a sparse matrix."""
-    rows, width = shape
-    if stored is None:
-        return max(BLOCK_CELLS // max(width, 1), 1)
-    fitting = BLOCK_CELLS * rows // max(stored, 1)
-    return max(min(fitting, MAX_SPARSE_ROWS, ceil(rows / MIN_SPARSE_BLOCKS)), 1)
-
-
-def part_bounds(rows: int, step: int) -> list[tuple[int, int]]:
-    size = step * min(max(rows // (step * MIN_PARTS), 1), MAX_BLOCKS_IN_A_PART)
-    return [(start, min(start + size, rows)) for start in range(0, rows, size)]
-
-
-def memory_spans(matrix: Any) -> list[Span]:
-    """The spans of a NumPy, SciPy or Dask matrix."""
-    if not is_dask(matrix):
-        return [Span(0, matrix.shape[0], slices, matrix.tocsr() if is_sparse(matrix) else matrix)]
-    if np.isnan(matrix.shape).any():
-        matrix = matrix.compute_chunk_sizes()
-    matrix = matrix.rechunk({1: -1})
-    bounds = np.cumsum([0, *matrix.chunks[0]]).tolist()
-    return [
-        Span(bounds[i], bounds[i + 1], slices, chunk)
-        for i, chunk in enumerate(matrix.to_delayed().ravel())
-    ]
-
-
-def slices(matrix: Any) -> Iterator[Matrix]:
-    if is_sparse(matrix):
-        matrix = matrix.tocsr()
-    step = block_rows(matrix.shape, matrix.nnz if is_sparse(matrix) else None)
-    for start in range(0, max(matrix.shape[0], 1), step):
-        yield matrix[start : start + step]
-
-
-def span_parts(spans: Sequence[Span], info: Any, origin: str) -> tuple[Part, ...]:
-    """`info.between(start, stop).load()` is the `RowInfo` of those rows."""
-    return tuple(
-        Part(partial(_blocks, load, info.between(start, stop), origin, start), data)
-        for start, stop, load, data in spans
+def matrix_source(
+    matrix: Any,
+    info: RowInfo,
+    var: pd.DataFrame | None,
+    request: Request,
+    origin: str,
+    **details: Any,
+) -> Source:
+    """`info` describes the matrix's rows, and `var` its columns, if anything does."""
+    found = _spans(matrix)
+    parts = []
+    for start, stop, load, data in found.spans:
+        own = info[start:stop]
+        parts.append(
+            Part(partial(_blocks, load, own, origin, start), data, stop - start, own.names)
+        )
+    if var is None:
+        columns = _listed_names(request, found.width) or unnamed_features(found.width)
+    else:
+        columns = feature_names(var, request, origin)
+        details |= {"auxiliary": _auxiliary(var), "var": var.set_axis(list(columns))}
+    return Source(
+        origin=origin,
+        columns=columns,
+        parts=tuple(parts),
+        sparse=found.sparse,
+        local=found.local,
+        in_memory=found.in_memory,
+        **details,
     )
 
 
@@ -129,19 +115,21 @@ def array_source(array: Any, request: Request, origin: str) -> Source:
             f"An array has no column {next(iter(request.tags.values()))!r}. "
             "Give `context` as one label for each row."
         )
-    return Source(
-        origin=origin,
-        columns=feature_names(request, array.shape[1]) or unnamed_features(array.shape[1]),
-        parts=span_parts(memory_spans(array), RowInfo({}), origin),
-        named=request.feature_names is not None,
-        sparse=is_sparse(array),
-        local=not is_dask(array),
-        in_memory=not is_dask(array),
-    )
+    named = request.feature_names is not None
+    return matrix_source(array, RowInfo(), None, request, origin, named=named)
 
 
-def feature_names(request: Request, width: int) -> tuple[str, ...] | None:
-    """The names that the user listed, if they did."""
+def feature_names(var: pd.DataFrame, request: Request, origin: str) -> tuple[str, ...]:
+    """The names that the user listed, or the column of `var` that they chose, or its index."""
+    headings, heading = [text(name) for name in var.columns], request.feature_names
+    if heading is None and request.name_column and find([request.name_column], headings)[0]:
+        heading = request.name_column
+    if isinstance(heading, str):
+        return tuple(map(text, var.iloc[:, column(heading, headings, f"The `var` of {origin}")]))
+    return _listed_names(request, len(var)) or tuple(map(text, var.index))
+
+
+def _listed_names(request: Request, width: int) -> tuple[str, ...] | None:
     names = request.feature_names
     if names is None or isinstance(names, str):
         return None
@@ -150,10 +138,98 @@ def feature_names(request: Request, width: int) -> tuple[str, ...] | None:
     return tuple(map(text, names))
 
 
+def _auxiliary(var: pd.DataFrame) -> tuple[int, ...]:
+    is_gene = np.asarray(var["feature_types"] == GENES if "feature_types" in var else [], bool)
+    return tuple(np.flatnonzero(~is_gene).tolist()) if is_gene.any() else ()
+
+
+def _spans(matrix: Any) -> Spans:
+    if isinstance(matrix, Regrouped):
+        buckets = [Span(a, b, _bucket_slices, (matrix, a)) for a, b in matrix.bounds()]
+        return Spans(buckets, matrix.shape[1], sparse=True, local=True)
+    if isinstance(matrix, DiskMatrix):
+        return _disk_spans(matrix)
+    if is_dask(matrix):
+        return _dask_spans(matrix)
+    if hasattr(matrix, "store") or hasattr(matrix, "group"):  # of Zarr, whose handles pickle
+        return _disk_spans(DiskMatrix(partial(nullcontext, matrix)))
+    matrix = matrix.tocsr() if is_sparse(matrix) else np.asarray(matrix)
+    whole = [Span(0, matrix.shape[0], _slices, matrix)]
+    return Spans(whole, matrix.shape[1], is_sparse(matrix), local=True, in_memory=True)
+
+
+def _dask_spans(matrix: Any) -> Spans:
+    if np.isnan(matrix.shape).any():
+        matrix = matrix.compute_chunk_sizes()
+    matrix = matrix.rechunk({1: -1})
+    bounds = np.cumsum([0, *matrix.chunks[0]]).tolist()
+    spans = [
+        Span(bounds[i], bounds[i + 1], _slices, chunk)
+        for i, chunk in enumerate(matrix.to_delayed().ravel())
+    ]
+    return Spans(spans, matrix.shape[1], is_sparse(matrix), local=False)
+
+
+def _disk_spans(matrix: DiskMatrix) -> Spans:
+    with matrix.open() as dataset:
+        (rows, width), layout = dataset.shape, getattr(dataset, "format", None)
+        stored = None if layout is None else _stored_entries(dataset)
+        if layout == "csc":
+            return _spans(regroup(_column_entries(dataset), (rows, width), stored or 0))
+    step = _block_rows((rows, width), stored)
+    size = step * min(max(rows // (step * MIN_PARTS), 1), MAX_BLOCKS_IN_A_PART)
+    bounds = [(start, min(start + size, rows)) for start in range(0, rows, size)]
+    spans = [Span(a, b, partial(_disk_slices, range(a, b, step)), matrix) for a, b in bounds]
+    return Spans(spans, width, sparse=layout is not None, local=False)
+
+
+def _stored_entries(dataset: Any) -> int:
+    return int(dataset.group["data"].shape[0] if hasattr(dataset, "group") else dataset.nnz)
+
+
+def _column_entries(dataset: Any) -> Iterator[Entries]:
+    width = dataset.shape[1]
+    step = max(BLOCK_CELLS * width // max(_stored_entries(dataset), 1), 1)
+    for start in range(0, width, step):
+        piece = dataset[:, start : start + step].tocoo()
+        yield piece.row, piece.col + start, piece.data
+
+
+def _block_rows(shape: tuple[int, int], stored: int | None = None) -> int:
+    """How many rows to read at once. `stored` counts the entries of a sparse matrix."""
+    rows, width = shape
+    if stored is None:
+        return max(BLOCK_CELLS // max(width, 1), 1)
+    fitting = BLOCK_CELLS * rows // max(stored, 1)
+    return max(min(fitting, MAX_SPARSE_ROWS, ceil(rows / MIN_SPARSE_BLOCKS)), 1)
+
+
+def _slices(matrix: Any) -> Iterator[Matrix]:
+    if is_sparse(matrix):
+        matrix = matrix.tocsr()
+    step = _block_rows(matrix.shape, matrix.nnz if is_sparse(matrix) else None)
+    for start in range(0, max(matrix.shape[0], 1), step):
+        yield matrix[start : start + step]
+
+
+def _bucket_slices(bucket: tuple[Regrouped, int]) -> Iterator[Matrix]:
+    matrix, start = bucket
+    return _slices(matrix.bucket(start))
+
+
+def _disk_slices(starts: range, matrix: DiskMatrix) -> Iterator[Matrix]:
+    with matrix.open() as dataset:
+        for start in starts:
+            values = dataset[start : min(start + starts.step, starts.stop)]
+            if is_sparse(values):
+                values.check_format()  # SciPy's kernels trust the indices
+            yield values
+
+
 def _blocks(
-    load: Callable[[Any], Iterator[Matrix]], info: Any, origin: str, offset: int, data: Any
+    load: Callable[[Any], Iterator[Matrix]], info: RowInfo, origin: str, offset: int, data: Any
 ) -> Iterator[Block]:
-    loaded, start = info.load(), 0
+    start = 0
     for values in load(data):
         stop = start + values.shape[0]
         if is_sparse(values):
@@ -161,7 +237,6 @@ def _blocks(
             if not values.has_canonical_format:
                 values = values.copy()
                 values.sum_duplicates()
-        rows = loaded.between(start, stop)
         positions = pd.RangeIndex(offset + start, offset + stop)
-        yield Block(values, rows.tags, origin, positions, rows.names)
+        yield info[start:stop].onto(Block(values, {}, origin, positions))
         start = stop

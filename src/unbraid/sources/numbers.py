@@ -1,61 +1,122 @@
 """Cells of text to numbers, as spreadsheets in any locale write them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from unbraid.base.arrays import Bools, Floats
 from unbraid.base.errors import InputError
 
-BLANKS = ("", "na", "nan", "n/a", "#n/a", "null", "<na>")
+BLANKS = (
+    *("", "na", "nan", "n/a", "#n/a", "null", "<na>"),
+    # How cBioPortal and the Genomic Data Commons write "not known".
+    *("--", "'--", "not reported", "[not available]", "[not applicable]", "[not evaluated]"),
+    *("[unknown]", "[discrepancy]", "[pending]"),
+)
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 NUMBER_IN_ANY_LOCALE = r"^[+-]?([.,]?\d[\d.,' ]*(e[+-]?\d+)?|inf|infinity)$"
+DATE = r"\d\.\d\d?\.\d"
+HEAD_ROWS = 200  # room for any title, and enough rows to tell numbers from text
 
 
-def is_numeric(cells: Any, shape: tuple[int, int]) -> Bools:
-    """For each column of `cells`, listed a column at a time, whether it is mostly numbers."""
-    cells = _tidy(cells)
-    numbers = _matches(cells, NUMBER_IN_ANY_LOCALE) & ~_matches(cells, r"\d\.\d\d?\.\d")  # dates
-    by_column = shape[::-1]
-    count, filled = (a.reshape(by_column).sum(axis=1) for a in (numbers, ~_blank(cells)))
-    return (2 * count >= filled) & (count > 0)
+class Cells(NamedTuple):
+    """A table's text, listed a column at a time: one call to Arrow then serves every column."""
+
+    strings: Any
+    shape: tuple[int, int]
+
+    @classmethod
+    def of_arrow(cls, table: Any) -> "Cells":
+        pieces = [piece for column in table.itercolumns() for piece in column.chunks]
+        return cls(pa.concat_arrays(pieces) if pieces else pa.array([], pa.string()), table.shape)
+
+    @classmethod
+    def of_frame(cls, frame: pd.DataFrame) -> "Cells":
+        values = frame.to_numpy(object).ravel(order="F")
+        strings = [
+            "" if absent else str(value)
+            for value, absent in zip(values, pd.isna(values), strict=True)
+        ]
+        return cls(pa.array(strings, pa.string()), frame.shape)
+
+    def numeric(self) -> Bools:
+        """For each column, whether it is mostly numbers."""
+        plain = _tidy(self.strings)
+        numbers = _matches(plain, NUMBER_IN_ANY_LOCALE) & ~_matches(plain, DATE)
+        count, filled = (self._table(flat).sum(axis=0) for flat in (numbers, ~_blank(plain)))
+        return np.asarray((2 * count >= filled) & (count > 0))
+
+    def empty(self) -> Bools:
+        """For each column, whether it holds nothing but missing values."""
+        return np.asarray(self._table(_blank(_tidy(self.strings))).all(axis=0))
+
+    def parse(
+        self, origin: str, decimal: str | None = None, likely: str | None = None
+    ) -> tuple[Floats, Bools | None]:
+        """The numbers, and where stray words stand among them, if any do. Both give NaN.
+
+        `decimal` is the decimal mark if it is known. Otherwise the cells decide, and if they
+        cannot (1,234), `likely` does.
+        """
+        if decimal != ",":
+            try:
+                return self._floats(self.strings), None
+            except pa.ArrowInvalid:
+                pass
+        plain = _tidy(self.strings)
+        mark = decimal or _decimal_mark(plain, origin, likely)
+        separator = r"[,' ]" if mark == "." else r"[.' ]"
+        grouped = _matches(plain, rf"^[+-]?[1-9]\d{{0,2}}({separator}\d{{3}})+([{mark}]\d*)?$")
+        if grouped.any():
+            plain = pc.if_else(grouped, pc.replace_substring_regex(plain, separator, ""), plain)
+        if mark == ",":
+            plain = pc.replace_substring(plain, ",", ".")
+        valid = _matches(plain, NUMBER)
+        stray = self._table(~valid & ~_blank(plain))
+        return self._floats(pc.if_else(valid, plain, None)), stray if stray.any() else None
+
+    def first_words(self, stray: Bools | None) -> dict[int, tuple[int, str]]:
+        """Each column's first stray word, with its row."""
+        if stray is None:
+            return {}
+        rows = {j: int(stray[:, j].argmax()) for j in np.flatnonzero(stray.any(axis=0)).tolist()}
+        return {j: (i, self.strings[j * self.shape[0] + i].as_py()) for j, i in rows.items()}
+
+    def _floats(self, strings: Any) -> Floats:
+        floats: Floats = self._table(pc.cast(strings, pa.float64()).to_numpy(zero_copy_only=False))
+        return floats
+
+    def _table(self, flat: Any) -> Any:
+        return flat.reshape(self.shape[::-1]).T
 
 
-def is_blank(cells: Any, shape: tuple[int, int]) -> Bools:
-    """For each column, whether it holds nothing but missing values."""
-    return np.asarray(_blank(_tidy(cells)).reshape(shape[::-1]).all(axis=1))
+def is_missing(cell: object) -> bool:
+    return cell is None or cell is pd.NaT or str(cell).strip().lower() in BLANKS
 
 
-def parse(
-    cells: Any, shape: tuple[int, int], origin: str, decimal: str | None, likely: str | None
-) -> tuple[Floats, dict[int, tuple[int, str]]]:
-    """The numbers in `cells`, listed a column at a time, and each column's first stray word.
+def holds_numbers(frame: pd.DataFrame) -> Bools:
+    """For each column, whether its type or most of its first cells say that it holds numbers.
 
-    `decimal` is the decimal mark if the user gave it. Otherwise the cells decide, and if they
-    cannot (1,234), `likely` does.
+    pandas keeps a whole column as text for the sake of one stray word.
     """
-    if decimal != ",":
-        try:
-            return _matrix(pc.cast(cells, pa.float64()), shape), {}
-        except pa.ArrowInvalid:
-            pass
-    plain = _tidy(cells)
-    mark = decimal or _decimal_mark(plain, origin, likely)
-    separator = r"[,' ]" if mark == "." else r"[.' ]"
-    grouped = _matches(plain, rf"^[+-]?[1-9]\d{{0,2}}({separator}\d{{3}})+([{mark}]\d*)?$")
-    if grouped.any():
-        plain = pc.if_else(grouped, pc.replace_substring_regex(plain, separator, ""), plain)
-    if mark == ",":
-        plain = pc.replace_substring(plain, ",", ".")
-    valid = _matches(plain, NUMBER)
-    stray = (~valid & ~_blank(plain)).reshape(shape[::-1])
-    words = {}
-    for column in np.flatnonzero(stray.any(axis=1)).tolist():
-        row = int(stray[column].argmax())
-        words[column] = (row, cells[column * shape[0] + row].as_py())
-    return _matrix(pc.cast(pc.if_else(valid, plain, None), pa.float64()), shape), words
+    numeric = np.array([dtype.kind in "iuf" for dtype in frame.dtypes], dtype=bool)
+    worded = np.flatnonzero([pd.api.types.is_string_dtype(dtype) for dtype in frame.dtypes])
+    numeric[worded] = Cells.of_frame(frame.iloc[:HEAD_ROWS, worded]).numeric()
+    return numeric
+
+
+def column_numbers(table: "pd.DataFrame | pd.Series[Any]", origin: str) -> tuple[Floats, Bools]:
+    """The cells as numbers, and which are stray words. Those and missing cells are NaN."""
+    frame = pd.DataFrame(table)
+    typed = np.array([dtype.kind in "iufb" for dtype in frame.dtypes], dtype=bool)
+    values, stray = np.empty(frame.shape), np.zeros(frame.shape, dtype=bool)
+    values[:, typed] = frame.loc[:, typed].to_numpy(float, na_value=np.nan)
+    values[:, ~typed], words = Cells.of_frame(frame.loc[:, ~typed]).parse(origin)
+    stray[:, ~typed] = False if words is None else words
+    return values.reshape(table.shape), stray.reshape(table.shape)
 
 
 def _decimal_mark(cells: Any, origin: str, likely: str | None) -> str:
@@ -90,7 +151,3 @@ def _matches(cells: Any, pattern: str) -> Bools:
 
 def _blank(cells: Any) -> Bools:
     return pc.is_in(cells, pa.array(BLANKS)).to_numpy(zero_copy_only=False)
-
-
-def _matrix(numbers: Any, shape: tuple[int, int]) -> Floats:
-    return numbers.to_numpy(zero_copy_only=False).reshape(shape[::-1]).T

@@ -4,8 +4,8 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable
+from dataclasses import dataclass
 from math import ceil
 from pathlib import Path
 
@@ -14,7 +14,6 @@ from scipy import sparse
 
 from unbraid.base.arrays import Floats, Ints
 from unbraid.base.errors import InputError
-from unbraid.sources.matrices import Span, slices
 from unbraid.sources.source import BLOCK_CELLS, Matrix
 
 Entries = tuple[Ints, Ints, Floats]  # rows, columns, values
@@ -34,7 +33,25 @@ def _remove(path: Path, owner: int) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def regroup(entries: Iterable[Entries], shape: tuple[int, int], stored: int) -> list[Span]:
+@dataclass(frozen=True)
+class Regrouped:
+    """A sparse matrix in temporary files, one for each bucket of `step` rows."""
+
+    shape: tuple[int, int]
+    step: int
+    scratch: Scratch
+
+    def bounds(self) -> list[tuple[int, int]]:
+        rows = self.shape[0]
+        return [(start, min(start + self.step, rows)) for start in range(0, rows, self.step)]
+
+    def bucket(self, start: int) -> Matrix:
+        records = np.fromfile(self.scratch.path / str(start // self.step), ENTRY)
+        shape = (min(self.step, self.shape[0] - start), self.shape[1])
+        return sparse.csr_array((records["value"], (records["row"], records["column"])), shape)
+
+
+def regroup(entries: Iterable[Entries], shape: tuple[int, int], stored: int) -> Regrouped:
     """Sort `stored` entries into buckets of rows, each about a block, in temporary files."""
     step = max(ceil(shape[0] / max(ceil(stored / BLOCK_CELLS), 1)), 1)
     starts, scratch = range(0, shape[0], step), Scratch()
@@ -46,12 +63,9 @@ def regroup(entries: Iterable[Entries], shape: tuple[int, int], stored: int) -> 
         for bucket, piece in enumerate(np.split(records[buckets.argsort(kind="stable")], ends)):
             if len(piece):
                 _append(scratch.path / str(bucket), piece.tobytes())
-    spans = []
-    for bucket, start in enumerate(starts):
-        stop = min(start + step, shape[0])
+    for bucket in range(len(starts)):
         _append(scratch.path / str(bucket), b"")
-        spans.append(Span(start, stop, partial(_load, bucket, (stop - start, shape[1])), scratch))
-    return spans
+    return Regrouped(shape, step, scratch)
 
 
 def _append(path: Path, content: bytes) -> None:
@@ -63,8 +77,3 @@ def _append(path: Path, content: bytes) -> None:
             f"Cannot write a temporary copy of the matrix in {path.parent}: {error.strerror}. "
             f"It takes {ENTRY.itemsize} bytes an entry; point TMPDIR at a disk with room."
         ) from error
-
-
-def _load(bucket: int, shape: tuple[int, int], scratch: Scratch) -> Iterator[Matrix]:
-    records = np.fromfile(scratch.path / str(bucket), ENTRY)
-    return slices(sparse.csr_array((records["value"], (records["row"], records["column"])), shape))

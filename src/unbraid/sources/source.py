@@ -46,7 +46,7 @@ class Tags(NamedTuple):
     @classmethod
     def coded(cls, codes: Ints, categories: Any) -> "Tags":
         """From pandas' coding, in which -1 is missing."""
-        return cls(codes.astype(np.intp) + 1, ("", *map(text, categories.tolist())))
+        return cls(codes.astype(np.int32) + 1, ("", *map(text, categories.tolist())))
 
     def each(self, function: Callable[[str], Any], dtype: Any) -> Any:
         """`function` of each row's label, called once for each label that is present."""
@@ -87,9 +87,11 @@ class Part:
 
     read: Callable[[Any], Iterator[Block]]
     data: Any
+    size: int | None = None  # the number of rows, if it is known without reading them
+    names: "pd.Index[Any] | None" = None  # of the rows, if they have names and `size` is known
 
     def then(self, change: Callable[[Iterator[Block]], Iterator[Block]]) -> "Part":
-        return Part(partial(_chained, self.read, change), self.data)
+        return replace(self, read=partial(_chained, self.read, change))
 
 
 def _chained(

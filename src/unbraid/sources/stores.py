@@ -1,20 +1,22 @@
-"""Matrices and label columns inside HDF5 files and Zarr stores, read a slice at a time."""
+"""AnnData and MuData inside HDF5 files and Zarr stores, read an element at a time.
 
-from collections.abc import Iterator, Mapping
+The classes here stand in for the few attributes of an `AnnData` that reading needs. They hold
+paths and no open file, so that workers can be sent them.
+"""
+
+import warnings
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from unbraid.base.errors import InputError
 from unbraid.sources.location import Location
-from unbraid.sources.matrices import RowInfo, Span, block_rows, part_bounds
-from unbraid.sources.regroup import Entries, regroup
-from unbraid.sources.source import BLOCK_CELLS, Matrix, Tags, reading
+from unbraid.sources.matrices import DiskMatrix
+from unbraid.sources.source import reading
 
 
 @contextmanager
@@ -34,75 +36,113 @@ def opened(location: Location) -> Iterator[Any]:
             raise InputError(f"{location.origin} cannot be read compressed. Decompress it first.")
 
 
-def stored_spans(
-    location: Location, element: str, shape: tuple[int, int], layout: str
-) -> list[Span]:
-    """`layout` is "array", "csr_matrix" or "csc_matrix", as AnnData calls them."""
-    with opened(location) as root:
-        stored = root[element]["data"].shape[0] if layout != "array" else None
-        if layout == "csc_matrix":
-            return regroup(_column_entries(root[element]), shape, stored or 0)
-    step = block_rows(shape, stored)
-    return [
-        Span(start, stop, partial(_slices, element, shape[1], range(start, stop, step)), location)
-        for start, stop in part_bounds(shape[0], step)
-    ]
+@dataclass(frozen=True)
+class Element:
+    location: Location
+    path: str = ""
+
+    def __truediv__(self, name: str) -> "Element":
+        return Element(self.location, f"{self.path}/{name}")
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        with opened(self.location) as root:
+            yield root[self.path.strip("/")] if self.path else root
+
+    def members(self) -> list[str]:
+        """The names in this group. An array has none, nor has an element that is absent."""
+        with opened(self.location) as root:
+            path = self.path.strip("/")
+            node = root.get(path) if path else root
+            return [] if node is None or hasattr(node, "shape") else list(node)
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        with self.open() as node:
+            return node.attrs.get(name, default)
+
+    def read(self) -> Any:
+        from anndata.io import read_elem
+
+        with self.open() as node, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # anndata advises rewriting files of older layouts
+            return read_elem(node)
+
+    def matrix(self) -> DiskMatrix | pd.DataFrame | None:
+        kind = self.attribute("encoding-type")
+        if kind in ("dataframe", "null"):
+            table: pd.DataFrame | None = self.read()
+            return table
+        return DiskMatrix(partial(_open_matrix, self))
 
 
-def _slices(element: str, width: int, starts: range, location: Location) -> Iterator[Matrix]:
-    with opened(location) as root:
-        node = root[element]
-        for start in starts:
-            stop = min(start + starts.step, starts.stop)
-            if hasattr(node, "shape"):
-                yield node[start:stop]
-                continue
-            pointers = node["indptr"][start : stop + 1]
-            entries = slice(int(pointers[0]), int(pointers[-1]))
-            pointers = (pointers - pointers[0]).astype(np.int32)
-            indices = node["indices"][entries].astype(np.int32, copy=False)
-            matrix = sparse.csr_array(
-                (node["data"][entries], indices, pointers), shape=(stop - start, width)
-            )
-            matrix.check_format()  # SciPy's kernels trust the indices
-            yield matrix
+@contextmanager
+def _open_matrix(element: Element) -> Iterator[Any]:
+    from anndata.io import sparse_dataset
+
+    with element.open() as node:
+        yield node if hasattr(node, "shape") else sparse_dataset(node, should_cache_indptr=False)
 
 
-def _column_entries(node: Any) -> Iterator[Entries]:
-    pointers = node["indptr"][:]
-    for start in range(0, int(pointers[-1]), BLOCK_CELLS):
-        stop = min(start + BLOCK_CELLS, int(pointers[-1]))
-        columns = np.repeat(np.arange(len(pointers) - 1), np.diff(pointers.clip(start, stop)))
-        yield node["indices"][start:stop], columns, node["data"][start:stop]
-
-
-def read_column(node: Any, rows: slice = slice(None)) -> Any:
-    """A slice of a column of an AnnData table, as something pandas takes."""
-    if hasattr(node, "shape"):
-        if node.dtype.kind in "OS" and hasattr(node, "asstr"):
-            return node.asstr("utf-8")[rows]
-        values = node[rows]
-        return values.astype(object) if values.dtype.kind in "TU" else values
-    if "codes" in node:
-        return pd.Categorical.from_codes(node["codes"][rows], read_column(node["categories"]))
-    return np.where(node["mask"][rows], None, read_column(node["values"], rows))
+def detached(matrix: Any) -> Any:
+    """A matrix that an open HDF5 file backs, as one that opens the file for itself."""
+    node = getattr(matrix, "group", matrix)  # of a `sparse_dataset`
+    if not hasattr(node, "file"):
+        return matrix
+    return Element(Location.of(node.file.filename), node.name).matrix()
 
 
 @dataclass(frozen=True)
-class StoredRows:
-    """A `RowInfo` that stays on disk until a worker wants it."""
+class StoredTable:
+    """`obs` or `var`. Only the columns that are asked for are read."""
 
-    location: Location
-    tags: Mapping[str, str]  # role -> element
-    names: str | None
-    rows: tuple[int, int] = (0, 0)
+    element: Element
 
-    def between(self, start: int, stop: int) -> "StoredRows":
-        return replace(self, rows=(start, stop))
+    @cached_property
+    def columns(self) -> list[str]:
+        return [str(name) for name in self.element.attribute("column-order", ())]
 
-    def load(self) -> RowInfo:
-        rows = slice(*self.rows)
-        with opened(self.location) as root:
-            tags = {role: Tags.of(read_column(root[at], rows)) for role, at in self.tags.items()}
-            names = None if self.names is None else pd.Index(read_column(root[self.names], rows))
-        return RowInfo(tags, names)
+    @cached_property
+    def index(self) -> "pd.Index[Any]":
+        return pd.Index(self[self.element.attribute("_index")])
+
+    def __getitem__(self, name: str) -> Any:
+        values, levels = (self.element / name).read(), self.element / "__categories"
+        if name not in levels.members():
+            return values
+        # Seurat's converter writes a factor's levels here, without the link that anndata follows.
+        return pd.Categorical.from_codes(values, (levels / name).read())
+
+    def to_memory(self) -> pd.DataFrame:
+        return pd.DataFrame({name: self[name] for name in self.columns}, index=self.index)
+
+
+class StoredAnnData:
+    """An AnnData, its `raw`, or a MuData, whose modalities are in `mod`."""
+
+    def __init__(self, element: Element) -> None:
+        members = element.members()
+        self.obs, self.var = StoredTable(element / "obs"), StoredTable(element / "var")
+        self.X = element / "X" if "X" in members else None
+        self.raw = StoredAnnData(element / "raw") if "X" in (element / "raw").members() else None
+        self.layers, self.obsm, modalities = (
+            {name: element / group / name for name in (element / group).members()}
+            for group in ("layers", "obsm", "mod")
+        )
+        self.mod = {name: StoredAnnData(modality) for name, modality in modalities.items()}
+
+
+def open_store(location: Location) -> Any:
+    """An AnnData or MuData on disk, or what stands in for one."""
+    root = Element(location)
+    if "obs" not in root.members():
+        raise InputError(
+            f"{location.origin} is neither AnnData, MuData nor Cell Ranger's output. "
+            "Open it with the program that made it and save it as .h5ad."
+        )
+    if (root / "obs").members():
+        return StoredAnnData(root)
+    import anndata  # before version 0.7, tables were records, and their categories were in `uns`
+
+    with reading(location.origin), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return (anndata.read_zarr if location.path.is_dir() else anndata.read_h5ad)(location.path)

@@ -10,12 +10,12 @@ import pandas as pd
 import pyarrow as pa
 
 from unbraid.base.arrays import Bools
-from unbraid.base.errors import InputError
+from unbraid.base.errors import InputError, listing
 from unbraid.base.names import find
-from unbraid.sources import numbers
 from unbraid.sources.grid import Grid, open_grid
 from unbraid.sources.layout import Layout, lay_out
-from unbraid.sources.location import Location
+from unbraid.sources.location import TABLE_SUFFIXES, Location
+from unbraid.sources.numbers import Cells
 from unbraid.sources.source import Block, Part, Request, Source, Tags, stray_word
 
 
@@ -91,21 +91,47 @@ def read_table(
     return pd.DataFrame(columns).set_axis(grid.names, axis=1)
 
 
-def _stacked(cells: Any) -> Any:
-    """Every cell, a column at a time: one call to Arrow then serves any number of columns."""
-    pieces = [piece for column in cells.itercolumns() for piece in column.chunks]
-    return pa.concat_arrays(pieces) if pieces else pa.array([], pa.string())
+def label_table(labels: Any, request: Request) -> tuple[pd.DataFrame, str]:
+    """The table that the user gave, and what to call it."""
+    if isinstance(labels, pd.Series):
+        return labels.to_frame(request.tags.get("context")), "`labels`"
+    if isinstance(labels, pd.DataFrame):
+        return labels, "`labels`"
+    location = labels if isinstance(labels, Location) else Location.of(os.fspath(labels))
+    holding = list(request.tags.values())
+    table = read_table(location, holding=holding, text=True, encoding=request.encoding)
+    return table, location.origin
 
 
-def _kinds(cells: Any) -> tuple[Bools, Bools]:
+def table_beside(location: Location, request: Request) -> Location:
+    """The one table next to a bare matrix that has the label columns."""
+    wanted, found = list(request.tags.values()), []
+    for file in location.siblings():
+        if file.name.suffix.lower() in TABLE_SUFFIXES:
+            try:
+                if all(find(wanted, open_grid(file, request, wanted).names)):
+                    found.append(file)
+            except InputError:
+                continue
+    if len(found) != 1:
+        beside = listing(file.name for file in found) + " all have" if found else "no table has"
+        raise InputError(
+            f"{location.origin} holds no labels, and beside it {beside} the column "
+            f"{listing(wanted)}. Name the table of cells and their labels with `labels`."
+        )
+    return found[0]
+
+
+def _kinds(table: Any) -> tuple[Bools, Bools]:
     """Whether each column holds numbers, and whether it is empty."""
-    stacked = _stacked(cells)
-    return numbers.is_numeric(stacked, cells.shape), numbers.is_blank(stacked, cells.shape)
+    cells = Cells.of_arrow(table)
+    return cells.numeric(), cells.empty()
 
 
-def _numbers(cells: Any, columns: list[int], grid: Grid, decimal: str | None) -> Any:
-    stacked, shape = _stacked(cells.select(columns)), (len(cells), len(columns))
-    return numbers.parse(stacked, shape, grid.origin, decimal, grid.likely_decimal)
+def _numbers(table: Any, columns: list[int], grid: Grid, decimal: str | None) -> Any:
+    cells = Cells.of_arrow(table.select(columns))._replace(shape=(len(table), len(columns)))
+    values, stray = cells.parse(grid.origin, decimal, grid.likely_decimal)
+    return values, cells.first_words(stray)
 
 
 def _blocks(layout: Layout, decimal: str | None, grid: Grid) -> Iterator[Block]:

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from scipy.linalg import null_space
 
 import unbraid as ub
-from unbraid.confounded.identification import evidence, next_interventions, settled
+from unbraid.confounded.result.identification import evidence, next_interventions, settled
 
 CHAIN = np.diag([0.8, -0.6, 0.5], k=-1)  # 0 -> 1 -> 2 -> 3
 

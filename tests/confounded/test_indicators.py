@@ -2,8 +2,8 @@ import numpy as np
 
 import unbraid as ub
 from tests.confounded.models import in_standard_units
-from unbraid.confounded.indicators import with_indicators
-from unbraid.confounded.refine import refine
+from unbraid.confounded.likelihood.optimum import refine
+from unbraid.confounded.search.indicators import with_indicators
 
 
 def widened(rows, **options):

@@ -6,8 +6,8 @@ from scipy.optimize import minimize
 
 import unbraid as ub
 from tests.confounded.models import SEVERAL, in_standard_units
-from unbraid.confounded.likelihood import evaluate
-from unbraid.confounded.refine import FINE, refine
+from unbraid.confounded.likelihood.objective import evaluate
+from unbraid.confounded.likelihood.optimum import FINE, refine
 
 KINDS = ["do", "stochastic", "knock-down", "shift"]
 

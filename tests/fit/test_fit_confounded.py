@@ -190,11 +190,13 @@ def test_degenerate_data_gives_finite_answers(seed):
     ]:
         model = fit(case)
         assert is_finite(model)
+    assert model.edges["identified"].any()
     assert model.contexts.loc["x2", "status"] == "too few rows"
 
 
 def test_the_bootstrap_gives_true_edges_a_high_frequency():
     model = fit(confounded(6, 1).sample(500).table, bootstrap=4)
+    assert len(model.edges) == np.count_nonzero(confounded(6, 1).B) > 0
     assert (model.edges["frequency"] >= 0.75).all()
 
 

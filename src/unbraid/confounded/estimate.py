@@ -5,13 +5,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unbraid.base.arrays import Bools, Floats
-from unbraid.confounded.indicators import with_indicators
-from unbraid.confounded.moments import Moments, Summarize
-from unbraid.confounded.refine import FINE, Fit, refine
-from unbraid.confounded.rotation import Confounders, separate
-from unbraid.confounded.search import explore, first_minimum, with_confounders, without_confounders
-from unbraid.confounded.start import factored, most_confounders, unrestricted
-from unbraid.confounded.tails import fragile
+from unbraid.confounded.likelihood.optimum import FINE, NetworkFit, refine
+from unbraid.confounded.search.indicators import with_indicators
+from unbraid.confounded.search.rotation import Confounders, separate
+from unbraid.confounded.search.search import (
+    explore,
+    first_minimum,
+    with_confounders,
+    without_confounders,
+)
+from unbraid.confounded.search.tails import fragile
+from unbraid.confounded.standardised import Standardised
+from unbraid.confounded.start.start import factored, most_confounders, unrestricted
+from unbraid.numerics.fourth import Summarize
 
 # In standard errors of the fit that uses the interventions alone: how far from 0 it must put an
 # edge to bear it out, and how far from the edge's reported weight it may be.
@@ -26,10 +32,10 @@ OVERRULED = 60.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Estimate:
+class NetworkEstimate:
     """In standard units. `fit` holds `B` and `Psi`; square arrays are laid out as `B`."""
 
-    fit: Fit
+    fit: NetworkFit
     confounders: Confounders
     edges: Bools
     borne_out: Bools  # edges that do not lean on the confounders being few
@@ -38,12 +44,12 @@ class Estimate:
 
 
 def by_likelihood(
-    data: Moments,
+    data: Standardised,
     count: int | None,
     cycles: bool,
     summarize: Summarize | None,
     cumulants: Floats | None,
-) -> Estimate:
+) -> NetworkEstimate:
     """`B` comes from the better of two fits, so a wrong `count` of confounders does not harm it."""
     free = without_confounders(data, cycles)
     count = None if count is None else min(count, most_confounders(data.size))
@@ -59,7 +65,7 @@ def by_likelihood(
     else:
         start = factored(fit.at, fit.imputed, factor.at.A.shape[1], data.rows)
         factor, free = refine(start, np.zeros_like(graph), data, FINE), fit
-    return Estimate(
+    return NetworkEstimate(
         fit=fit,
         confounders=separate(factor, summarize, cumulants),
         edges=fit.graph,
@@ -69,12 +75,12 @@ def by_likelihood(
     )
 
 
-def around(B: Floats, data: Moments) -> Fit:
+def around(B: Floats, data: Standardised) -> NetworkFit:
     """The best `mu` and unrestricted `Psi` for a `B` that was found some other way."""
     return refine(unrestricted(B, data), np.zeros(B.shape, dtype=bool), data)
 
 
-def path_errors(estimate: Estimate, cause: int) -> Floats:
+def path_errors(estimate: NetworkEstimate, cause: int) -> Floats:
     """(n,) standard errors of the total effects of `cause` that the fitted graph implies."""
     G = estimate.fit.found.G
     if estimate.edge_covariance is None:
@@ -86,8 +92,8 @@ def path_errors(estimate: Estimate, cause: int) -> Floats:
 
 
 def _best_with_confounders(
-    free: Fit, count: int | None, cycles: bool, summarize: Summarize | None
-) -> Fit:
+    free: NetworkFit, count: int | None, cycles: bool, summarize: Summarize | None
+) -> NetworkFit:
     data, first = free.data, first_minimum(free, count, cycles)
     if data.hit.any(axis=0).all() or not data.groups or data.size > EXPLORED_FEATURES:
         return first
@@ -102,13 +108,13 @@ def _best_with_confounders(
     return explore([first], count is None, cycles)
 
 
-def _carried(fit: Fit, data: Moments) -> Fit:
+def _carried(fit: NetworkFit, data: Standardised) -> NetworkFit:
     """The graph of `fit` with `Psi` unrestricted, on `data` with or without indicators."""
     B = np.pad(fit.at.B, (0, data.size))[: data.size, : data.size]
     return replace(around(B, data), graph=B != 0)
 
 
-def _borne_out(fit: Fit, free: Fit) -> Bools:
+def _borne_out(fit: NetworkFit, free: NetworkFit) -> Bools:
     errors = np.zeros(fit.graph.shape)
     errors[free.graph] = np.sqrt(free.edge_covariance().diagonal())
     agrees = np.abs(free.at.B - fit.at.B) <= AGREEMENT * errors

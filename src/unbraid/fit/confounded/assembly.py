@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from unbraid.base.arrays import Bools, Floats
-from unbraid.confounded.effects import shift_scores, shown_in_means, total_effects
-from unbraid.confounded.estimate import Estimate, path_errors
-from unbraid.confounded.identification import CHANGED, evidence, next_interventions, settled
-from unbraid.confounded.misfit import misfit
-from unbraid.confounded.refine import Fit
-from unbraid.confounded.start import from_means
+from unbraid.confounded.detect.effects import shift_scores, shown_in_means, total_effects
+from unbraid.confounded.estimate import NetworkEstimate, path_errors
+from unbraid.confounded.likelihood.optimum import NetworkFit
+from unbraid.confounded.result.goodness import misfit
+from unbraid.confounded.result.identification import CHANGED, evidence, next_interventions, settled
+from unbraid.confounded.start.start import from_means
 from unbraid.fit.confounded.notes import cautions, confounders_in_doubt, misfits, verdict
 from unbraid.fit.confounded.screening import Screened
 from unbraid.limits import MIN_ROWS
@@ -28,7 +28,9 @@ ROUNDING = 0.1
 SAME_WEIGHT = 0.25
 
 
-def assemble(screen: Screened, estimate: Estimate, settings: Mapping[str, Any]) -> ConfoundedModel:
+def assemble(
+    screen: Screened, estimate: NetworkEstimate, settings: Mapping[str, Any]
+) -> ConfoundedModel:
     experiment, data, fit = screen.experiment, screen.data, estimate.fit
     names, scale = pd.Index(experiment.features), data.scale
     mechanisms = _mechanisms(screen, fit)
@@ -84,7 +86,7 @@ def _table(
 
 
 def _identification(
-    screen: Screened, estimate: Estimate, cycles: bool, trusted: bool
+    screen: Screened, estimate: NetworkEstimate, cycles: bool, trusted: bool
 ) -> tuple[Bools, pd.DataFrame]:
     """`trusted` says that the model fits. If not, an entry must also show in plain means."""
     data, edges = screen.data, estimate.edges
@@ -105,7 +107,7 @@ def _identification(
     return identified, best_first[best_first["settles"] > 0].reset_index(drop=True)
 
 
-def _total_effects(screen: Screened, estimate: Estimate, identified: Bools) -> pd.DataFrame:
+def _total_effects(screen: Screened, estimate: NetworkEstimate, identified: Bools) -> pd.DataFrame:
     """From mean changes alone wherever a context shifted one target; else from the graph."""
     data, G = screen.data, estimate.fit.found.G
     effects, errors, measured = total_effects(data)
@@ -119,7 +121,7 @@ def _total_effects(screen: Screened, estimate: Estimate, identified: Bools) -> p
     return _table(screen, listed, effects, errors, settles, int(listed.sum()))
 
 
-def _confounders(estimate: Estimate) -> tuple[pd.DataFrame, Floats]:
+def _confounders(estimate: NetworkEstimate) -> tuple[pd.DataFrame, Floats]:
     """Strongest first, each signed so that its largest standardised loading is positive."""
     found, data = estimate.confounders, estimate.fit.data
     sd = np.sqrt(data.variances[data.control])
@@ -139,12 +141,12 @@ def _confounders(estimate: Estimate) -> tuple[pd.DataFrame, Floats]:
     return table.iloc[order].set_axis(names), (found.A * signs)[:, order]
 
 
-def _noise(fit: Fit, A: Floats) -> Floats:
+def _noise(fit: NetworkFit, A: Floats) -> Floats:
     left = fit.at.d if fit.at.restricted else fit.at.Psi.diagonal() - np.sum(A**2, axis=1)
     return np.maximum(left, 0.0)
 
 
-def _mechanisms(screen: Screened, fit: Fit) -> pd.DataFrame:
+def _mechanisms(screen: Screened, fit: NetworkFit) -> pd.DataFrame:
     data = screen.data
     gain, added = np.zeros(data.hit.shape), np.zeros(data.hit.shape)
     for hit in fit.found.hits:
@@ -165,7 +167,7 @@ def _mechanisms(screen: Screened, fit: Fit) -> pd.DataFrame:
     )
 
 
-def _contexts(screen: Screened, fit: Fit, mechanisms: pd.DataFrame) -> pd.DataFrame:
+def _contexts(screen: Screened, fit: NetworkFit, mechanisms: pd.DataFrame) -> pd.DataFrame:
     experiment, design = screen.experiment, screen.design
     labels, has_target = pd.Index(experiment.contexts), design.hit.any(axis=1)
     is_control = np.arange(len(labels)) == design.control

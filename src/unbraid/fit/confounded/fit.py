@@ -6,8 +6,8 @@ from numbers import Integral
 
 from unbraid import limits
 from unbraid.base.errors import InputError, listing
-from unbraid.confounded.estimate import Estimate, by_likelihood
-from unbraid.confounded.start import most_confounders
+from unbraid.confounded.estimate import NetworkEstimate, by_likelihood
+from unbraid.confounded.start.start import most_confounders
 from unbraid.experiment.experiment import Experiment, require_experiment
 from unbraid.fit.arguments import check_share, one_thread, whole_seed
 from unbraid.fit.confounded.assembly import assemble
@@ -24,7 +24,7 @@ FEW_FEATURES = 6
 
 
 @dataclass(frozen=True)
-class Options:
+class NetworkOptions:
     method: str
     n_confounders: int | None
     cycles: bool
@@ -80,7 +80,7 @@ def fit_confounded(
     """
     require_experiment(experiment)
     count = _checked_count(n_confounders, len(experiment.features))
-    options = Options(
+    options = NetworkOptions(
         method,
         count,
         bool(cycles),
@@ -112,7 +112,7 @@ def _checked_count(count: int | None, size: int) -> int | None:
 
 
 def _fit(
-    experiment: Experiment, targets: Targets, options: Options, control: str | None = None
+    experiment: Experiment, targets: Targets, options: NetworkOptions, control: str | None = None
 ) -> ConfoundedModel:
     if control is not None:
         experiment = replace(experiment, control=control)
@@ -144,7 +144,7 @@ def _in_order(model: ConfoundedModel, given: Preparation) -> ConfoundedModel:
 
 
 def _check_tensor(experiment: Experiment, widths: list[int]) -> None:
-    from unbraid.confounded.tensor import check_size
+    from unbraid.confounded.paper.cumulants import check_size
 
     check_size(len(experiment.features), 1 + sum(map(bool, widths)))
     if several := [k for k, width in zip(experiment.contexts, widths, strict=True) if width > 1]:
@@ -154,7 +154,7 @@ def _check_tensor(experiment: Experiment, widths: list[int]) -> None:
         )
 
 
-def _by_likelihood(screen: Screened, options: Options) -> Estimate:
+def _by_likelihood(screen: Screened, options: NetworkOptions) -> NetworkEstimate:
     data, count, used = screen.data, options.n_confounders, screen.used
     estimate = by_likelihood(data, count, options.cycles, screen.summarize, used.cumulants)
     at_most = most_confounders(data.size)
@@ -165,15 +165,15 @@ def _by_likelihood(screen: Screened, options: Options) -> Estimate:
             return estimate
     elif count <= at_most:
         return estimate
-    from unbraid.confounded.paper import beyond_covariances
+    from unbraid.confounded.paper.method import beyond_covariances
 
     cumulant = fourth_cumulants_of(used.subset([used.contexts[data.control]]))[0]
     rows = used.counts[data.control]
     return beyond_covariances(estimate, cumulant, count, rows, options.seed)
 
 
-def _by_tensor(screen: Screened, options: Options) -> Estimate:
-    from unbraid.confounded.paper import by_tensor
+def _by_tensor(screen: Screened, options: NetworkOptions) -> NetworkEstimate:
+    from unbraid.confounded.paper.method import by_tensor
 
     used = screen.used
     if not screen.data.groups:

@@ -8,28 +8,29 @@ import numpy as np
 from unbraid import limits
 from unbraid.base.arrays import Bools, Floats
 from unbraid.base.errors import InputError, counted
-from unbraid.confounded.effects import moved_p_values
-from unbraid.confounded.moments import Moments, Summarize, standardised
+from unbraid.confounded.detect.effects import moved_p_values
+from unbraid.confounded.standardised import Standardised, standardised
 from unbraid.experiment.experiment import Experiment
-from unbraid.fit.confounded.targets import Design
+from unbraid.fit.confounded.targets import Aims
 from unbraid.numerics.fdr import q_values
+from unbraid.numerics.fourth import Summarize
 
 
 @dataclass(frozen=True)
 class Screened:
     experiment: Experiment
-    design: Design
+    design: Aims
     q_values: Floats  # for each context: that it left its targets alone; NaN if it was not tested
     kept: Bools  # the control, and the contexts that moved a target
     used: Experiment  # of those
-    data: Moments  # of those
+    data: Standardised  # of those
 
     @property
     def summarize(self) -> Summarize | None:
         return _summarize(self.used)
 
 
-def screened(experiment: Experiment, design: Design, fdr: float) -> Screened:
+def screened(experiment: Experiment, design: Aims, fdr: float) -> Screened:
     label, size = experiment.contexts[design.control], len(experiment.features)
     if (rows := experiment.counts[design.control]) < limits.MIN_ROWS:
         raise InputError(
@@ -45,7 +46,7 @@ def screened(experiment: Experiment, design: Design, fdr: float) -> Screened:
             "numbers. Choose fewer features, or give the contexts on one target one label."
         )
 
-    def only(kept: Bools) -> tuple[Experiment, Moments]:
+    def only(kept: Bools) -> tuple[Experiment, Standardised]:
         labels = [experiment.contexts[k] for k in np.flatnonzero(kept)]
         used = experiment if kept.all() else experiment.subset(labels)
         data = standardised(used.counts, used.means, used.covariances(), design.hit[kept])
@@ -62,7 +63,7 @@ def screened(experiment: Experiment, design: Design, fdr: float) -> Screened:
 
 def fourth_cumulants_of(experiment: Experiment) -> Floats:
     """(K, n, n, n, n): those that came with the moments, or from a pass over the rows."""
-    from unbraid.confounded.tensor import check_size, fourth_cumulants, fourth_moment_sums
+    from unbraid.confounded.paper.cumulants import check_size, fourth_cumulants, fourth_moment_sums
 
     if experiment.cumulants is not None:
         return experiment.cumulants

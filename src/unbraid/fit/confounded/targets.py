@@ -14,12 +14,13 @@ from unbraid.base.errors import InputError, counted, listing
 from unbraid.base.names import find, key, suggestion, text
 from unbraid.base.omission import Omission
 from unbraid.experiment.experiment import Experiment
+from unbraid.numerics.central import most_central
 
 Targets = Mapping[str, str | Iterable[str] | None] | str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True)
-class Design:
+class Aims:
     named: dict[str, tuple[str, ...]]  # each context's targets, measured or not
     hit: Bools  # contexts x features; empty for a context with a target that is not measured
     control: int
@@ -27,7 +28,7 @@ class Design:
     cautions: tuple[str, ...]
 
 
-def design_of(experiment: Experiment, targets: Targets) -> Design:
+def design_of(experiment: Experiment, targets: Targets) -> Aims:
     """A label that is a feature's name targets it, unless `targets` says otherwise."""
     labels, features = experiment.contexts, experiment.features
     given = _pairs(experiment, targets)
@@ -53,7 +54,7 @@ def design_of(experiment: Experiment, targets: Targets) -> Design:
         raise InputError(_no_target(experiment, unknown, strays))
     control, cautions = _control(experiment, named)
     idle = [label for k, label in enumerate(labels) if k != control and not hit[k].any()]
-    return Design(named, hit, control, _omissions(strays, unknown, idle), cautions)
+    return Aims(named, hit, control, _omissions(strays, unknown, idle), cautions)
 
 
 def _pairs(experiment: Experiment, targets: Targets) -> dict[str, tuple[str, ...]]:
@@ -126,10 +127,8 @@ def _control(
             "Every context has a target, and the fit needs a control. "
             "Add rows without an intervention, or name the control in `read`."
         )
-    offsets = experiment.means[free] - np.median(experiment.means, axis=0)
-    spread = experiment.pooled.diagonal()
-    distances = np.sum(offsets**2 / np.where(spread > 0, spread, np.inf), axis=1)
-    control = free[int(distances.argmin())]
+    among = np.isin(np.arange(len(labels)), free)
+    control = most_central(experiment.means, experiment.variances.mean(axis=0), among)
     caution = (
         f"No control was named, and {len(free)} contexts have no measured target. "
         f"{labels[control]!r} was taken, as the most like the others; name the control to be sure."

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from unbraid.base.arrays import Bools, Floats, Ints
-from unbraid.confounded.tensor.cumulants import Whitened
+from unbraid.confounded.paper.cumulants import Whitened
 
 MAX_STEPS = 500
 # Of the objective's relative change: far below sampling noise, or at rounding for exact moments.

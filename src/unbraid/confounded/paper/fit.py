@@ -8,11 +8,11 @@ from scipy.optimize import nnls
 
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.base.errors import InputError, listing
-from unbraid.confounded.tensor.align import solve_response
-from unbraid.confounded.tensor.cumulants import FLAT, check_size, cumulant_rank, whitened
-from unbraid.confounded.tensor.decompose import DECOMPOSITIONS, decompose
-from unbraid.confounded.tensor.order import causal_order, change_sizes, is_change
-from unbraid.confounded.tensor.refine import Coupled, refine
+from unbraid.confounded.paper.align import solve_response
+from unbraid.confounded.paper.cumulants import FLAT, check_size, cumulant_rank, whitened
+from unbraid.confounded.paper.decompose import DECOMPOSITIONS, decompose
+from unbraid.confounded.paper.order import causal_order, change_sizes, is_change
+from unbraid.confounded.paper.refine import Coupled, refine
 
 TOLERANCES = {False: 1e-5, True: 1e-13}  # of a decomposition, for samples and for exact moments
 UNCONFOUNDED = 1e-5  # a row of C this small, in standard deviations, is zero to rounding

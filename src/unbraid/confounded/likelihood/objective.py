@@ -18,8 +18,8 @@ from functools import cached_property
 import numpy as np
 
 from unbraid.base.arrays import Floats
-from unbraid.confounded.algebra import inverse_and_log_det
-from unbraid.confounded.moments import Group, Moments
+from unbraid.confounded.standardised import Alike, Standardised
+from unbraid.numerics.inverses import inverse_and_log_det
 
 GAIN_SWEEPS = 6  # the gains of one context's targets hardly interact, so a few sweeps settle them
 GAIN_TOLERANCE = 1e-7
@@ -52,9 +52,9 @@ class Parameters:
 
 @dataclass(frozen=True)
 class Hits:
-    """A `Group` at given parameters. The innovation `xi` is `r_T - E[r_T | other residuals]`."""
+    """A `Alike` at given parameters. The innovation `xi` is `r_T - E[r_T | other residuals]`."""
 
-    group: Group
+    group: Alike
     usual: Floats  # (k, s, s) the covariance of xi without the intervention
     reader: Floats  # (k, s, n) xi = reader @ r
     mean: Floats  # (k, s) of xi
@@ -67,7 +67,7 @@ class Hits:
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Likelihood:
     """The negative log-likelihood a row, its gradients, and what they were made from."""
 
     value: float
@@ -79,7 +79,7 @@ class Evaluation:
     hits: tuple[Hits, ...]
 
 
-def evaluate(at: Parameters, data: Moments) -> Evaluation:
+def evaluate(at: Parameters, data: Standardised) -> Likelihood:
     """Raises `LinAlgError` where `W` or `Psi` is singular."""
     W = at.W
     G = np.linalg.inv(W)
@@ -94,10 +94,10 @@ def evaluate(at: Parameters, data: Moments) -> Evaluation:
         value += _correction(hit)
         more_W, more_mu, more_Psi = _correction_gradient(hit, W, G, P, at.mu)
         by_W, by_mu, by_Psi = by_W + more_W, by_mu + more_mu, by_Psi + more_Psi
-    return Evaluation(float(value), -by_W, by_mu, (by_Psi + by_Psi.T) / 2, G, P, hits)
+    return Likelihood(float(value), -by_W, by_mu, (by_Psi + by_Psi.T) / 2, G, P, hits)
 
 
-def _hits(group: Group, W: Floats, G: Floats, P: Floats, mu: Floats) -> Hits:
+def _hits(group: Alike, W: Floats, G: Floats, P: Floats, mu: Floats) -> Hits:
     targets, width = group.targets, group.targets.shape[1]
     block = targets[:, :, None], targets[:, None, :]
     usual = np.linalg.inv(P[block])
@@ -187,6 +187,6 @@ def _times(stack: Floats, matrix: Floats) -> Floats:
     return (stack.reshape(-1, len(matrix)) @ matrix).reshape(stack.shape)
 
 
-def _at(stack: Floats, group: Group) -> Floats:
+def _at(stack: Floats, group: Alike) -> Floats:
     """(k, s, n) -> (k, s, s): the columns of each context's own targets."""
     return stack.mT[np.arange(len(stack))[:, None], group.targets].mT

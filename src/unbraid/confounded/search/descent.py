@@ -1,4 +1,4 @@
-"""Adding and dropping edges, to a local minimum of `Fit.criterion`."""
+"""Adding and dropping edges, to a local minimum of `NetworkFit.criterion`."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,11 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from unbraid.base.arrays import Bools, Floats, Ints
-from unbraid.confounded.graphs import closes_cycle
-from unbraid.confounded.likelihood import Parameters, evaluate
-from unbraid.confounded.moments import Moments
-from unbraid.confounded.refine import Fit, as_table, edge_charges, free_entries, moved, refine
-from unbraid.confounded.stepwise import stepwise
+from unbraid.confounded.likelihood.objective import Parameters, evaluate
+from unbraid.confounded.likelihood.optimum import (
+    NetworkFit,
+    as_table,
+    edge_charges,
+    free_entries,
+    moved,
+    refine,
+)
+from unbraid.confounded.standardised import Standardised
+from unbraid.numerics.closure import closes_cycle
+from unbraid.numerics.stepwise import stepwise
 
 CANDIDATES = 600  # absent edges weighed jointly in one round: those with the largest scores
 MAX_ROUNDS = 30
@@ -20,7 +27,9 @@ GAIN = 0.1  # a change in the criterion that the optimiser's tolerance cannot ac
 SHUFFLE = (10, 3.0)
 
 
-def descend(fit: Fit, cycles: bool, among: Bools | None = None, rounds: int = MAX_ROUNDS) -> Fit:
+def descend(
+    fit: NetworkFit, cycles: bool, among: Bools | None = None, rounds: int = MAX_ROUNDS
+) -> NetworkFit:
     """Add and drop edges until that no longer helps. New ones are taken from `among`, if given."""
     real = fit.data.real
     among = (np.outer(real, real) if among is None else among) & ~np.eye(len(real), dtype=bool)
@@ -37,7 +46,7 @@ def descend(fit: Fit, cycles: bool, among: Bools | None = None, rounds: int = MA
     return fit
 
 
-def _proposals(fit: Fit, cycles: bool, among: Bools) -> Iterator[tuple[Bools, Floats]]:
+def _proposals(fit: NetworkFit, cycles: bool, among: Bools) -> Iterator[tuple[Bools, Floats]]:
     """Graphs, each with a step in the table, from stepwise selection on the likelihood's quadratic
     approximation: first all of its changes, then ever fewer, in case it does not reach that far.
     """
@@ -55,7 +64,7 @@ def _proposals(fit: Fit, cycles: bool, among: Bools) -> Iterator[tuple[Bools, Fl
         return graph
 
     def allowed(index: int, chosen: Bools) -> bool:
-        return cycles or not closes_cycle(graph_of(chosen), effect[index], cause[index])
+        return cycles or not closes_cycle(graph_of(chosen).T, cause[index], effect[index])
 
     chosen = np.concatenate([fit.graph[pool], np.ones(nuisance, dtype=bool)])
     pull = curvature @ now - data.rows * score.flat[entries]
@@ -66,7 +75,7 @@ def _proposals(fit: Fit, cycles: bool, among: Bools) -> Iterator[tuple[Bools, Fl
         path = path[: max(len(path) // 4, min(len(path) - 1, 1))]
 
 
-def _candidates(fit: Fit, score: Floats, among: Bools) -> Bools:
+def _candidates(fit: NetworkFit, score: Floats, among: Bools) -> Bools:
     promise = (score**2 / fit.information.diagonal())[:, : len(among)]
     absent: Ints = np.flatnonzero(among & ~fit.graph)
     pool = fit.graph.copy()
@@ -74,7 +83,7 @@ def _candidates(fit: Fit, score: Floats, among: Bools) -> Bools:
     return pool
 
 
-def _refit(fit: Fit, graph: Bools, step: Floats) -> Fit:
+def _refit(fit: NetworkFit, graph: Bools, step: Floats) -> NetworkFit:
     """Start from the whole `step`, or, if that overshoots, from just losing the dropped edges."""
     dropped = np.zeros_like(step)
     dropped[:, : len(graph)] = -fit.at.B * ~graph
@@ -83,7 +92,7 @@ def _refit(fit: Fit, graph: Bools, step: Floats) -> Fit:
     return refine(start, graph, fit.data) if np.isfinite(_value(start, fit.data)) else fit
 
 
-def _value(at: Parameters, data: Moments) -> float:
+def _value(at: Parameters, data: Standardised) -> float:
     try:
         return evaluate(at, data).value
     except np.linalg.LinAlgError:

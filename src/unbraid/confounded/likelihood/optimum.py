@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from unbraid.base.arrays import Bools, Floats, Ints
-from unbraid.confounded.algebra import positive_inverse
-from unbraid.confounded.information import Information, information
-from unbraid.confounded.likelihood import Evaluation, Parameters, evaluate
-from unbraid.confounded.moments import Moments
+from unbraid.confounded.likelihood.information import Information, information
+from unbraid.confounded.likelihood.objective import Likelihood, Parameters, evaluate
+from unbraid.confounded.standardised import Standardised
+from unbraid.numerics.inverses import positive_inverse
 from unbraid.numerics.lbfgs import minimize
 
 # Nats over all rows, and iterations. The first is enough to compare graphs, the second leaves each
@@ -22,11 +22,11 @@ LARGEST_LOG_STEP = 1.5  # in a noise variance, whose information vanishes with i
 
 
 @dataclass(frozen=True)
-class Fit:
-    data: Moments
+class NetworkFit:
+    data: Standardised
     at: Parameters
     graph: Bools  # the entries of B that are free
-    found: Evaluation
+    found: Likelihood
 
     @cached_property
     def information(self) -> Information:
@@ -61,7 +61,7 @@ class Fit:
         return positive_inverse(matrix)[:count, :count] / self.data.rows
 
 
-def edge_charges(data: Moments) -> Floats:
+def edge_charges(data: Standardised) -> Floats:
     """(n,) for an edge from each feature: the BIC's `log N`, and `2 log n` for the search."""
     # Equivalent graphs tie, and neither rounding nor the order of columns may choose among them.
     # So a feature costs a little more as a cause the better the others predict it.
@@ -91,13 +91,13 @@ def as_table(values: Floats, entries: Ints, size: int) -> Floats:
 
 
 def refine(
-    start: Parameters, graph: Bools, data: Moments, effort: tuple[float, int] = ROUGH
-) -> Fit:
+    start: Parameters, graph: Bools, data: Standardised, effort: tuple[float, int] = ROUGH
+) -> NetworkFit:
     """Entries of `B` outside `graph` keep their values. `start` must be feasible."""
     size, entries = data.size, free_entries(graph, start)
-    latest = Fit(data, start, graph, evaluate(start, data))
+    latest = NetworkFit(data, start, graph, evaluate(start, data))
 
-    def visit(at: Parameters) -> Fit:
+    def visit(at: Parameters) -> NetworkFit:
         nonlocal latest
         if latest.at is not at:
             latest = replace(latest, at=at, found=evaluate(at, data))
@@ -141,7 +141,7 @@ def refine(
     return visit(best.point)
 
 
-def _gradients(at: Parameters, found: Evaluation, data: Moments) -> tuple[Floats, Floats]:
+def _gradients(at: Parameters, found: Likelihood, data: Standardised) -> tuple[Floats, Floats]:
     """By the table and by `A`, with priors worth one row: a standard normal on each weight, which
     holds unidentified ones in bounds, and a barrier that keeps each noise variance off zero.
     """

@@ -17,8 +17,8 @@ from functools import cached_property
 import numpy as np
 
 from unbraid.base.arrays import Floats, Ints
-from unbraid.confounded.likelihood import Evaluation, Hits, Parameters
-from unbraid.confounded.moments import Moments
+from unbraid.confounded.likelihood.objective import Hits, Likelihood, Parameters
+from unbraid.confounded.standardised import Standardised
 
 # Unidentified directions have no information. They get that of a prior with sd 1 in standard
 # units, and at least this share of an entry's own, which rounding errors cannot outweigh.
@@ -93,7 +93,7 @@ class Information:
         return LEAST_DAMPING * own + 1 / self.rows
 
 
-def information(at: Parameters, found: Evaluation, data: Moments) -> Information:
+def information(at: Parameters, found: Likelihood, data: Standardised) -> Information:
     size, P, G = data.size, found.P, found.G
     PA = P @ at.A
     spread = np.linalg.inv(at.A.T @ PA + LEAST_STRENGTH * at.restricted * np.eye(PA.shape[1]))

@@ -8,13 +8,19 @@ import numpy as np
 
 from unbraid.base.arrays import Floats
 from unbraid.base.progress import tracked
-from unbraid.confounded.descent import GAIN, descend
-from unbraid.confounded.effects import disturbed, implied_means
-from unbraid.confounded.graphs import closes_cycle
-from unbraid.confounded.likelihood import Parameters
-from unbraid.confounded.moments import Moments
-from unbraid.confounded.refine import Fit, refine
-from unbraid.confounded.start import dominant, factored, from_means, most_confounders, unrestricted
+from unbraid.confounded.detect.effects import disturbed, implied_means
+from unbraid.confounded.likelihood.objective import Parameters
+from unbraid.confounded.likelihood.optimum import NetworkFit, refine
+from unbraid.confounded.search.descent import GAIN, descend
+from unbraid.confounded.standardised import Standardised
+from unbraid.confounded.start.start import (
+    dominant,
+    factored,
+    from_means,
+    most_confounders,
+    unrestricted,
+)
+from unbraid.numerics.closure import closes_cycle
 
 # In `explore`, up to TYPICAL_SIZE features; with more, as many as take the same work.
 DESCENTS = 100
@@ -26,13 +32,13 @@ DISTINCT = 3.0  # a known graph that fits this much better has found other loadi
 SLACK = 30.0  # minima this close to the best in the criterion, about two edges, are explored too
 
 
-def without_confounders(data: Moments, cycles: bool) -> Fit:
+def without_confounders(data: Standardised, cycles: bool) -> NetworkFit:
     """The graph that the interventions alone show, with `Psi` unrestricted.
 
     It comes first, since errors in a graph look like confounders.
     """
 
-    def descended(B: Floats) -> Fit:
+    def descended(B: Floats) -> NetworkFit:
         # Where means say little, an edge could be added backwards and then block the true one.
         plausible = descend(refine(unrestricted(B, data), B != 0, data), cycles, disturbed(data))
         return descend(plausible, cycles)
@@ -43,12 +49,12 @@ def without_confounders(data: Moments, cycles: bool) -> Fit:
     return min(map(descended, starts), key=lambda fit: fit.criterion)
 
 
-def with_confounders(fit: Fit, count: int | None) -> Fit:
+def with_confounders(fit: NetworkFit, count: int | None) -> NetworkFit:
     """The same graph with `count` confounders, or as many as clearly show."""
     return refine(factored(fit.at, fit.imputed, count, fit.data.rows), fit.graph, fit.data)
 
 
-def first_minimum(free: Fit, count: int | None, cycles: bool) -> Fit:
+def first_minimum(free: NetworkFit, count: int | None, cycles: bool) -> NetworkFit:
     """From the graph that the interventions alone show, to a minimum with confounders."""
     start = with_confounders(free, count)
     shown = start.at.A.shape[1]
@@ -61,7 +67,7 @@ def first_minimum(free: Fit, count: int | None, cycles: bool) -> Fit:
     return settle(start, count is None, cycles)
 
 
-def settle(fit: Fit, recount: bool, cycles: bool) -> Fit:
+def settle(fit: NetworkFit, recount: bool, cycles: bool) -> NetworkFit:
     """Descend, and if `recount`, choose the number of confounders in turn, until neither helps."""
     for _ in range(TURNS):
         counted = _recounted(fit) if recount else fit
@@ -71,16 +77,16 @@ def settle(fit: Fit, recount: bool, cycles: bool) -> Fit:
     return fit
 
 
-def explore(starts: Sequence[Fit], recount: bool, cycles: bool) -> Fit:
+def explore(starts: Sequence[NetworkFit], recount: bool, cycles: bool) -> NetworkFit:
     """Best-first search: descend from the next neighbour of the best minimum that has one left.
 
     `recount` lets the number of confounders change.
     """
     seen: dict[tuple[bytes, int], float] = {}
-    untried: list[tuple[float, Iterator[Fit]]] = []
+    untried: list[tuple[float, Iterator[NetworkFit]]] = []
     best = starts[0]
 
-    def trials() -> Iterator[Fit]:
+    def trials() -> Iterator[NetworkFit]:
         while untried and untried[0][0] < best.criterion + SLACK:
             if (start := next(untried[0][1], None)) is None:
                 untried.pop(0)
@@ -99,7 +105,7 @@ def explore(starts: Sequence[Fit], recount: bool, cycles: bool) -> Fit:
     return best
 
 
-def _recounted(fit: Fit) -> Fit:
+def _recounted(fit: NetworkFit) -> NetworkFit:
     for step in (1, -1):
         before = fit
         while (trial := _stepped(fit, step)) and trial.criterion < fit.criterion - GAIN:
@@ -109,13 +115,13 @@ def _recounted(fit: Fit) -> Fit:
     return fit
 
 
-def _stepped(fit: Fit, step: int) -> Fit | None:
+def _stepped(fit: NetworkFit, step: int) -> NetworkFit | None:
     count = fit.at.A.shape[1] + step
     possible = 0 <= count <= most_confounders(int(fit.data.real.sum()))
     return with_confounders(fit, count) if possible else None
 
 
-def _neighbours(fit: Fit, recount: bool, cycles: bool) -> Iterator[Fit]:
+def _neighbours(fit: NetworkFit, recount: bool, cycles: bool) -> Iterator[NetworkFit]:
     """One confounder fewer or more, and each edge turned round that no intervention orients."""
     data = fit.data
     if recount:
@@ -124,7 +130,7 @@ def _neighbours(fit: Fit, recount: bool, cycles: bool) -> Iterator[Fit]:
     for effect, cause in np.argwhere(loose)[np.argsort(-np.abs(fit.at.B[loose]))]:
         graph = fit.graph.copy()
         graph[effect, cause] = False
-        if cycles or not closes_cycle(graph, cause, effect):
+        if cycles or not closes_cycle(graph.T, effect, cause):
             # With their parents shared, the two can trade places at no cost to the control's fit.
             graph[[effect, cause]] = graph[effect] | graph[cause]
             graph[cause, effect], graph[effect, effect] = True, False

@@ -4,24 +4,22 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.optimize import nnls
 
 from unbraid.base.arrays import Floats
-from unbraid.confounded.estimate import Estimate, around
-from unbraid.confounded.moments import Moments
-from unbraid.confounded.rotation import Confounders
-from unbraid.confounded.tensor import fit_tensor
-from unbraid.confounded.tensor.cumulants import along_each_mode, cumulant_rank, whitened
-from unbraid.confounded.tensor.decompose import decompose
-from unbraid.confounded.tensor.fit import LARGEST_KURTOSIS, TOLERANCES
+from unbraid.confounded.estimate import NetworkEstimate, around
+from unbraid.confounded.paper.cumulants import along_each_mode, cumulant_rank, whitened
+from unbraid.confounded.paper.decompose import decompose
+from unbraid.confounded.paper.fit import LARGEST_KURTOSIS, TOLERANCES, fit_tensor, squared_scales
+from unbraid.confounded.search.rotation import Confounders
+from unbraid.confounded.standardised import Standardised
 
 
 def by_tensor(
-    data: Moments,
+    data: Standardised,
     moments: tuple[Floats, Floats, Floats, Floats],
     cut: float,
     **options: Any,
-) -> Estimate:
+) -> NetworkEstimate:
     """`moments` are the contexts' means, covariances, cumulants and counts in their own units.
 
     Edges are the weights above `cut`, in standard deviations.
@@ -32,7 +30,7 @@ def by_tensor(
     B, unknown = found.B * data.scale / data.scale[:, None], np.full(found.A.shape[1], np.nan)
     edges = (np.abs(B) > cut) & ~np.eye(len(B), dtype=bool)
     A = found.A / data.scale[:, None]
-    return Estimate(
+    return NetworkEstimate(
         fit=around(B, data),
         confounders=Confounders(A, unknown, found.kurtosis, np.ones(len(unknown), dtype=bool)),
         edges=edges,
@@ -42,8 +40,8 @@ def by_tensor(
 
 
 def beyond_covariances(
-    estimate: Estimate, cumulant: Floats, count: int | None, rows: float, seed: int
-) -> Estimate:
+    estimate: NetworkEstimate, cumulant: Floats, count: int | None, rows: float, seed: int
+) -> NetworkEstimate:
     """`estimate` with more confounders than covariances can show, from the control's `cumulant`.
 
     There are `count` of them, or as many as its rank if that is more than `estimate` has. `rows`
@@ -57,11 +55,8 @@ def beyond_covariances(
         return estimate
     tolerance = TOLERANCES[bool(np.isinf(rows))]
     columns, signs = decompose(context, count, "als", tolerance, np.random.default_rng(seed))
-    # Off the diagonal Psi is A A', which is linear in the columns' squared scales.
-    first, second = np.triu_indices(len(W), 1)
-    squares = nnls(columns[first] * columns[second], Psi[first, second])[0]
-    shown = (squares > LARGEST_KURTOSIS**-0.5) & (count <= len(first))
-    squares = np.maximum(squares, LARGEST_KURTOSIS**-0.5)
+    squares = squared_scales(columns, Psi)
+    shown = (squares > LARGEST_KURTOSIS**-0.5) & (count <= len(W) * (len(W) - 1) // 2)
     found = Confounders(
         columns * np.sqrt(squares), np.full(count, np.nan), signs / squares**2, shown
     )

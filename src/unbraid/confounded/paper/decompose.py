@@ -10,7 +10,7 @@ from tensorly.decomposition import parafac
 from tensorly.tenalg import khatri_rao
 
 from unbraid.base.arrays import Floats
-from unbraid.confounded.tensor.cumulants import Whitened, along_each_mode
+from unbraid.confounded.paper.cumulants import Whitened, along_each_mode
 
 DECOMPOSITIONS = ("als", "dense-als", "power")
 STARTS = 16  # random vectors a component

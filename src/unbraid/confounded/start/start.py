@@ -5,20 +5,21 @@ from dataclasses import replace
 import numpy as np
 
 from unbraid.base.arrays import Floats
-from unbraid.confounded.graphs import closes_cycle
-from unbraid.confounded.likelihood import Parameters
-from unbraid.confounded.moments import Moments
-from unbraid.confounded.refine import edge_charges
-from unbraid.confounded.stepwise import stepwise
+from unbraid.confounded.likelihood.objective import Parameters
+from unbraid.confounded.likelihood.optimum import edge_charges
+from unbraid.confounded.standardised import Standardised
 from unbraid.limits import MAX_CONFOUNDERS
+from unbraid.numerics.closure import closes_cycle
+from unbraid.numerics.factors import factor_analysis
+from unbraid.numerics.stepwise import stepwise
 
-FACTOR_SWEEPS = 8  # enough for a start; the likelihood settles the rest
+FACTOR_STEPS = 8  # enough for a start; the likelihood settles the rest
 LEAST_NOISE = 1e-3  # of a residual's variance given the others, so that a start is interior
 FAINT = 0.01  # the strength against the noise with which a factor that is asked for starts
 STEEP = 1.65  # a ratio of neighbouring eigenvalues that sparse edges alone seldom make
 
 
-def from_means(data: Moments, cycles: bool) -> Floats:
+def from_means(data: Standardised, cycles: bool) -> Floats:
     """`B`, by regressing each feature's context means on the intervened features' context means.
 
     A feature's own interventions are left out. This needs no causal order.
@@ -40,7 +41,7 @@ def from_means(data: Moments, cycles: bool) -> Floats:
     return B if cycles else _acyclic(B, strength)
 
 
-def unrestricted(B: Floats, data: Moments) -> Parameters:
+def unrestricted(B: Floats, data: Standardised) -> Parameters:
     """`mu` and `Psi` from the residuals where they are not overwritten, given `B`."""
     W, kept = np.eye(data.size) - B, data.shares[:, None] * ~data.hit
     mu = np.sum(kept * (data.means @ W.T), axis=0) / kept.sum(axis=0)
@@ -50,22 +51,18 @@ def unrestricted(B: Floats, data: Moments) -> Parameters:
 
 def factored(at: Parameters, covariance: Floats, count: int | None, rows: float) -> Parameters:
     """`at` with `count` confounders that explain `covariance`, or as many as clearly show."""
-    size = len(covariance)
-    noise = alone = 1 / np.linalg.inv(covariance).diagonal()
-    for _ in range(FACTOR_SWEEPS):
-        root = np.sqrt(noise)
-        scaled = covariance / np.outer(root, root)
-        values, vectors = (part[..., ::-1] for part in np.linalg.eigh(scaled))
-        if count is None:  # `alone` overstates the noise, so this never counts too many
-            excess = np.maximum(values[: most_confounders(size)] - 1, 0)
-            charges = (size - np.arange(len(excess))) * np.log(rows)
-            count = int(np.cumprod(rows * (excess - np.log1p(excess)) > charges).sum())
-        axes, strengths = vectors[:, :count], np.maximum(values[:count] - 1, FAINT)
-        # Fisher scoring for the noise, with the loadings profiled out.
-        curvature = (np.eye(size) - axes @ axes.T) ** 2 + FAINT * np.eye(size)
-        step = np.linalg.solve(curvature, scaled.diagonal() - axes**2 @ strengths - 1)
-        noise = np.clip(noise * np.maximum(1 + step, 0.5), LEAST_NOISE * alone, alone)
-    return replace(at, A=root[:, None] * axes * np.sqrt(strengths), d=root**2)
+    size, sd = len(covariance), np.sqrt(covariance.diagonal())
+    correlation = covariance / np.outer(sd, sd)
+    alone = 1 / np.linalg.inv(correlation).diagonal()
+    if count is None:  # `alone` overstates the noise, so this never counts too many
+        values = np.linalg.eigvalsh(correlation / np.sqrt(np.outer(alone, alone)))[::-1]
+        excess = np.maximum(values[: most_confounders(size)] - 1, 0)
+        charges = (size - np.arange(len(excess))) * np.log(rows)
+        count = int(np.cumprod(rows * (excess - np.log1p(excess)) > charges).sum())
+    found = factor_analysis(correlation, alone, rows, count, count, FACTOR_STEPS)
+    root = sd * np.sqrt(np.maximum(found.noise, LEAST_NOISE * alone))
+    A = root[:, None] * found.axes * np.sqrt(np.maximum(found.strengths, FAINT))
+    return replace(at, A=A, d=root**2)
 
 
 def dominant(covariance: Floats, most: int) -> int:
@@ -84,5 +81,5 @@ def _acyclic(B: Floats, strength: Floats) -> Floats:
     """Keep edges, strongest first, unless they close a cycle."""
     graph = np.zeros(B.shape, dtype=bool)
     for effect, cause in np.argwhere(B)[np.argsort(-strength[B != 0], kind="stable")]:
-        graph[effect, cause] = not closes_cycle(graph, effect, cause)
+        graph[effect, cause] = not closes_cycle(graph.T, cause, effect)
     return B * graph

@@ -5,14 +5,14 @@ from functools import partial
 import numpy as np
 from scipy.special import chdtrc
 
-from unbraid.base.arrays import Floats, Ints
-from unbraid.confounded.moments import Summarize, by_context
-from unbraid.confounded.refine import Fit
+from unbraid.base.arrays import Floats
+from unbraid.confounded.likelihood.optimum import NetworkFit
+from unbraid.numerics.fourth import Summarize, form_sums
 
 NOISE_MARGIN = 3.0  # standard deviations above its null mean at which a statistic starts to count
 
 
-def misfit(fit: Fit, summarize: Summarize | None) -> tuple[Floats, Floats]:
+def misfit(fit: NetworkFit, summarize: Summarize | None) -> tuple[Floats, Floats]:
     """(K,) each: the share that is explained of how the features other than a context's targets
     differ from the model's control, and the p-value of what is not explained.
     """
@@ -36,7 +36,8 @@ def misfit(fit: Fit, summarize: Summarize | None) -> tuple[Floats, Floats]:
     noise = np.maximum([trace, (trace**2 + square) / 2], 1)
     freedom = np.array([width, width * (width + 1) / 2])
     if summarize is not None:
-        (fourth,) = summarize(partial(_fourth_powers, (whiten / data.scale).T, residuals))
+        forms = partial(_lengths, (whiten / data.scale).T, residuals)
+        fourth = form_sums(summarize, forms, len(counts))[1][:, 0]
         tails = (fourth / counts - square) / 2 - noise[1]
         # A small context may have missed the rare rows, and they may all lie in one direction.
         tails = np.maximum(tails, max(data.shares @ tails, 0))
@@ -65,11 +66,6 @@ def _departures(mean: Floats, covariance: Floats, omitted: list[Floats]) -> Floa
     return np.maximum(found, 0)
 
 
-def _fourth_powers(
-    basis: Floats, without: list[Floats], rows: Floats, contexts: Ints
-) -> tuple[Floats]:
-    sums = np.zeros(len(without))
-    for k, own in by_context(rows @ basis, contexts):
-        lengths = np.einsum("ij,ij->i", own, own) - np.sum((own @ without[k]) ** 2, axis=1)
-        sums[k] = lengths @ lengths
-    return (sums,)
+def _lengths(basis: Floats, without: list[Floats], context: int, rows: Floats) -> Floats:
+    own = rows @ basis
+    return (np.vecdot(own, own) - np.sum((own @ without[context]) ** 2, axis=1))[:, None]

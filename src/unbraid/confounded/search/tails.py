@@ -5,15 +5,15 @@ from functools import partial
 import numpy as np
 
 from unbraid.base.arrays import Bools, Floats, Ints
-from unbraid.confounded.moments import Summarize, by_context
-from unbraid.confounded.refine import Fit, edge_charges
+from unbraid.confounded.likelihood.optimum import NetworkFit, edge_charges
+from unbraid.numerics.fourth import Summarize, form_sums
 
 # A smaller inflation of an edge's variance leaves the search's choice as it was. That keeps edges
 # which the likelihood needs although, among near-equivalent ones, their own errors are wide.
 HEAVY = 1.2
 
 
-def fragile(fit: Fit, summarize: Summarize) -> Bools:
+def fragile(fit: NetworkFit, summarize: Summarize) -> Bools:
     """The edges that no longer pay their charge once their test allows for the rows' tails.
 
     An edge's score is a sum of products, of the cause's noise and of the effect's noise without
@@ -23,8 +23,9 @@ def fragile(fit: Fit, summarize: Summarize) -> Bools:
     P, weights = fit.found.P, fit.at.B[fit.graph]
     noise = (P @ fit.at.W / P.diagonal()[:, None] / data.scale).T
     ends = np.unique(np.concatenate([effects, causes]), return_inverse=True)
-    block = partial(_sums, noise[:, ends[0]], ends[1].reshape(2, -1), weights, len(data.counts))
-    effect, cause, product, fourth = summarize(block)[0]
+    forms = partial(_products, noise[:, ends[0]], ends[1].reshape(2, -1), weights)
+    sums, squares = form_sums(summarize, forms, len(data.counts))
+    (effect, cause, product), fourth = np.split(sums, 3, axis=1), np.split(squares, 3, axis=1)[2]
     gaussian = (1 / data.counts) @ (effect * cause + 2 * product**2)
     inflation = fourth.sum(axis=0) / np.maximum(gaussian, np.finfo(float).tiny)
     wald = weights**2 / fit.edge_covariance().diagonal()
@@ -35,14 +36,9 @@ def fragile(fit: Fit, summarize: Summarize) -> Bools:
     return weak
 
 
-def _sums(
-    noise: Floats, ends: Ints, weights: Floats, n_contexts: int, rows: Floats, contexts: Ints
-) -> tuple[Floats]:
-    """(4, K, edges): sums of `u^2`, `v^2`, `u v` and `u^2 v^2`, for the effect's `u`."""
-    sums = np.zeros((4, n_contexts, len(weights)))
-    for k, own in by_context(rows @ noise, contexts):
-        v = own.T[ends[1]]
-        u = own.T[ends[0]] + weights[:, None] * v
-        product = u * v
-        sums[:, k] = np.vecdot(u, u), np.vecdot(v, v), product.sum(1), np.vecdot(product, product)
-    return (sums,)
+def _products(noise: Floats, ends: Ints, weights: Floats, context: int, rows: Floats) -> Floats:
+    """(rows, 3 edges): `u^2`, `v^2` and `u v`, for the effect's noise `u` and the cause's `v`."""
+    own = (rows @ noise).T
+    v = own[ends[1]]
+    u = own[ends[0]] + weights[:, None] * v
+    return np.vstack([u * u, v * v, u * v]).T

@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
 from unbraid import limits
 from unbraid.base.arrays import Floats, Ints
 from unbraid.base.errors import InputError
+from unbraid.numerics.fourth import by_context, pairs, product_scatter, unpacked
 
-ROWS_AT_ONCE = 4096  # bounds the array of pairwise products
 FLAT = 1e-11  # a direction with less than this share of the top variance is clamped
 EXACT_RANK = 1e-7  # an excess kurtosis below this is rounding error
 # Heavy tails push sampling noise past the edges that it has for Gaussian rows.
@@ -26,11 +25,11 @@ class Whitened:
     unfolded: Floats  # (r (r + 1) / 2,) * 2: the cumulant as a map on symmetric matrices
 
     def tensor(self) -> Floats:
-        return _dense(self.unfolded, len(self.whiten))
+        return unpacked(self.unfolded, len(self.whiten))
 
     def contract(self, columns: Floats) -> Floats:
         """The cumulant times each of the columns (r, m) along three of its modes."""
-        first, second, weight, place = _pairs(len(columns))
+        first, second, weight, place = pairs(len(columns))
         images = self.unfolded @ (weight[:, None] * columns[first] * columns[second])
         return np.einsum("abj,bj->aj", (images / weight[:, None])[place], columns)
 
@@ -47,14 +46,10 @@ def check_size(n_features: int, n_contexts: int) -> None:
 
 def fourth_moment_sums(rows: Floats, contexts: Ints, *, n_contexts: int) -> tuple[Floats]:
     """A block function for `Experiment.summarize`: each context's packed sum of fourth powers."""
-    first, second, weight, _ = _pairs(rows.shape[1])
-    sums = np.zeros((n_contexts, len(weight), len(weight)))
-    for k in np.unique(contexts):
-        own = rows[contexts == k]
-        for start in range(0, len(own), ROWS_AT_ONCE):
-            block = own[start : start + ROWS_AT_ONCE]
-            products = block[:, first] * block[:, second] * weight
-            sums[k] += products.T @ products
+    width = len(pairs(rows.shape[1])[0])
+    sums = np.zeros((n_contexts, width, width))
+    for k, own in by_context(rows, contexts):
+        sums[k] = product_scatter(own)
     return (sums,)
 
 
@@ -64,7 +59,7 @@ def fourth_cumulants(sums: Floats, counts: Floats, covariances: Floats) -> Float
     cumulants = np.empty((len(sums), n, n, n, n))
     for k, covariance in enumerate(covariances):
         product = np.multiply.outer(covariance, covariance)
-        cumulants[k] = _dense(sums[k] / counts[k], n) - product
+        cumulants[k] = unpacked(sums[k] / counts[k], n) - product
         cumulants[k] -= product.transpose(0, 2, 1, 3) + product.transpose(0, 2, 3, 1)
     return cumulants
 
@@ -74,7 +69,7 @@ def whitened(cumulant: Floats, covariance: Floats, sd: Floats) -> Whitened:
     values, vectors = np.linalg.eigh(covariance / np.outer(sd, sd))
     kept = values > FLAT * values[-1]
     roots, vectors = np.sqrt(values[kept]), vectors[:, kept]
-    first, second, weight, _ = _pairs(len(roots))
+    first, second, weight, _ = pairs(len(roots))
     tensor = along_each_mode(cumulant, vectors / roots / sd[:, None])
     unfolded = tensor[first, second][:, first, second] * np.outer(weight, weight)
     return Whitened((vectors / roots).T, vectors * roots, unfolded)
@@ -104,17 +99,3 @@ def cumulant_rank(contexts: Sequence[Whitened], counts: Floats) -> int:
         high = NOISE_MARGINS[1] * (2 * (1 + ratio) ** 2 - 2)
         ranks.append([np.sum(values < low), np.sum(values > high)])
     return int(np.median(ranks, axis=0).astype(int).sum())
-
-
-@cache
-def _pairs(n: int) -> tuple[Ints, Ints, Floats, Ints]:
-    """The pairs `a <= b`, the weights that make them orthonormal, and each (a, b)'s position."""
-    first, second = np.triu_indices(n)
-    place = np.empty((n, n), dtype=int)
-    place[first, second] = place[second, first] = np.arange(len(first))
-    return first, second, np.where(first == second, 1.0, np.sqrt(2)), place
-
-
-def _dense(unfolded: Floats, n: int) -> Floats:
-    _, _, weight, place = _pairs(n)
-    return (unfolded / np.outer(weight, weight))[place][:, :, place]

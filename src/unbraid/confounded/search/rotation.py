@@ -12,9 +12,8 @@ import numpy as np
 from scipy.linalg import expm
 
 from unbraid.base.arrays import Bools, Floats, Ints
-from unbraid.confounded.moments import Summarize, by_context
-from unbraid.confounded.refine import Fit
-from unbraid.confounded.scores import (
+from unbraid.confounded.likelihood.optimum import NetworkFit
+from unbraid.confounded.search.scores import (
     KNOTS,
     Scores,
     basis_functions,
@@ -22,9 +21,15 @@ from unbraid.confounded.scores import (
     score_functions,
     scores_of,
 )
+from unbraid.numerics.fourth import (
+    PRODUCTS_AT_ONCE,
+    Summarize,
+    by_context,
+    product_scatter,
+    unpacked,
+)
 from unbraid.numerics.lbfgs import minimize
 
-PRODUCTS_AT_ONCE = 2**21  # bounds the array of pairwise products: 16 MB
 # Beyond this, Newton's linearisation fails and the cumulants' answer stays.
 LARGEST_CORRECTION = 0.2
 # Gaussian scores rotated to look as non-Gaussian as they can reach a Jarque-Bera statistic of
@@ -45,7 +50,7 @@ class Confounders:
         return self.non_gaussian | (np.sum(~self.non_gaussian) == 1)
 
 
-def separate(fit: Fit, summarize: Summarize | None, cumulants: Floats | None) -> Confounders:
+def separate(fit: NetworkFit, summarize: Summarize | None, cumulants: Floats | None) -> Confounders:
     """`cumulants` (K, n, n, n, n), in the features' own units, stand in for rows."""
     A, m = fit.at.A, fit.at.A.shape[1]
     if m == 0 or (summarize is None and cumulants is None):
@@ -78,13 +83,12 @@ def separate(fit: Fit, summarize: Summarize | None, cumulants: Floats | None) ->
 
 def _power_sums(scores: Scores, rows: Floats, contexts: Ints) -> tuple[Floats, Floats]:
     m = scores.noise.shape[1]
-    third, fourth, step = np.zeros((m, m * m)), np.zeros((m * m, m * m)), PRODUCTS_AT_ONCE // m**2
+    third, fourth = np.zeros((m, m, m)), np.zeros((m * (m + 1) // 2,) * 2)
     for k, own in by_context(rows, contexts):
-        for y in np.split(own @ scores.readouts[k].T, range(step, len(own), step)):
-            products = (y[:, :, None] * y[:, None]).reshape(len(y), -1)
-            third += scores.weights[k] * (y.T @ products)
-            fourth += scores.weights[k] * (products.T @ products)
-    return third.reshape(m, m, m), fourth.reshape(m, m, m, m)
+        y = own @ scores.readouts[k].T
+        third += scores.weights[k] * np.array([y.T * column @ y for column in y.T])
+        fourth += scores.weights[k] * product_scatter(y)
+    return third, unpacked(fourth, m)
 
 
 def _projected(cumulants: Floats, scores: Scores, shares: Floats) -> Floats:

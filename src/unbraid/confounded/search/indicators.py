@@ -16,21 +16,22 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from unbraid.base.arrays import Floats, Ints
-from unbraid.confounded.moments import Moments, Summarize, by_context, standardised
-from unbraid.confounded.refine import Fit
-from unbraid.confounded.rotation import separate
-from unbraid.confounded.scores import (
+from unbraid.confounded.likelihood.optimum import NetworkFit
+from unbraid.confounded.search.rotation import separate
+from unbraid.confounded.search.scores import (
     KNOTS,
     basis_functions,
     basis_slopes,
     score_functions,
     scores_of,
 )
+from unbraid.confounded.standardised import Standardised, standardised
+from unbraid.numerics.fourth import Summarize, by_context
 
 LEAST_NOISE = 0.3  # of an indicator, against its confounder's 1; no estimated one is better
 
 
-def with_indicators(fit: Fit, summarize: Summarize) -> Moments:
+def with_indicators(fit: NetworkFit, summarize: Summarize) -> Standardised:
     """`fit.data`, and an indicator for each of its confounders that is clearly not Gaussian."""
     data, found = fit.data, separate(fit, summarize, None)
     if not (m := int(found.non_gaussian.sum())):

@@ -6,24 +6,25 @@ import numpy as np
 from scipy.special import ndtr
 
 from unbraid.base.arrays import Bools, Floats, Ints
-from unbraid.confounded.moments import Moments, Summarize, by_context
+from unbraid.confounded.standardised import Standardised
+from unbraid.numerics.fourth import Summarize, form_sums
 
 # A ratio to a shift of fewer standard errors than this has no honest normal interval.
 STRONG_SHIFT = 4.0
 
 
-def shift_scores(data: Moments) -> Floats:
+def shift_scores(data: Standardised) -> Floats:
     """(K, n): each mean's change from the control, in standard errors."""
     return _contrast(data.means, data.variances, data)
 
 
-def disturbed(data: Moments) -> Bools:
+def disturbed(data: Standardised) -> Bools:
     """Laid out as `B`: whether a context on the cause changes the effect's mean or variance."""
     spreads = _contrast(data.variances, 2 * data.variances**2, data)
     return (np.hypot(shift_scores(data), spreads) > STRONG_SHIFT).T @ data.hit
 
 
-def moved_p_values(data: Moments, summarize: Summarize | None) -> Floats:
+def moved_p_values(data: Standardised, summarize: Summarize | None) -> Floats:
     """(K,): the test that a context left all its targets as they were; NaN for the control.
 
     An intervention changes its target's mean, or its variance, or, if it only cuts the target off
@@ -39,7 +40,7 @@ def moved_p_values(data: Moments, summarize: Summarize | None) -> Floats:
     return np.where(tested, np.minimum(2 * ndtr(-best) * 3 * data.hit.sum(axis=1), 1.0), np.nan)
 
 
-def total_effects(data: Moments) -> tuple[Floats, Floats, Bools]:
+def total_effects(data: Standardised) -> tuple[Floats, Floats, Bools]:
     """Column `t` of the first two arrays has the total effects of `t` and their standard errors.
 
     They are ratios of mean changes, with the contexts on `t` alone as instruments. The last array
@@ -60,12 +61,12 @@ def total_effects(data: Moments) -> tuple[Floats, Floats, Bools]:
     return effects, errors, measured
 
 
-def shown_in_means(data: Moments) -> Bools:
+def shown_in_means(data: Standardised) -> Bools:
     """Laid out as `B`: whether a context that targets the cause plainly moves the effect."""
     return (np.abs(shift_scores(data)) > STRONG_SHIFT).T @ data.hit
 
 
-def implied_means(data: Moments) -> Floats:
+def implied_means(data: Standardised) -> Floats:
     """(K, n): the means, but a context that did not shift its one target is given a shift along
     the total effects that its covariance shows, if it cut the target off from its causes.
     """
@@ -84,14 +85,14 @@ def implied_means(data: Moments) -> Floats:
     return means
 
 
-def _contrast(values: Floats, variances: Floats, data: Moments) -> Floats:
+def _contrast(values: Floats, variances: Floats, data: Standardised) -> Floats:
     control, counts = data.control, data.counts
     # A small context of sparse counts may show no spread at all, so it gets the control's at least.
     own = np.maximum(variances, variances[control]) / counts[:, None]
     return (values - values[control]) / np.sqrt(own + variances[control] / counts[control])
 
 
-def _spread_scores(data: Moments, targets: Ints, summarize: Summarize | None) -> Floats:
+def _spread_scores(data: Standardised, targets: Ints, summarize: Summarize | None) -> Floats:
     """(K, 2, targets): the change in variance of each target, and of its part not predicted."""
     within = np.tensordot(data.shares, data.covariances, 1)
     itself = np.eye(data.size)[:, targets]
@@ -99,13 +100,12 @@ def _spread_scores(data: Moments, targets: Ints, summarize: Summarize | None) ->
     variances, counts = np.sum(basis * (data.covariances @ basis), axis=1), data.counts
     spread = 2 * variances**2
     if summarize is not None:
-        (fourth,) = summarize(partial(_fourth_powers, basis / data.scale[:, None], len(counts)))
+        _, fourth = form_sums(
+            summarize, partial(_squares, basis / data.scale[:, None]), len(counts)
+        )
         spread = np.maximum(fourth / counts[:, None] - variances**2, spread)
     return _contrast(variances, spread, data).reshape(len(counts), 2, -1)
 
 
-def _fourth_powers(basis: Floats, n_contexts: int, rows: Floats, contexts: Ints) -> tuple[Floats]:
-    sums = np.zeros((n_contexts, basis.shape[1]))
-    for k, own in by_context(rows @ basis, contexts):
-        sums[k] = np.square(np.square(own)).sum(axis=0)
-    return (sums,)
+def _squares(basis: Floats, context: int, rows: Floats) -> Floats:
+    return np.square(rows @ basis)

@@ -9,10 +9,15 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import unbraid as ub
-from unbraid.confounded.tensor import check_size, fit_tensor, fourth_cumulants, fourth_moment_sums
-from unbraid.confounded.tensor.align import solve_response
-from unbraid.confounded.tensor.cumulants import whitened
-from unbraid.confounded.tensor.refine import Coupled, misfit
+from unbraid.confounded.paper.align import solve_response
+from unbraid.confounded.paper.cumulants import (
+    check_size,
+    fourth_cumulants,
+    fourth_moment_sums,
+    whitened,
+)
+from unbraid.confounded.paper.fit import fit_tensor
+from unbraid.confounded.paper.refine import Coupled, misfit
 from unbraid.metrics import loadings_error, relative_error
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from unbraid.base.arrays import Floats
-from unbraid.confounded.information import LEAST_STRENGTH
-from unbraid.confounded.refine import Fit
+from unbraid.confounded.likelihood.information import LEAST_STRENGTH
+from unbraid.confounded.likelihood.optimum import NetworkFit
 
 KNOTS = np.linspace(-2.5, 2.5, 11)  # a score function is a line plus a smooth step at each of these
 STEP_WIDTH = 0.5
@@ -21,7 +21,7 @@ class Scores:
     weights: Floats  # (K,) for a row; near 0 where an intervention hides a confounder
 
 
-def scores_of(fit: Fit, A: Floats) -> Scores:
+def scores_of(fit: NetworkFit, A: Floats) -> Scores:
     """Bartlett's scores for the loadings `A`, from the residuals that each context leaves alone."""
     data, m = fit.data, A.shape[1]
     AP = np.repeat((A.T @ fit.found.P)[None], len(data.shares), axis=0)

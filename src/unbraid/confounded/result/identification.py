@@ -19,7 +19,7 @@ CONSIDERED = 10  # features weighed for the next intervention: those on most uns
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Moves:
     """A row for each context that has targets, and a column a feature."""
 
     hit: Bools
@@ -27,26 +27,26 @@ class Evidence:
     moved: Bools  # surely
     still: Bools  # by the fitted graph and by the data
 
-    def plus(self, other: "Evidence") -> "Evidence":
+    def plus(self, other: "Moves") -> "Moves":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Evidence(*(np.vstack(pair) for pair in pairs))
+        return Moves(*(np.vstack(pair) for pair in pairs))
 
 
-def evidence(B: Floats, hit: Bools, scores: Floats | None = None) -> Evidence:
+def evidence(B: Floats, hit: Bools, scores: Floats | None = None) -> Moves:
     """`scores` are the mean changes in standard errors; without them the graph is believed."""
     reach = hit | hit @ transitive_closure(B.T != 0)
     # Any unequal pushes serve, since only the rank of the equations matters.
     pushes = hit * (1 + np.sqrt(np.cumsum(hit).reshape(hit.shape)) % 1)
     changes = np.linalg.solve(np.eye(len(B)) - B, pushes.T).T * reach
     if scores is None:
-        return Evidence(hit, changes, reach, ~reach)
+        return Moves(hit, changes, reach, ~reach)
     changed = np.abs(scores) > CHANGED
     # Means say nothing about a context that did not shift its target.
     silent = ~(changed & hit).any(axis=1, keepdims=True)
-    return Evidence(hit, changes, hit | reach & (changed | silent), ~reach & ~changed)
+    return Moves(hit, changes, hit | reach & (changed | silent), ~reach & ~changed)
 
 
-def settled(known: Evidence, cycles: bool, effects: Ints) -> tuple[Bools, Bools]:
+def settled(known: Moves, cycles: bool, effects: Ints) -> tuple[Bools, Bools]:
     """The rows `effects` of two arrays like `B`: what is ruled out, and what else is determined."""
     size = known.hit.shape[1]
     ruled_out = known.still.T[effects].astype(float) @ known.moved > 0
@@ -66,7 +66,7 @@ def settled(known: Evidence, cycles: bool, effects: Ints) -> tuple[Bools, Bools]
 
 
 def next_interventions(
-    B: Floats, known: Evidence, cycles: bool, unsettled: Bools
+    B: Floats, known: Moves, cycles: bool, unsettled: Bools
 ) -> tuple[Ints, Ints]:
     """Features to intervene on, and how many `unsettled` edges each would settle if `B` holds."""
     effects = np.flatnonzero(unsettled.any(axis=1))

@@ -1,6 +1,5 @@
 """The moments that the likelihood sees: standardised, and grouped by their number of targets."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,15 +15,12 @@ RIDGE_RANGE = (1e-11, 0.25)
 GRID_MARGIN = 4
 CONSTANT = 1e-12  # a variance below this, in standard units, is rounding error
 
-# `Experiment.summarize`: sums a function of centred rows and their contexts over all blocks.
-Summarize = Callable[[Callable[[Floats, Ints], tuple[Floats, ...]]], tuple[Floats, ...]]
-
 
 @dataclass(frozen=True)
-class Group:
+class Alike:
     """`k` contexts with `s` targets each."""
 
-    contexts: Ints  # (k,) positions in `Moments`
+    contexts: Ints  # (k,) positions in `Standardised`
     targets: Ints  # (k, s)
     shares: Floats  # (k,) of all rows
     means: Floats  # (k, n)
@@ -32,7 +28,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Moments:
+class Standardised:
     """Moments of `(x - centre) / scale`, with mean 0 overall and variance 1 within contexts."""
 
     centre: Floats  # (n,)
@@ -44,7 +40,7 @@ class Moments:
     covariances: Floats  # (K, n, n)
     pooled: Floats  # (n, n) second moments of all rows
     hit: Bools  # (K, n)
-    groups: tuple[Group, ...]
+    groups: tuple[Alike, ...]
     indicators: int = 0  # trailing columns that only measure confounders, and join no edge
 
     @property
@@ -79,7 +75,7 @@ class Moments:
         return np.arange(self.size) < self.size - self.indicators
 
 
-def standardised(counts: Floats, means: Floats, covariances: Floats, hit: Bools) -> Moments:
+def standardised(counts: Floats, means: Floats, covariances: Floats, hit: Bools) -> Standardised:
     """`hit` (K, n) marks each context's targets."""
     size, counts = means.shape[1], np.where(np.isinf(counts), EXACT_ROWS / len(counts), counts)
     rows = float(counts.sum())
@@ -105,13 +101,7 @@ def standardised(counts: Floats, means: Floats, covariances: Floats, hit: Bools)
     for width in np.unique(widths[widths > 0]):
         k = np.flatnonzero(widths == width)
         targets = np.nonzero(hit[k])[1].reshape(-1, width)
-        groups.append(Group(k, targets, shares[k], means[k], covariances[k]))
-    return Moments(
+        groups.append(Alike(k, targets, shares[k], means[k], covariances[k]))
+    return Standardised(
         centre, scale, rows, ridge, shares, means, covariances, pooled, hit, tuple(groups)
     )
-
-
-def by_context(rows: Floats, contexts: Ints) -> Iterator[tuple[int, Floats]]:
-    """Split a block of `Summarize`, whose contexts ascend."""
-    labels, starts = np.unique(contexts, return_index=True)
-    return zip(labels.tolist(), np.split(rows, starts[1:]), strict=False)

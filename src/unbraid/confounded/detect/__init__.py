@@ -1,0 +1,1 @@
+"""What the contexts show without any graph."""

@@ -1,0 +1,1 @@
+"""The likelihood of all contexts' means and covariances, and its optimum for one graph."""

@@ -1,0 +1,1 @@
+"""The search for the graph, the number of confounders and their rotation."""

@@ -1,11 +1,16 @@
 """Bad input ends in one message and status 2, and costs the user nothing."""
 
 import re
+import signal
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
+from joblib import cpu_count
 
 FIT = "latent sim/simulated.csv --context context --control control"
 MODEL = Path(__file__).parents[1] / "model" / "saved" / "latent-v1.json"
@@ -96,3 +101,38 @@ def test_an_interrupt_leaves_earlier_results_whole(run, monkeypatch):
     monkeypatch.setattr("unbraid.model.export.report_html", interrupt)
     assert "Aborted" in run(f"{FIT} --fdr 0.02 -o out", status=1).stderr
     assert snapshot() == before
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return condition()
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@pytest.mark.skipif(sys.platform == "win32" or cpu_count() < 2, reason="needs signals and workers")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+def test_a_run_that_is_ended_leaves_no_processes(name):
+    line = [sys.executable, "-m", "unbraid", *FIT.split(), "--bootstrap", "100000", "-o", "out"]
+    parent = psutil.Popen(line, stderr=subprocess.DEVNULL)
+    family = [parent]
+
+    def is_refitting():
+        family[1:] = parent.children(recursive=True)
+        return sum(child.cpu_times().user > 1 for child in family[1:]) >= 2
+
+    try:
+        assert wait_until(is_refitting)
+        parent.send_signal(getattr(signal, name))
+        assert parent.wait(60) == (143 if name == "SIGTERM" else -9)
+        assert wait_until(lambda: not any(map(is_alive, family)), 20)
+        assert not Path("out").exists()
+    finally:
+        for process in filter(is_alive, family):
+            process.kill()

@@ -46,7 +46,9 @@ def assert_same_frequencies(found, expected):
 
 def scripted(model, experiment, refits):
     answers = iter(refits)
-    return with_stability(model, experiment, lambda _: next(answers), n=len(refits), seed=0)
+    return with_stability(
+        model, experiment, lambda _: next(answers), match_latents, n=len(refits), seed=0
+    )
 
 
 def test_clear_findings_come_back_and_the_fit_is_unchanged(model, experiment):
@@ -97,7 +99,9 @@ def test_a_context_too_small_to_halve_has_no_frequency(truth, table):
 
 
 def test_a_refused_refit_finds_nothing_and_is_reported(model, experiment):
-    stable = with_stability(model, experiment, partial(ub.fit_latent, method="?"), n=2, seed=0)
+    stable = with_stability(
+        model, experiment, partial(ub.fit_latent, method="?"), match_latents, n=2, seed=0
+    )
     assert (stable.edges["frequency"] == 0).all()
     assert stable.cautions[-1].startswith("2 of 2 refits")
 
@@ -106,7 +110,7 @@ def test_the_answer_is_the_same_however_it_is_run(weak, monkeypatch):
     distributed = pytest.importorskip("distributed")
     experiment = read(weak)
     model = ub.fit_latent(experiment)
-    run = partial(with_stability, model, refit=ub.fit_latent, n=5, seed=3)
+    run = partial(with_stability, model, refit=ub.fit_latent, match=match_latents, n=5, seed=3)
     monkeypatch.setattr(stability, "WORTH_PROCESSES", float("inf"))
     serial = run(experiment)
     assert serial.edges["frequency"].between(0, 1, inclusive="neither").any()
@@ -125,7 +129,7 @@ def test_the_answer_is_the_same_however_it_is_run(weak, monkeypatch):
 @pytest.mark.parametrize("n", [-1, 2.5, True])
 def test_the_number_of_refits_is_checked(model, experiment, n):
     with pytest.raises(ub.InputError, match="number of refits"):
-        with_stability(model, experiment, ub.fit_latent, n=n, seed=0)
+        with_stability(model, experiment, ub.fit_latent, match_latents, n=n, seed=0)
 
 
 def test_moments_cannot_be_resampled(truth):

@@ -3,8 +3,12 @@
 import errno
 import io
 import re
+import signal
 import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -27,7 +31,7 @@ class Command(click.Command):
             # A label that the terminal cannot show must not cost a finished fit its summary.
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            with warnings.catch_warnings():
+            with _unwinding_if_terminated(), warnings.catch_warnings():
                 warnings.showwarning = _show_warning
                 warnings.simplefilter("ignore", FutureWarning)  # for programmers, not for users
                 return super().invoke(ctx)
@@ -39,6 +43,19 @@ class Command(click.Command):
             raise  # as in `| head`, which click ends quietly
         except OSError as error:
             raise Refusal(_explained(error, ctx.params.get("output"))) from None
+
+
+@contextmanager
+def _unwinding_if_terminated() -> Iterator[None]:
+    """SIGTERM ends the run as an exception does, which removes its workers and scratch files."""
+    if threading.current_thread() is not threading.main_thread():
+        yield  # no other thread may set a handler
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def respelled(text: str) -> str:

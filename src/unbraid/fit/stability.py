@@ -1,5 +1,7 @@
 """How often each edge and each grouping comes back when the fit is repeated on resampled rows."""
 
+import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,14 +18,16 @@ from unbraid.base.arrays import Bools
 from unbraid.base.errors import InputError, counted
 from unbraid.base.progress import tracked
 from unbraid.experiment.experiment import Experiment
-from unbraid.model.base import CONTROL, TOO_FEW_ROWS, Model
+from unbraid.model.base import CONTROL, FITTED, SEVERAL_TARGETS, TOO_FEW_ROWS, Model
 from unbraid.model.latent import LatentModel
 from unbraid.sources.source import is_dask
 
 Fitted = TypeVar("Fitted", bound=Model)
-Refit = Callable[[Experiment], Model]
+# From a model and a refit to the model's name for each of the refit's nodes that has one.
+Matching = Callable[[Fitted, Fitted], dict[str, str]]
 
 WORTH_PROCESSES = 5.0  # seconds of refits; starting workers and their imports takes about two
+ORPHAN_SECONDS = 0.2  # how often a worker looks whether its parent is still there
 SAME_LATENT = 0.7  # the correlation that pairs latents which no context hits: half their variance
 
 
@@ -37,7 +41,13 @@ class _Agreement:
 
 
 def with_stability(
-    model: Fitted, experiment: Experiment, refit: Refit, *, n: int, seed: int
+    model: Fitted,
+    experiment: Experiment,
+    refit: Callable[[Experiment], Fitted],
+    match: Matching[Fitted],
+    *,
+    n: int,
+    seed: int,
 ) -> Fitted:
     """`model`, with a `frequency` column in `edges` and in `contexts`, from `n` refits.
 
@@ -48,7 +58,8 @@ def with_stability(
     if n == 0:
         return model
     seeds = np.random.SeedSequence(seed).generate_state(n).tolist()
-    results = list(tracked(_run(model, experiment, refit, seeds), "Refitting", n))
+    job = partial(_refit_once, model, refit, match)
+    results = list(tracked(_run(job, experiment, seeds), "Refitting", n))
     cautions = model.cautions
     if refusals := [result.refusal for result in results if result.refusal]:
         cautions += (
@@ -72,6 +83,11 @@ def check_bootstrap(experiment: Experiment, n: int) -> None:
             "`bootstrap` resamples rows, and this experiment has only moments. "
             "Read the rows, or leave `bootstrap` out."
         )
+
+
+def match_features(model: Model, other: Model) -> dict[str, str]:
+    """Features, and lists of them as targets, keep their names."""
+    return {name: name for name in [*other.nodes, *other.contexts["target"].dropna()]}
 
 
 def match_latents(model: LatentModel, other: LatentModel) -> dict[str, str]:
@@ -99,14 +115,14 @@ def _mean(votes: Sequence[pd.Series]) -> pd.Series:
 
 
 def _run(
-    model: Model, experiment: Experiment, refit: Refit, seeds: Sequence[int]
+    refit: Callable[[Experiment, int], _Agreement], experiment: Experiment, seeds: Sequence[int]
 ) -> Iterator[_Agreement]:
     source = experiment.source
     if any(is_dask(part.data) for part in source.parts):
         # The passes over rows are already parallel, and a task that waits on others can deadlock.
-        yield from map(partial(_refit_once, model, experiment, refit), seeds)
+        yield from map(partial(refit, experiment), seeds)
         return
-    job = partial(_refit_once, model, experiment.on(None), refit)
+    job = partial(refit, experiment.on(None))
     if (client := experiment.client) is not None and (source.in_memory or not source.local):
         # The job is a task of its own, so it travels once and outlives any one worker.
         held = client.submit(_held, job, pure=False)
@@ -120,7 +136,23 @@ def _run(
     from joblib import Parallel, cpu_count, delayed
 
     workers = min(cpu_count(), len(seeds) - 1)
-    yield from Parallel(n_jobs=workers, return_as="generator")(map(delayed(job), seeds[1:]))
+    pool = Parallel(
+        workers, "loky", return_as="generator", initializer=_end_with, initargs=(os.getpid(),)
+    )
+    yield from pool(map(delayed(job), seeds[1:]))
+
+
+def _end_with(parent: int) -> None:
+    """In a worker: a parent that is killed cannot stop its workers, so each stops itself."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(ORPHAN_SECONDS)
+        os._exit(1)
+
+    # Elsewhere a launcher may stand between the two, and an orphan gets no new parent.
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def _held(job: Callable[[int], _Agreement]) -> Callable[[int], _Agreement]:
@@ -131,28 +163,30 @@ def _call(seed: int, job: Callable[[int], _Agreement]) -> _Agreement:
     return job(seed)
 
 
-def _refit_once(model: Model, experiment: Experiment, refit: Refit, seed: int) -> _Agreement:
+def _refit_once(
+    model: Fitted,
+    refit: Callable[[Experiment], Fitted],
+    match: Matching[Fitted],
+    experiment: Experiment,
+    seed: int,
+) -> _Agreement:
     # One thread everywhere, since the order of a threaded sum can tip a close choice.
     with threadpool_limits(1):
         try:
-            return _agreement(model, refit(experiment.resample(seed)))
+            other = refit(experiment.resample(seed))
+            return _agreement(model, other, match(model, other))
         except InputError as error:
             edges, contexts = (pd.Series(0.0, t.index) for t in (model.edges, model.contexts))
             return _Agreement(edges, contexts, str(error))
 
 
-def _agreement(model: Model, other: Model) -> _Agreement:
-    status = other.contexts["status"].reindex(model.contexts.index, fill_value=TOO_FEW_ROWS)
-    if isinstance(model, LatentModel) and isinstance(other, LatentModel):
-        names = match_latents(model, other)
-        same = (status == CONTROL) == (model.contexts["status"] == CONTROL)
-        found = other.targets
-        for label, target in model.targets.items():
-            hit = found.get(label)
-            same[label] &= target is None if hit is None else names.get(hit, "") == target
-    else:
-        names = {name: name for name in other.nodes}
-        same = status == model.contexts["status"]
+def _agreement(model: Model, other: Model, names: dict[str, str]) -> _Agreement:
+    ours, theirs = model.contexts, other.contexts.reindex(model.contexts.index)
+    status = theirs["status"].fillna(TOO_FEW_ROWS)
+    same = theirs["target"].map(names).eq(ours["target"])
+    same |= theirs["target"].isna() & ours["target"].isna()
+    for role in ([CONTROL], [FITTED, SEVERAL_TARGETS]):
+        same &= status.isin(role) == ours["status"].isin(role)
     edges = {(names.get(cause), names.get(effect)) for cause, effect in _pairs(other)}
     return _Agreement(
         pd.Series([pair in edges for pair in _pairs(model)], model.edges.index, dtype=float),

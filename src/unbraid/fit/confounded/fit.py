@@ -13,7 +13,7 @@ from unbraid.fit.arguments import check_share, one_thread, whole_seed
 from unbraid.fit.confounded.assembly import assemble
 from unbraid.fit.confounded.screening import Screened, fourth_cumulants_of, screened
 from unbraid.fit.confounded.targets import Targets, design_of
-from unbraid.fit.stability import check_bootstrap, with_stability
+from unbraid.fit.stability import check_bootstrap, match_features, with_stability
 from unbraid.measure.preparation import Preparation
 from unbraid.model.confounded import ConfoundedModel
 
@@ -96,7 +96,7 @@ def fit_confounded(
     refit = partial(
         _fit, targets=model.settings["fit"]["targets"], options=options, control=model.control
     )
-    return with_stability(model, experiment, refit, n=bootstrap, seed=seed)
+    return with_stability(model, experiment, refit, match_features, n=bootstrap, seed=seed)
 
 
 def _checked_count(count: int | None, size: int) -> int | None:

@@ -14,7 +14,7 @@ from unbraid.fit.latent.assembly import assemble
 from unbraid.fit.latent.notes import control_cautions
 from unbraid.fit.latent.screening import Screening, screen
 from unbraid.fit.latent.solvers import by_likelihood, by_projection, find_control, unsupported
-from unbraid.fit.stability import check_bootstrap, with_stability
+from unbraid.fit.stability import check_bootstrap, match_latents, with_stability
 from unbraid.limits import MAX_LATENTS
 from unbraid.model.latent import LatentModel
 from unbraid.numerics.fdr import q_values
@@ -77,7 +77,7 @@ def fit_latent(
     check_bootstrap(experiment, bootstrap)
     model = _fit(experiment, options)
     refit = partial(_fit, options=options, control=model.control)
-    return with_stability(model, experiment, refit, n=bootstrap, seed=seed)
+    return with_stability(model, experiment, refit, match_latents, n=bootstrap, seed=seed)
 
 
 def screen_with_control(

@@ -14,5 +14,7 @@ PUBLIC_DATA = Path(os.environ.get("UNBRAID_DATA", Path(__file__).parents[2] / "s
 def public_data():
     """The folder of public data sets, which the project does not ship."""
     if not PUBLIC_DATA.is_dir():
-        pytest.skip("the public data sets are absent; set UNBRAID_DATA to their folder")
+        # In CI a skip would hide that nothing real was tested.
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("the public data sets are absent; set UNBRAID_DATA to their folder")
     return PUBLIC_DATA

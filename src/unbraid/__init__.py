@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from unbraid.base.errors import InputError
+from unbraid.base.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from unbraid import metrics, plot, simulate, survival, theory
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from unbraid.model.latent import LatentModel
     from unbraid.model.load import load
 
-__version__ = "0.1.0"
 __all__ = [
     "ConfoundedModel",
     "Experiment",

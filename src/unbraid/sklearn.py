@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-import unbraid
 from unbraid.base.arrays import Floats
 from unbraid.base.errors import InputError
 from unbraid.experiment.experiment import Experiment
+from unbraid.experiment.read import read
+from unbraid.fit.confounded.fit import fit_confounded
+from unbraid.fit.latent.fit import fit_latent
 from unbraid.model.base import Model
 
 try:
@@ -74,7 +76,7 @@ class _Transformer(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
             raise InputError(f"`y` must hold the context label of each of the {len(rows):,} rows.")
         labels = np.asarray(y, dtype=object)
         (rows if isinstance(rows, pd.DataFrame) else rows.obs)[_LABELS] = labels
-        return unbraid.read(rows, context=_LABELS, control=self.control, normalize=normalize)
+        return read(rows, context=_LABELS, control=self.control, normalize=normalize)
 
     def _fit_options(self) -> dict[str, Any]:
         return {k: v for k, v in self.get_params().items() if k not in ("control", "normalize")}
@@ -105,7 +107,7 @@ class LatentTransformer(_Transformer):
         self.seed = seed
 
     def _fit(self, experiment: Experiment) -> Model:
-        return unbraid.fit_latent(experiment, **self._fit_options())
+        return fit_latent(experiment, **self._fit_options())
 
 
 class ConfoundedTransformer(_Transformer):
@@ -131,4 +133,4 @@ class ConfoundedTransformer(_Transformer):
         self.seed = seed
 
     def _fit(self, experiment: Experiment) -> Model:
-        return unbraid.fit_confounded(experiment, **self._fit_options())
+        return fit_confounded(experiment, **self._fit_options())

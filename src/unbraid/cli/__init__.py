@@ -2,7 +2,7 @@
 
 import click
 
-from unbraid import __version__
+from unbraid.base.version import __version__
 from unbraid.cli.demo import demo
 from unbraid.cli.fit import check, confounded, latent
 from unbraid.cli.simulate import simulate

@@ -5,9 +5,10 @@ import json
 import os
 from pathlib import Path
 
-from unbraid import __version__, limits
+from unbraid import limits
 from unbraid.base.errors import InputError
 from unbraid.base.files import atomic
+from unbraid.base.version import __version__
 from unbraid.model.encoding import Json, encode
 
 FORMAT = "unbraid model"

@@ -12,11 +12,11 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-import unbraid
 from unbraid.base.errors import counted
 from unbraid.base.files import atomic
 from unbraid.base.findings import DETECTED, Findings
 from unbraid.base.plaintext import some_names
+from unbraid.base.version import __version__
 from unbraid.report.charts import feature_panels, fit_chart
 from unbraid.report.graph import MOST_LABELLED, graph_svg
 from unbraid.report.heatmap import MOST_COLUMNS, edge_map, heat_map
@@ -153,7 +153,7 @@ def _frames(findings: Findings) -> dict[str, pd.DataFrame]:
 
 def _settings(findings: Findings) -> dict[str, dict[str, str]]:
     """The options as Python would take them, and the versions in use."""
-    versions = {"unbraid": unbraid.__version__, "Python": platform.python_version()}
+    versions = {"unbraid": __version__, "Python": platform.python_version()}
     return {
         **{
             step: {name: repr(value) for name, value in values.items()}

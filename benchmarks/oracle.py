@@ -4,7 +4,7 @@ import numpy as np
 
 from unbraid.latent.likelihood.objective import Problem, State
 from unbraid.latent.likelihood.optimum import optimise
-from unbraid.latent.result.scaling import peaks
+from unbraid.numerics.equations import peaks
 from unbraid.numerics.moments import Moments
 
 

@@ -9,8 +9,8 @@ from scipy.optimize import Bounds, LinearConstraint, linear_sum_assignment, milp
 
 from unbraid.base.arrays import Floats, Ints
 from unbraid.base.errors import InputError
-from unbraid.latent.result.scaling import peaks
 from unbraid.numerics.closure import ancestry, transitive_closure
+from unbraid.numerics.equations import peaks
 
 if TYPE_CHECKING:
     from unbraid.model.confounded import ConfoundedModel

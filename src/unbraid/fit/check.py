@@ -3,19 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from unbraid.base.arrays import Floats
-from unbraid.base.progress import tracked
 from unbraid.experiment.experiment import Experiment, require_experiment
 from unbraid.fit.arguments import check_share, one_thread
-from unbraid.fit.latent.fit import screen_with_control
-from unbraid.fit.latent.screening import Screening
-from unbraid.latent.algebra import power
-from unbraid.latent.detect import effects
-from unbraid.latent.detect.single_target import single_target_p_value
-from unbraid.latent.paper.projection import rank_two_scores
-from unbraid.latent.result.goodness import goodness
-from unbraid.latent.result.solution import no_latents
-from unbraid.latent.start.directions import shrunk
+from unbraid.fit.latent.assembly import by_context
+from unbraid.fit.latent.fit import scope_with_control
+from unbraid.latent.check import check_contexts
+from unbraid.latent.estimate import LatentOptions
 from unbraid.model.base import CONTROL, NO_EFFECT, TOO_FEW_ROWS
 from unbraid.numerics.fdr import q_values
 
@@ -36,63 +29,27 @@ def check(experiment: Experiment, *, fdr: float = 0.01) -> pd.DataFrame:
     """
     require_experiment(experiment)
     check_share("fdr", fdr)
-    screening, _ = screen_with_control(experiment, experiment.control, fdr, soft=True)
-    moments, control = screening.moments, screening.control
-    p_values = screening.p_values()
+    options = LatentOptions(interventions="soft", fdr=fdr)
+    scope, _ = scope_with_control(experiment, experiment.control, options)
     with one_thread():
-        fit_p_values = _single_target_p_values(screening)
-        unchanged = no_latents(moments.means[control], shrunk(moments[[control]]).covariances[0])
-        change = goodness(unchanged, moments, screening.kurtosis).change
-    q, fit_q = q_values(p_values), q_values(fit_p_values)
+        found = check_contexts(scope)
+    q, fit_q = q_values(found.p_values), q_values(found.single_target_p_values)
     status = np.select(
-        [np.isnan(q), q >= fdr, np.isnan(fit_q), fit_q < fdr],
-        [CONTROL, NO_EFFECT, UNTESTED, NOT_ONE_TARGET],
+        [np.arange(len(q)) == scope.control, np.isnan(q), q >= fdr, np.isnan(fit_q), fit_q < fdr],
+        [CONTROL, TOO_FEW_ROWS, NO_EFFECT, UNTESTED, NOT_ONE_TARGET],
         ONE_TARGET,
     )
-    table = pd.DataFrame(
+    table = by_context(
+        experiment,
         {
             "status": status,
-            "effect_size": np.where(np.isnan(q), np.nan, np.sqrt(change)),
-            "p_value": p_values,
+            "effect_size": found.effect_sizes,
+            "p_value": found.p_values,
             "q_value": q,
-            "rank_two_score": _rank_two_scores(screening),
-            "fit_p_value": fit_p_values,
+            "rank_two_score": found.rank_two_scores,
+            "fit_p_value": found.single_target_p_values,
             "fit_q_value": fit_q,
         },
-        index=screening.labels,
     )
-    table = screening.for_all_contexts(table).fillna({"status": TOO_FEW_ROWS})
     table.attrs["fit_p_value"] = float(table["fit_q_value"].min())  # Simes' test
     return table
-
-
-def _single_target_p_values(screening: Screening) -> Floats:
-    moments, control = screening.moments, screening.control
-    p_values = np.full(len(moments.counts), np.nan)
-    uneven = (
-        effects.unevenness(moments.counts, screening.tails, control)
-        if screening.tested.width
-        else 1.0
-    )
-    for k in tracked([k for k in range(len(p_values)) if k != control], "Testing contexts"):
-        # The smaller sample contributes most of the noise.
-        kurtosis = np.average(
-            screening.kurtosis[[control, k]], weights=moments.counts[[k, control]]
-        )
-        p_values[k] = single_target_p_value(moments[[control, k]], float(kurtosis), uneven)
-    return p_values
-
-
-def _rank_two_scores(screening: Screening) -> Floats:
-    """In the features' own units, as in the paper, on the workspace."""
-    moments, control = screening.moments, screening.control
-    scores = np.full(len(moments.counts), np.nan)
-    others = np.flatnonzero(
-        (moments.counts > moments.width + 1) & (np.arange(len(scores)) != control)
-    )
-    if moments.width and len(others):
-        embedding = screening.workspace.embedding
-        units = power(embedding.T @ embedding, -0.5)
-        precisions = np.linalg.pinv(moments.covariances[[control, *others]], hermitian=True)
-        scores[others] = rank_two_scores(units @ precisions @ units)
-    return scores

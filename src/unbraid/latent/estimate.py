@@ -1,147 +1,145 @@
-"""The likelihood method, from the contexts that have an effect to a fitted graph."""
+"""The latent model from moments, top to bottom: detect, start, search, result."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from unbraid.base.arrays import Bools, Floats
-from unbraid.latent.algebra import dots, polar
-from unbraid.latent.likelihood.objective import Problem
-from unbraid.latent.likelihood.optimum import Fit, optimise
-from unbraid.latent.search.hidden import is_supported, next_hidden
-from unbraid.latent.search.refine import finished, searched
-from unbraid.latent.search.targets import find_targets
-from unbraid.latent.start.evidence import Evidence, worth
-from unbraid.latent.start.grouping import (
-    Group,
-    alone,
-    group_contexts,
-    group_noise,
-    ordered,
-    stacked,
-)
-from unbraid.latent.start.order import PRECISE
-from unbraid.latent.start.start import first_state, softened
-
-BELONGS = 0.5  # share of a context's change that a node must explain for it to join the fit
-# Evidence for each spare dimension. With less, a node could turn to make an edge out of noise;
-# to keep it from making one out of misfit, it must be `PRECISE`.
-PINNED = 4.0
+from unbraid.base.arrays import Bools, Floats, Ints
+from unbraid.latent.algebra import critical
+from unbraid.latent.detect.control import CLOSE, control_candidates
+from unbraid.latent.detect.screening import Screening, effect_p_values, with_control
+from unbraid.latent.paper.from_projection import by_projection
+from unbraid.latent.result.canonical import in_features
+from unbraid.latent.result.goodness import goodness
+from unbraid.latent.result.identification import identified
+from unbraid.latent.result.readoff import read_off
+from unbraid.latent.result.solution import ContextResults, Solution, no_latents
+from unbraid.latent.search.structure import Structure, find_structure
+from unbraid.latent.start.active import weigh
+from unbraid.latent.start.grouping import group_contexts
+from unbraid.numerics.fdr import q_values
 
 
 @dataclass(frozen=True)
-class Estimate:
-    problem: Problem
-    fit: Fit
-    members: list[int]  # the contexts in `problem`, as indices of the evidence's
-    targets: list[list[int]]  # each context's nodes, strongest first
-    set_aside: Bools  # (K,) contexts that one target cannot explain
-    doubtful: Bools  # (d, d) pairs whose edge fits almost as well reversed
+class LatentOptions:
+    """The options of `fit_latent`."""
+
+    method: str = "likelihood"
+    interventions: str = "perfect"
+    n_latents: int | None = None
+    fdr: float = 0.01
+    gamma: float = 0.99
+    seed: int = 0
+
+    @property
+    def soft(self) -> bool:
+        return self.interventions == "soft"
 
 
-def estimate(evidence: Evidence, *, soft: bool, n_latents: int | None) -> Estimate:
-    width, size = evidence.contexts.width, len(evidence.noise)
-    if n_latents == size:
-        groups = [alone(evidence.each, int(k)) for k in np.argsort(-evidence.each.gains)]
+@dataclass(frozen=True)
+class LatentEstimate:
+    solution: Solution  # in the features' space
+    results: ContextResults
+    converged: bool
+
+
+def estimate(screening: Screening, ranks: Ints, options: LatentOptions) -> LatentEstimate:
+    """`ranks` (K,) orders the contexts for the paper's method, which takes them greedily."""
+    held, q = screening.held, _q_values(screening, options)
+    detected = q[held.contexts] < options.fdr
+    # A latent for every context is the paper's setting, and asking for it overrides the tests.
+    forced = options.n_latents == len(screening.scope.contexts) - 1
+    active = np.arange(len(detected)) > 0 if forced else detected
+    structure = None
+    if options.method == "projection" and active.any():
+        most = options.n_latents or held.moments.width
+        found = by_projection(
+            screening, active, ranks, most=most, gamma=options.gamma, soft=options.soft
+        )
+        no_doubt = np.zeros(found.weights.shape, bool)
+        solution = identified(found, held.contexts[detected], no_doubt, soft=options.soft)
     else:
-        groups = group_contexts(evidence, soft)
-    hidden = np.zeros((0, width))
-    problem, fit, members = _fit_groups(evidence, groups, hidden, soft, n_latents)
-    if fit.stranded:
-        return _estimate(evidence, problem, fit, members, np.zeros((problem.n_nodes,) * 2, bool))
-    while problem.n_nodes < min(n_latents or width, width):
-        direction, promising = next_hidden(problem, fit)
-        if not promising:
-            break
-        d = problem.n_nodes
-        known = np.vstack([fit.state.whitening[d - len(hidden) : d], direction])
-        trial = _fit_groups(evidence, groups, polar(known), soft, n_latents)
-        if trial[0].n_nodes <= d or not is_supported(trial[0], trial[1], fit):
-            break
-        hidden, (problem, fit, members) = known, trial
-    return _settled(evidence, problem, fit, members)
+        solution, structure = _by_likelihood(screening, active, detected, options)
+    solution = solution.padded_to(options.n_latents or 0)
 
-
-def _fit_groups(
-    evidence: Evidence, groups: list[Group], hidden: Floats, soft: bool, n_latents: int | None
-) -> tuple[Problem, Fit, list[int]]:
-    keep_all = n_latents is not None and len(groups) <= n_latents
-    order = ordered(evidence, groups, hidden, keep_all=keep_all)
-    if n_latents is not None and len(order.groups) > n_latents:
-        strongest = sorted((groups[g] for g in order.groups), key=lambda group: -group.gain)
-        return _fit_groups(evidence, strongest[:n_latents], hidden, soft, n_latents)
-    groups = [groups[g] for g in order.groups]
-    node_of = {k: node for node, group in enumerate(groups) for k in group.members}
-    problem = _problem(evidence, node_of, len(groups) + len(hidden), soft)
-    state, dense = first_state(
-        problem, order.axes, hidden, stacked(groups), group_noise(evidence, groups)
+    fit, (explained, p_values, distortion) = goodness(solution, held), np.full((3, len(q)), np.nan)
+    hit = np.isin(held.contexts, [new.context for new in solution.mechanisms])
+    for whole, part in zip(
+        (explained, p_values, distortion),
+        (fit.explained, fit.left.p_values, fit.left.distortion),
+        strict=True,
+    ):
+        whole[held.contexts[hit]] = part[hit]
+    several = [] if structure is None else held.contexts[active][structure.set_aside].tolist()
+    results = ContextResults(
+        control=screening.scope.control,
+        q_values=q,
+        effect_sizes=screening.effect_sizes,
+        explained=explained,
+        fit_p_values=p_values,
+        distortion=distortion,
+        several=frozenset(several),
     )
-    problem = softened(problem, state, evidence.each, members := list(node_of))
-    return *searched(evidence, problem, optimise(problem, state, before=dense), members), members
+    converged = structure is None or not structure.fit.stranded
+    return LatentEstimate(in_features(solution, screening.scope), results, converged)
 
 
-def _problem(evidence: Evidence, node_of: dict[int, int], n_nodes: int, soft: bool) -> Problem:
-    members, nodes = list(node_of), np.array(list(node_of.values()))
-    contexts = evidence.contexts[members]
-    by_mean = contexts.counts * dots(contexts.means, contexts.means)
-    by_spread = np.maximum(evidence.each.gains[members] - by_mean, 0) / evidence.dispersion[members]
-    gains = by_mean / evidence.kurtosis[members] + by_spread - 2 * contexts.width
-    spare = contexts.width - n_nodes
-    need = PRECISE * max(spare, 1) if evidence.misfits(members) else PINNED * spare
-    pinned = np.ones(n_nodes, bool)
-    pinned[: nodes.max() + 1] = np.bincount(nodes, gains) > need
-    return Problem(
-        evidence.baseline,
-        contexts,
-        worth(contexts.counts, evidence.dispersion[members]),
-        np.arange(len(nodes)) if soft else nodes,
-        nodes if soft else np.arange(nodes.max() + 1),
-        n_nodes,
-        soft,
-        pinned,
+def find_control(screening: Screening, options: LatentOptions) -> tuple[int, list[int]]:
+    """Of the held contexts, the likeliest control, and others that would do as well."""
+    held, moments = screening.held, screening.held.moments
+    if not moments.width:
+        return int(held.contexts[moments.counts.argmax()]), []
+    candidates = control_candidates(moments, held.kurtosis)
+    if len(candidates) > 1:
+        costs = {k: _cost_as_control(screening, k, options) for k in candidates}
+        best, excess = min(costs.values())
+        bar = best + float(critical(1)) / 2 + CLOSE * max(excess, 0)
+        # Experimenters tend to measure the control most.
+        tied = (k for k in candidates if costs[k][0] <= bar)
+        candidates = sorted(tied, key=lambda k: -moments.counts[k])
+    winner, *rivals = held.contexts[candidates].tolist()
+    return winner, rivals
+
+
+def _q_values(screening: Screening, options: LatentOptions) -> Floats:
+    """A false discovery rate expects some false contexts, and each would become a latent. So one
+    that shares a direction with no other must pass for the whole family of tests."""
+    p_values, contexts = screening.p_values, screening.held.contexts
+    q, family_wise = q_values(p_values), np.minimum(p_values * np.isfinite(p_values).sum(), 1)
+    active = q[contexts] < options.fdr
+    alone = contexts[active & (family_wise[contexts] >= options.fdr)]
+    if len(alone):
+        groups = group_contexts(weigh(screening, active), options.soft)
+        accompanied = [k for group in groups if len(group.members) > 1 for k in group.members]
+        alone = np.setdiff1d(alone, contexts[active][accompanied])
+        q[alone] = family_wise[alone]
+    return q
+
+
+def _by_likelihood(
+    screening: Screening, active: Bools, detected: Bools, options: LatentOptions
+) -> tuple[Solution, Structure | None]:
+    if not active.any():
+        everything = screening.baseline(active)
+        return no_latents(everything.means[0], everything.covariances[0]), None
+    weighed = weigh(screening, active)
+    structure = find_structure(weighed, soft=options.soft, n_latents=options.n_latents)
+    contexts = screening.held.contexts[active]
+    return read_off(weighed, structure, contexts, detected[active]), structure
+
+
+def _cost_as_control(
+    screening: Screening, place: int, options: LatentOptions
+) -> tuple[float, float]:
+    """The misfit that a full fit leaves, with a charge for each of its parts, and without."""
+    held = with_control(screening.held, place)
+    active = q_values(effect_p_values(screening.scope, held)) < options.fdr
+    solution, structure = _by_likelihood(
+        replace(screening, held=held), active, active, replace(options, n_latents=None)
     )
-
-
-def _settled(evidence: Evidence, problem: Problem, fit: Fit, members: list[int]) -> Estimate:
-    """Let contexts change node, now that all are known, and finish the fit."""
-    before = _nodes(problem, members)
-    if (node_of := _reassigned(evidence, problem, fit, before)) != before:
-        old, members = problem, list(node_of)
-        problem = _problem(evidence, node_of, old.n_nodes, old.soft)
-        rows = [old.target.tolist().index(node) for node in problem.target]
-        state = replace(fit.state, weights=fit.state.weights[rows], edges=fit.state.edges[rows])
-        problem = softened(problem, state, evidence.each, members)
-        problem, fit = searched(evidence, problem, optimise(problem, state), members)
-    fit, doubtful = finished(evidence, problem, fit, members)
-    return _estimate(evidence, problem, fit, members, doubtful)
-
-
-def _nodes(problem: Problem, members: list[int]) -> dict[int, int]:
-    return dict(zip(members, problem.target[problem.mechanism].tolist(), strict=True))
-
-
-def _reassigned(
-    evidence: Evidence, problem: Problem, fit: Fit, before: dict[int, int]
-) -> dict[int, int]:
-    """The node of each context that one node explains. No node is left without a context."""
-    if len(before) == len(evidence.noise) == len(set(before.values())):
-        return before
-    targets, explained = find_targets(problem, fit, evidence, {})
-    belongs = (explained > BELONGS * evidence.each.gains) & ~evidence.outliers
-    belongs[list(before)] = True
-    node_of = {k: nodes[0] for k, nodes in enumerate(targets) if len(nodes) == 1 and belongs[k]}
-    while deserted := set(before.values()) - set(node_of.values()):
-        node_of |= {k: node for k, node in before.items() if node in deserted}
-    return node_of
-
-
-def _estimate(
-    evidence: Evidence, problem: Problem, fit: Fit, members: list[int], doubtful: Bools
-) -> Estimate:
-    node_of = _nodes(problem, members)
-    if len(members) == len(evidence.noise) and (fit.stranded or not evidence.misfits(members)):
-        targets = [[node_of[k]] for k in range(len(members))]
-    else:
-        targets = find_targets(problem, fit, evidence, node_of)[0]
-    set_aside = evidence.outliers & ~np.isin(np.arange(len(targets)), members)
-    return Estimate(problem, fit, members, targets, set_aside, doubtful)
+    left = goodness(solution, held).left
+    excess = float((left.squares / left.noise * left.degrees).sum() - critical(left.degrees.sum()))
+    unhit = len(solution.weights) - len({new.node for new in solution.mechanisms})
+    overlaps = 0 if structure is None else int(structure.fit.state.overlapping.sum())
+    parts = len(solution.edges) + overlaps + unhit + 2 * len(solution.mechanisms)
+    return excess + float(critical(1)) * parts, excess

@@ -11,10 +11,9 @@ from unbraid.base.arrays import Floats
 from unbraid.base.errors import counted
 from unbraid.base.findings import Findings
 from unbraid.experiment.experiment import Experiment
-from unbraid.latent.result.scaling import peaks
-from unbraid.latent.result.solution import equilibrium
 from unbraid.model.base import Model
 from unbraid.model.findings.latent import latent_findings
+from unbraid.numerics.equations import equilibrium, peaks
 
 
 class PaperMatrices(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 from unbraid import limits
 from unbraid.base.arrays import Floats, Ints
 from unbraid.base.errors import InputError
-from unbraid.latent.result.scaling import peaks
+from unbraid.numerics.equations import peaks
 from unbraid.simulate.latent_truth import LatentTruth
 from unbraid.simulate.variants import chosen
 

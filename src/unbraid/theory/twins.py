@@ -9,7 +9,7 @@ import numpy as np
 
 from unbraid.base.arrays import Floats
 from unbraid.base.errors import InputError
-from unbraid.latent.result.scaling import peaks
+from unbraid.numerics.equations import peaks
 from unbraid.simulate import ConfoundedTruth, LatentTruth, latent
 
 Twins = tuple[LatentTruth, LatentTruth]

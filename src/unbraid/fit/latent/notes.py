@@ -1,45 +1,31 @@
 """What a latent fit says in plain words: how well it fits, and what the data cannot tell."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from unbraid.base.errors import counted, listing
-from unbraid.fit.latent.screening import Screening
-from unbraid.latent.result.identification import Identification
-from unbraid.latent.result.solution import Solution
+from unbraid.base.omission import Omission
+from unbraid.experiment.experiment import Experiment
+from unbraid.latent.detect.scope import Scope
+from unbraid.latent.estimate import LatentEstimate, LatentOptions
+from unbraid.latent.result.solution import ContextResults
+from unbraid.limits import MIN_ROWS
 from unbraid.model.base import NO_EFFECT, SEVERAL_TARGETS
 from unbraid.model.latent import LatentModel
-from unbraid.numerics.fdr import q_values
+from unbraid.numerics.misfit import verdict
 
-MISFIT_LEVEL = 0.01
-CLOSE, ROUGH = 0.85, 0.5  # shares of the contexts' change explained
 FAINT = 0.5  # reliability below which a row's score is more noise than signal
 
 
-def verdict(contexts: pd.DataFrame) -> str:
-    fitted = contexts.dropna(subset="fit")
-    if contexts["q_value"].isna().all():
+def latent_verdict(labels: Sequence[str], results: ContextResults) -> str:
+    if np.isnan(results.q_values).all():
         return "No context had enough rows to be tested."
-    if fitted.empty:
+    if not len(fitted := np.flatnonzero(~np.isnan(results.explained))):
         return "No context differs from the control by more than sampling noise."
-    rejected = fitted.index[q_values(fitted["fit_p_value"].to_numpy()) < MISFIT_LEVEL]
-    if rejected.empty:
-        return "The model fits well: no context departs from it by more than sampling noise."
-    share = float(fitted["fit"].mean())
-    worst = fitted.loc[rejected, "fit"].sort_values(kind="stable").index
-    evidence = (
-        f"it explains on average {share:.0%} of a context's change, and {len(rejected)} of "
-        f"{counted(len(fitted), 'context')} depart from it by more than sampling noise, "
-        f"most of all {listing(worst[:3])}"
-    )
-    if share >= CLOSE:
-        return f"The model fits closely but not exactly: {evidence}."
-    if share >= ROUGH:
-        return f"The model fits only roughly: {evidence}. Treat the edges as leads to test."
-    return f"The model fits poorly: {evidence}. Do not rely on the graph."
+    judged = (results.fit_p_values, results.explained, results.distortion)
+    return verdict([labels[k] for k in fitted], *(part[fitted] for part in judged))
 
 
 def control_cautions(model: LatentModel, rivals: list[str] | None) -> tuple[str, ...]:
@@ -57,21 +43,15 @@ def control_cautions(model: LatentModel, rivals: list[str] | None) -> tuple[str,
     return (found,)
 
 
-def cautions(
-    screening: Screening,
-    solution: Solution,
-    known: Identification,
-    latents: pd.DataFrame,
-    contexts: pd.DataFrame,
-    options: Mapping[str, Any],
+def latent_cautions(
+    latents: pd.DataFrame, contexts: pd.DataFrame, mechanisms: pd.DataFrame, options: LatentOptions
 ) -> tuple[str, ...]:
+    """Those that follow from a model's tables, whichever method made them."""
     names, notes = latents.index, []
-    if not solution.converged:
-        notes.append(
-            "The fit did not converge, because effects multiply up along the graph to hundreds of "
-            "standard deviations. No edge could be tested, so none is reported."
-        )
-    if options["interventions"] == "soft":
+    detected = mechanisms[contexts["q_value"][mechanisms["context"]].to_numpy() < options.fdr]
+    shown = names.isin(detected["latent"])
+    isolated = names.isin(detected.drop_duplicates("context", keep=False)["latent"])
+    if options.soft:
         notes.append(
             "Soft interventions identify ancestry, not direct edges: a link says that one latent "
             "is upstream of another. Each latent is identified only up to its ancestors, so the "
@@ -82,39 +62,65 @@ def cautions(
             f"No context hits {listing(unhit)}. Such a latent is not identified, and neither is "
             "any edge into its children. An intervention on it would settle them."
         )
-    if len(forced := names[known.hit & ~known.shown]):
+    if len(forced := names[latents["intervened"] & ~shown]):
         notes.append(
             f"{listing(forced)} had no detectable effect, and has a latent only because "
             "`n_latents` asked for it. That latent may be noise."
         )
-    if len(blurred := names[known.shown & ~known.isolated]):
+    if len(blurred := names[shown & ~isolated]):
         notes.append(
             f"No context hits {listing(blurred)} alone, so neither it nor the latents hit with it "
             "are identified."
         )
     if len(several := contexts.index[contexts["status"] == SEVERAL_TARGETS]):
         notes.append(f"More than one latent is hit by {listing(several)}.")
-    if pairs := [
-        f"{names[j]} -> {names[i]}"
-        for i, j in np.argwhere(solution.doubtful & (solution.edges != 0))
-    ]:
-        notes.append(
-            f"The direction of {listing(pairs)} is in doubt: the reverse fits almost as well."
-        )
     if len(faint := names[latents["reliability"] < FAINT]):
         notes.append(
             f"In a single control row, the score of {listing(faint)} is more noise than signal. "
             "Compare groups of rows, and expect edges at these latents to be missed."
         )
-    spare = screening.moments.width - len(names)
-    if len(names) and spare and screening.workspace.is_noiseless:
+    return tuple(notes)
+
+
+def estimate_cautions(
+    scope: Scope, found: LatentEstimate, options: LatentOptions
+) -> tuple[str, ...]:
+    """Those that come of fitting covariances."""
+    notes, size = [], len(found.solution.weights)
+    if not found.converged:
+        notes.append(
+            "The fit did not converge, because effects multiply up along the graph to hundreds of "
+            "standard deviations. No edge could be tested, so none is reported."
+        )
+    spare = scope.workspace.basis.shape[1] - size
+    if size and spare and scope.workspace.is_noiseless:
         notes.append(
             f"The features also vary in {counted(spare, 'direction')} that no context changes. "
             "These may be latents that nothing hits, and their causes cannot be found."
         )
-    if options["method"] == "projection":
+    if options.method == "projection":
         notes.append(
             "The projection method depends on the features' units, and selects edges by a cut on "
             "weight with no test. The default method is far more accurate."
         )
     return tuple(notes)
+
+
+def scope_omissions(experiment: Experiment, scope: Scope) -> tuple[Omission, ...]:
+    labels, workspace = np.array(experiment.contexts, object), scope.workspace
+    found = [
+        Omission(
+            f"Contexts with fewer than {MIN_ROWS} rows were not fitted.",
+            tuple(sorted(np.delete(labels, scope.contexts))),
+        ),
+        Omission(
+            "Features that do not vary within any context were not used.",
+            tuple(np.array(experiment.features, object)[~scope.varying]),
+        ),
+        Omission(
+            f"There was room for {workspace.basis.shape[1]} dimensions, which hold only part of "
+            "some contexts' shifts. Fit fewer contexts at a time to find their latents.",
+            tuple(labels[scope.contexts[workspace.crowded_out]]),
+        ),
+    ]
+    return tuple(omission for omission in found if omission.names)

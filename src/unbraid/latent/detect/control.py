@@ -7,7 +7,7 @@ import numpy as np
 
 from unbraid.base.arrays import Floats
 from unbraid.latent.algebra import critical, dots, power
-from unbraid.latent.start.directions import changes, shrunk
+from unbraid.latent.directions import changes, shrunk
 from unbraid.numerics.moments import Moments
 
 CENTRAL = 8  # contexts that are examined; the control is nearer to the others than they are

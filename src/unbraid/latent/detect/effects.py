@@ -4,6 +4,8 @@ The mean and the covariance are each compared by the squared distance between co
 less the terms in which a row meets itself (Chen and Qin, 2010; Li and Chen, 2012). What remains
 has mean 0 whatever the distribution, and no single row can move it. Its spread is measured on the
 control's rows. For the covariance, outlying rows are first pulled in to a fixed radius.
+
+The first context is the control throughout.
 """
 
 from dataclasses import dataclass, replace
@@ -11,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import chdtrc, chdtri
 
-from unbraid.base.arrays import Floats, Ints
+from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.latent.algebra import TINY, dots
 from unbraid.numerics.moments import Moments
 
@@ -32,33 +34,43 @@ class Tails:
     trimmed_scatter: Floats  # (K, r, r) y y'
     control_products: Floats  # scatter of the entries of y y', or empty if not measured
 
+    def __getitem__(self, kept: Bools | Ints | slice) -> "Tails":
+        each = self.fourth[kept], self.trimmed_fourth[kept], self.trimmed_scatter[kept]
+        return Tails(*each, self.control_products)
 
-def tail_sums(rows: Floats, contexts: Ints, *, counts: Floats, control: int) -> tuple[Floats, ...]:
-    """For one block of whitened rows, sorted by context: the fields of `Tails`, but with the
-    scatter that trimming takes away, which only the few outlying rows add to."""
-    width, size = rows.shape[1], len(counts)
-    length = dots(rows, rows)
-    radius = chdtri(width, TRIMMED_SHARE) * (1 - 1 / np.maximum(counts, 2))[contexts]
+    def __add__(self, other: "Tails") -> "Tails":
+        return Tails(
+            np.append(self.fourth, other.fourth),
+            np.append(self.trimmed_fourth, other.trimmed_fourth),
+            np.concatenate([self.trimmed_scatter, other.trimmed_scatter]),
+            self.control_products,
+        )
+
+
+def tail_sums(rows: Floats, contexts: Ints, *, wanted: Ints, counts: Floats) -> tuple[Floats, ...]:
+    """For one block of whitened rows, sorted by context: the fields of `Tails` for the contexts
+    `wanted`, but with the scatter that trimming takes away, which only outlying rows add to."""
+    width, size = rows.shape[1], len(wanted)
+    starts, stops = (np.searchsorted(contexts, wanted, side) for side in ("left", "right"))
+    place = np.full(max(contexts.max(initial=0), wanted.max()) + 1, size)
+    place[wanted] = np.arange(size)
+    place, length = place[contexts], dots(rows, rows)
+    radius = np.append(chdtri(width, TRIMMED_SHARE) * (1 - 1 / counts), np.inf)[place]
     pulled = np.minimum(length, radius)
     kept = pulled / np.where(length > 0, length, 1)
     scatter, outlying = np.zeros((size, width, width)), length > radius
-    bounds = np.searchsorted(contexts, np.arange(size + 1))
-    for k in np.unique(contexts[outlying]):
-        own = bounds[k] + np.flatnonzero(outlying[bounds[k] : bounds[k + 1]])
+    for k in np.unique(place[outlying]):
+        own = starts[k] + np.flatnonzero(outlying[starts[k] : stops[k]])
         scatter[k] = rows[own].T * (1 - kept[own]) @ rows[own]
     first, second, weight = _entries(width if width <= MEASURED_WIDTH else 0)
     products = np.zeros((len(weight), len(weight)))
-    for start in range(bounds[control], bounds[control + 1], CHUNK):
-        part = slice(start, min(start + CHUNK, bounds[control + 1]))
+    for start in range(starts[0], stops[0], CHUNK):
+        part = slice(start, min(start + CHUNK, stops[0]))
         chunk = np.ascontiguousarray(rows[part].T * np.sqrt(kept[part]))
         entries = chunk[first] * chunk[second] * weight[:, None]
         products += entries @ entries.T
-    return (
-        np.bincount(contexts, length**2, size).astype(float),
-        np.bincount(contexts, pulled**2, size).astype(float),
-        scatter,
-        products,
-    )
+    fourth, trimmed = (np.bincount(place, part**2, size + 1)[:size] for part in (length, pulled))
+    return fourth.astype(float), trimmed.astype(float), scatter, products
 
 
 def gaussian_tails(moments: Moments) -> Tails:
@@ -76,18 +88,18 @@ def kurtosis_factors(moments: Moments, tails: Tails) -> Floats:
     return np.maximum((tails.fourth - own) / gaussian, 1.0)
 
 
-def mean_p_values(moments: Moments, control: int, lumps: Floats) -> Floats:
+def mean_p_values(moments: Moments, lumps: Floats) -> Floats:
     n = moments.counts
     own = _traces(moments.covariances) / (n - 1)
-    shifts = moments.means - moments.means[control]
-    variance = 1 / n + 1 / n[control]
-    spectrum = np.linalg.eigvalsh(moments.covariances[control]) * n[control] / (n[control] - 1)
-    wider = np.maximum((own + own[control]) / variance / max(spectrum.sum(), 1e-300), 1)
-    statistic = (dots(shifts, shifts) - own - own[control]) / variance / wider
+    shifts = moments.means - moments.means[0]
+    variance = 1 / n + 1 / n[0]
+    spectrum = np.linalg.eigvalsh(moments.covariances[0]) * n[0] / (n[0] - 1)
+    wider = np.maximum((own + own[0]) / variance / max(spectrum.sum(), 1e-300), 1)
+    statistic = (dots(shifts, shifts) - own - own[0]) / variance / wider
     return _tail(statistic, float(spectrum @ spectrum), spectrum[-1] * lumps)
 
 
-def covariance_p_values(counts: Floats, tails: Tails, control: int, lumps: Floats) -> Floats:
+def covariance_p_values(counts: Floats, tails: Tails, lumps: Floats) -> Floats:
     n = counts
     spread = tails.trimmed_scatter / (n - 1)[:, None, None]
     # Himeno and Yamada's (2014) unbiased estimate of a covariance's sum of squares.
@@ -96,40 +108,40 @@ def covariance_p_values(counts: Floats, tails: Tails, control: int, lumps: Float
         + _traces(spread) ** 2
         - n * tails.trimmed_fourth / (n - 1)
     ) * ((n - 1) / (n * (n - 2) * (n - 3)))
-    distance = square + square[control] - 2 * np.tensordot(spread, spread[control])
-    statistic = distance / (1 / (n - 1) + 1 / (n[control] - 1))
-    total, largest = _product_spectrum(n[control], tails, control)
+    distance = square + square[0] - 2 * np.tensordot(spread, spread[0])
+    statistic = distance / (1 / (n - 1) + 1 / (n[0] - 1))
+    total, largest = _product_spectrum(n[0], tails)
     return _tail(statistic, total, largest * lumps)
 
 
-def lumpiness(counts: Floats, tails: Tails, control: int) -> Floats:
+def lumpiness(counts: Floats, tails: Tails) -> Floats:
     """(K,) by what factor few rows lengthen the statistics' upper tails.
 
     Two outlying rows that share a rare feature add a lump, as large as that feature's kurtosis over
     the number of rows. The limit of many rows misses it.
     """
-    spread = np.linalg.eigvalsh(tails.trimmed_scatter[control])[-1] / counts[control]
-    kurtosis = _product_spectrum(counts[control], tails, control)[1] / max(spread**2, TINY)
-    return 1 + LUMPS * kurtosis / np.minimum(counts, counts[control])
+    spread = np.linalg.eigvalsh(tails.trimmed_scatter[0])[-1] / counts[0]
+    kurtosis = _product_spectrum(counts[0], tails)[1] / max(spread**2, TINY)
+    return 1 + LUMPS * kurtosis / np.minimum(counts, counts[0])
 
 
-def unevenness(counts: Floats, tails: Tails, control: int) -> float:
+def unevenness(counts: Floats, tails: Tails) -> float:
     """How unequally heavy tails add noise to a covariance's entries: 1 if all alike, else more."""
     trimmed = Moments(
         counts, np.zeros((len(counts), 0)), tails.trimmed_scatter / counts[:, None, None]
     )
-    heavier = kurtosis_factors(trimmed, replace(tails, fourth=tails.trimmed_fourth))[control]
-    spectrum = np.linalg.eigvalsh(trimmed.covariances[control])
+    heavier = kurtosis_factors(trimmed, replace(tails, fourth=tails.trimmed_fourth))[0]
+    spectrum = np.linalg.eigvalsh(trimmed.covariances[0])
     gaussian = 2 * ((spectrum @ spectrum) ** 2 + (spectrum**4).sum())
     return max(
-        _product_spectrum(counts[control], tails, control)[0] / max(gaussian, TINY) / heavier**2,
+        _product_spectrum(counts[0], tails)[0] / max(gaussian, TINY) / heavier**2,
         1.0,
     )
 
 
-def _product_spectrum(n: float, tails: Tails, control: int) -> tuple[float, float]:
+def _product_spectrum(n: float, tails: Tails) -> tuple[float, float]:
     """The sum of squares and the largest of the eigenvalues of Cov(y y') in the control."""
-    spread = tails.trimmed_scatter[control] / n
+    spread = tails.trimmed_scatter[0] / n
     square, trace = float(np.vdot(spread, spread)), float(np.trace(spread))
     if tails.control_products.size:
         first, second, weight = _entries(len(spread))
@@ -139,7 +151,7 @@ def _product_spectrum(n: float, tails: Tails, control: int) -> tuple[float, floa
         total = float(np.vdot(products, products))
         largest = float(np.linalg.eigvalsh(products)[-1])
         return max(total - self_terms, largest**2), largest
-    fourth = tails.trimmed_fourth[control] / n
+    fourth = tails.trimmed_fourth[0] / n
     heavier = max((fourth - square) / max(trace**2 + square, TINY), 1.0)
     spectrum = np.linalg.eigvalsh(spread)
     overall_scale = (fourth - trace**2) / len(spread)

@@ -14,7 +14,7 @@ from scipy.special import chdtrc, digamma
 
 from unbraid.base.arrays import Floats
 from unbraid.latent.algebra import power, unit
-from unbraid.latent.start.directions import starting_directions
+from unbraid.latent.directions import starting_directions
 from unbraid.numerics.lbfgs import minimize
 from unbraid.numerics.moments import Moments
 

@@ -13,7 +13,7 @@ from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.base.errors import InputError
 from unbraid.latent.algebra import TINY, power
 from unbraid.latent.detect.outside import OutsideShifts, outside_shifts
-from unbraid.latent.start.directions import AMPLE
+from unbraid.latent.directions import AMPLE
 from unbraid.limits import MAX_LATENTS, MAX_WORKSPACE_ENTRIES
 from unbraid.numerics.factors import Factors, factor_analysis, identifiable_factors
 
@@ -37,6 +37,11 @@ class Workspace:
     crowded_out: Ints = field(default_factory=lambda: np.zeros(0, int))  # shifts left no room
     span: Floats | None = None  # (p, rank), if the rows lie in a subspace
     is_noiseless: bool = False  # that subspace is small
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has every direction in which the rows vary."""
+        return self.outside_p_values is None
 
     def in_units(self, scale: Floats, used: Bools | None = None) -> "Workspace":
         """For features that are `scale` times these, and are the `used` ones of a longer list."""

@@ -31,7 +31,7 @@ REFRESH = 15  # iterations between preconditioners
 
 
 @dataclass(frozen=True)
-class Fit:
+class Optimum:
     state: State
     at: Evaluation
     criterion: float  # twice the objective plus the links' charges
@@ -68,7 +68,7 @@ def ancestry(problem: Problem, edges: Bools) -> Bools:
 
 def optimise(
     problem: Problem, state: State, tolerance: float = TOLERANCE, *, before: State | None = None
-) -> Fit:
+) -> Optimum:
     """Maximise the likelihood over the free parameters.
 
     If `state` is `before` with other weights, it may be better to start from the same latents than
@@ -85,10 +85,10 @@ def optimise(
     paid = charges[:-1].sum() + charges[0] * state.overlapping.sum()
     coupling = geometry(problem, state).coupling
     stranded = not converged and dots(coupling, coupling).max() > STIFF
-    return Fit(state, at, float(2 * at.value + paid), bool(stranded))
+    return Optimum(state, at, float(2 * at.value + paid), bool(stranded))
 
 
-def information_on(problem: Problem, fit: Fit, links: Links) -> Floats:
+def information_on(problem: Problem, fit: Optimum, links: Links) -> Floats:
     if is_narrow(problem, fit.state) and not len(links.first):
         return weight_information(problem, fit.state, fit.at, links)
     return link_information(fisher(problem, fit.state, fit.at), links)

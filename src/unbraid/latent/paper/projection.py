@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.base.errors import InputError
 from unbraid.latent.paper.partial_order import PartialOrder, exact_order, sample_order, spanned
-from unbraid.latent.result.scaling import peaks
+from unbraid.numerics.equations import peaks
 
 
 @dataclass(frozen=True, eq=False)

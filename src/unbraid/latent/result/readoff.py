@@ -2,23 +2,25 @@
 
 import numpy as np
 
-from unbraid.base.arrays import Floats, Ints
+from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.latent.algebra import dots, power
-from unbraid.latent.estimate import Estimate
 from unbraid.latent.likelihood.objective import geometry
-from unbraid.latent.result.solution import Mechanism, Solution
-from unbraid.latent.start.evidence import Evidence
+from unbraid.latent.result.identification import identified
+from unbraid.latent.result.solution import Edge, Mechanism, Solution, noise_factors
+from unbraid.latent.search.structure import Structure
+from unbraid.latent.start.active import Active
 from unbraid.numerics.moments import Moments
 
 LEAST_VARIANCE = 1e-12  # of an intervened latent, so that a clamped one still has a `B_k`
 UNDETERMINED = 1e-10  # share of a link's information below which its error is simply huge
 
 
-def read_off(evidence: Evidence, estimate: Estimate, contexts: Ints) -> Solution:
-    """`contexts` numbers the evidence's contexts as the solution should."""
-    problem, state = estimate.problem, estimate.fit.state
+def read_off(active: Active, structure: Structure, contexts: Ints, detected: Bools) -> Solution:
+    """`contexts` numbers the active contexts as the solution should, and `detected` says
+    which of them passed the test for an effect."""
+    problem, state = structure.problem, structure.fit.state
     shape, d, r = geometry(problem, state), problem.n_nodes, len(state.offset)
-    strength = problem.membership @ evidence.each.gains[estimate.members]
+    strength = problem.membership @ active.each.gains[structure.members]
     leading = np.array(
         [
             np.where(problem.target == t, strength, -np.inf).argmax()
@@ -36,39 +38,40 @@ def read_off(evidence: Evidence, estimate: Estimate, contexts: Ints) -> Solution
 
     loadings = np.pad(np.sqrt(state.reliability)[:, None] * shape.directions, ((0, 0), (0, r - d)))
     dual = power(loadings @ loadings.T, -1)
-    forward = state.whitening @ evidence.whitening
+    forward = state.whitening @ active.whitening
     backward = np.linalg.inv(forward)
-    moments = estimate.fit.whitened(evidence.contexts)
+    moments = structure.fit.whitened(active.contexts)
     mechanisms = [
         mechanism
         for k, label in enumerate(contexts.tolist())
         for mechanism in _mechanisms(
-            estimate, k, label, moments[k : k + 1], loadings, total, innovations, shape.total
+            structure, k, label, moments[k : k + 1], loadings, total, innovations, shape.total
         )
     ]
-    errors, z_scores = _standard_errors(estimate, total, leading)
-    return Solution(
-        origin=evidence.origin - backward @ state.offset,
-        covariance=backward @ backward.T,
+    errors, z_scores = _standard_errors(structure, total, leading)
+    edges = (total - np.eye(d) if problem.soft else weights) * (not structure.fit.stranded)
+    solution = Solution(
+        mean=active.origin - backward @ state.offset,
         mixing=backward @ loadings.T @ innovations,
         unmixing=total @ dual @ loadings @ forward,
         readout=total @ loadings @ forward,
         unmixing_noise=total @ (dual - np.eye(d)) @ total.T,
+        noise_factors=backward @ noise_factors(np.eye(r) - loadings.T @ loadings),
+        feature_noise=np.zeros(r),
         weights=weights,
         variances=np.ones(d),
         mechanisms=mechanisms,
-        edges=(total - np.eye(d) if problem.soft else weights) * (not estimate.fit.stranded),
-        errors=errors,
-        z_scores=z_scores,
-        set_aside=frozenset(contexts[estimate.set_aside].tolist()),
-        converged=not estimate.fit.stranded,
-        doubtful=estimate.doubtful,
-        overlapping=np.argwhere(state.overlapping),
+        edges=[
+            Edge(j, i, edges[i, j], errors[i, j], z_scores[i, j])
+            for i, j in np.argwhere(edges).tolist()
+        ],
+        identified=np.ones(d, bool),
     )
+    return identified(solution, contexts[detected], structure.doubtful, soft=problem.soft)
 
 
 def _mechanisms(
-    estimate: Estimate,
+    structure: Structure,
     k: int,
     label: int,
     moments: Moments,
@@ -78,14 +81,14 @@ def _mechanisms(
     cuts: Floats,
 ) -> list[Mechanism]:
     """One context's new equations, from its own mean and variance. `loadings` maps `e` to `u`."""
-    nodes = estimate.targets[k]
+    nodes = structure.targets[k]
     lengths = np.linalg.norm(loadings[nodes], axis=1)
     q = loadings[nodes] / lengths[:, None]
     shifts = np.linalg.lstsq(loadings[nodes].T, moments.means[0])[0]
     # The part of its parents' effect that the context takes away from each target's noise term.
     cut = total[nodes].copy()
-    if estimate.problem.soft and k in estimate.members:
-        cut[0] = cuts[estimate.members.index(k)]
+    if structure.problem.soft and k in structure.members:
+        cut[0] = cuts[structure.members.index(k)]
     weights = (total[nodes] - cut) @ innovations
     cut[np.arange(len(nodes)), nodes] = 0
     pull = lengths[:, None] * (cut @ loadings)
@@ -100,9 +103,9 @@ def _mechanisms(
     ]
 
 
-def _standard_errors(estimate: Estimate, total: Floats, leading: Ints) -> tuple[Floats, Floats]:
+def _standard_errors(structure: Structure, total: Floats, leading: Ints) -> tuple[Floats, Floats]:
     """Of the edges when latents have variance 1, by the delta method, and the weights' z-scores."""
-    problem, state, information = estimate.problem, estimate.fit.state, estimate.fit.information
+    problem, state, information = structure.problem, structure.fit.state, structure.fit.information
     row, parent = np.nonzero(state.edges)
     child, errors = problem.target[row], np.full(total.shape, np.nan)
     if information is None or not len(row):

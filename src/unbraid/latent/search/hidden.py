@@ -4,15 +4,15 @@ import numpy as np
 
 from unbraid.base.arrays import Floats
 from unbraid.latent.algebra import applied, critical, dots, unit
+from unbraid.latent.directions import changes, pooled, shrunk
 from unbraid.latent.likelihood.objective import Problem, geometry
-from unbraid.latent.likelihood.optimum import Fit, link_charge
-from unbraid.latent.start.directions import changes, pooled, shrunk
+from unbraid.latent.likelihood.optimum import Optimum, link_charge
 from unbraid.numerics.moments import joined
 
 VISIBLE = 0.1  # a smaller effect, in the child's noise, is within the misfit of any real data
 
 
-def next_hidden(problem: Problem, fit: Fit) -> tuple[Floats, bool]:
+def next_hidden(problem: Problem, fit: Optimum) -> tuple[Floats, bool]:
     """The likeliest direction for one more node, as a row that acts on the problem's coordinates,
     and whether it promises enough to be worth a fit."""
     state, d = fit.state, problem.n_nodes
@@ -33,7 +33,7 @@ def next_hidden(problem: Problem, fit: Fit) -> tuple[Floats, bool]:
     return unit(np.where(others, 0, parent[best]) @ state.whitening), bool(worth)
 
 
-def is_supported(problem: Problem, fit: Fit, without: Fit) -> bool:
+def is_supported(problem: Problem, fit: Optimum, without: Optimum) -> bool:
     """Whether the last node pays for its direction, and visibly drives another."""
     price = critical(len(fit.state.offset) - problem.n_nodes) + link_charge(problem)
     visible = np.abs(geometry(problem, fit.state).coupling[:, -1]).max() > VISIBLE

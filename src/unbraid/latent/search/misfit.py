@@ -13,13 +13,19 @@ from unbraid.base.arrays import Floats
 from unbraid.latent.algebra import TINY, applied, dots
 from unbraid.latent.likelihood.information import Links
 from unbraid.latent.likelihood.objective import Problem, geometry
-from unbraid.latent.likelihood.optimum import Fit, ancestry, information_on, link_charge, optimise
-from unbraid.latent.search.search import overlappable
+from unbraid.latent.likelihood.optimum import (
+    Optimum,
+    ancestry,
+    information_on,
+    link_charge,
+    optimise,
+)
+from unbraid.latent.search.links import overlappable
 
 SPARE = 3  # unrelated directions needed to judge a target's stray covariances
 
 
-def stray_dispersion(problem: Problem, fit: Fit) -> Floats:
+def stray_dispersion(problem: Problem, fit: Optimum) -> Floats:
     """(K,): the mean square z-score of a context's target against what it does not depend on."""
     state, d = fit.state, problem.n_nodes
     node = problem.target[problem.mechanism]
@@ -34,7 +40,7 @@ def stray_dispersion(problem: Problem, fit: Fit) -> Floats:
     return np.where(spare >= SPARE, square / np.maximum(spare, 1), 0.0)
 
 
-def robust_edges(problem: Problem, fit: Fit) -> Fit:
+def robust_edges(problem: Problem, fit: Optimum) -> Optimum:
     """Free the overlap of each edge's ends, and drop the edges that then lose their evidence."""
     state = fit.state
     above = ancestry(problem, state.edges)

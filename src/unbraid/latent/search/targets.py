@@ -7,8 +7,8 @@ import numpy as np
 from unbraid.base.arrays import Bools, Floats
 from unbraid.latent.algebra import TINY, critical, dots, unit
 from unbraid.latent.likelihood.objective import Problem, geometry
-from unbraid.latent.likelihood.optimum import Fit, ancestry
-from unbraid.latent.start.evidence import Evidence
+from unbraid.latent.likelihood.optimum import Optimum, ancestry
+from unbraid.latent.start.active import Active
 
 # Share of the first target's evidence that another needs. Real contexts stray by less than this.
 FURTHER_TARGET = 0.15
@@ -18,10 +18,10 @@ FAINTEST = 0.01
 
 
 def find_targets(
-    problem: Problem, fit: Fit, evidence: Evidence, known: Mapping[int, int]
+    problem: Problem, fit: Optimum, active: Active, known: Mapping[int, int]
 ) -> tuple[list[list[int]], Floats]:
     """Each context's nodes, strongest first, and the first's gain. Some firsts may be `known`."""
-    state, whitened, noise = fit.state, fit.whitened(evidence.each.moments), evidence.noise
+    state, whitened, noise = fit.state, fit.whitened(active.each.moments), active.noise
     d, hit = problem.n_nodes, int(problem.target.max()) + 1
     shape = geometry(problem, state)
     q, spread = shape.directions[:hit], whitened.covariances[:, :d, :d]

@@ -6,8 +6,8 @@ import numpy as np
 
 from unbraid.base.arrays import Floats
 from unbraid.latent.algebra import applied, critical, dots, unit
-from unbraid.latent.start.directions import Changes, changes, pooled
-from unbraid.latent.start.evidence import Evidence
+from unbraid.latent.directions import Changes, changes, pooled
+from unbraid.latent.start.active import Active
 from unbraid.latent.start.order import Order, causal_order, shifted
 from unbraid.numerics.moments import joined
 
@@ -30,36 +30,36 @@ class Group:
         return float(self.whole.gains[0])
 
 
-def group_contexts(evidence: Evidence, soft: bool) -> list[Group]:
+def group_contexts(active: Active, soft: bool) -> list[Group]:
     """Group the contexts. Those that only move other groups' latents may be left out."""
-    ranked = np.argsort(-evidence.each.gains, kind="stable")
-    everyone = ranked[~evidence.outliers[ranked]].tolist()
-    groups, strained = _merge(evidence, everyone, soft, lenient=True)
+    ranked = np.argsort(-active.each.gains, kind="stable")
+    everyone = ranked[~active.outliers[ranked]].tolist()
+    groups, strained = _merge(active, everyone, soft, lenient=True)
     if not strained:
         return groups
     # A double hit can pass for its stronger target, so set those aside before being lenient.
-    groups, _ = _merge(evidence, everyone, soft, lenient=False)
-    order = ordered(evidence, groups, np.zeros((0, evidence.contexts.width)), keep_all=False)
+    groups, _ = _merge(active, everyone, soft, lenient=False)
+    order = ordered(active, groups, np.zeros((0, active.contexts.width)), keep_all=False)
     kept = {k for g in order.groups for k in groups[g].members}
-    return _merge(evidence, [k for k in everyone if k in kept], soft, lenient=True)[0]
+    return _merge(active, [k for k in everyone if k in kept], soft, lenient=True)[0]
 
 
-def ordered(evidence: Evidence, groups: list[Group], known: Floats, *, keep_all: bool) -> Order:
-    return causal_order(stacked(groups), group_noise(evidence, groups), known, keep_all=keep_all)
+def ordered(active: Active, groups: list[Group], known: Floats, *, keep_all: bool) -> Order:
+    return causal_order(stacked(groups), group_noise(active, groups), known, keep_all=keep_all)
 
 
-def group_noise(evidence: Evidence, groups: list[Group]) -> Floats:
-    return np.array([evidence.noise[group.members].max() for group in groups])
+def group_noise(active: Active, groups: list[Group]) -> Floats:
+    return np.array([active.noise[group.members].max() for group in groups])
 
 
 def _merge(
-    evidence: Evidence, contexts: list[int], soft: bool, *, lenient: bool
+    active: Active, contexts: list[int], soft: bool, *, lenient: bool
 ) -> tuple[list[Group], bool]:
     """Add each context in turn to the group whose direction it shares.
 
     Also says whether any merge cost more than noise explains, which only `lenient` allows.
     """
-    each, noise = evidence.each, evidence.noise
+    each, noise = active.each, active.noise
     degrees = (each.moments.width - 1) * (1 if soft else 2)
     by_mean = 1 + each.moments.counts * dots(each.moments.means, each.moments.means)
     # With no shift, a soft intervention on a child can mimic one on its parent.
@@ -79,7 +79,7 @@ def _merge(
             explained, allowed = merged.gain - group.gain, critical(degrees) * noise[k]
             if lenient:
                 shared = 1 / (1 / by_mean[group.members].sum() + 1 / by_mean[k])
-                misfit = critical(degrees) * evidence.dispersion[merged.members].max()
+                misfit = critical(degrees) * active.dispersion[merged.members].max()
                 misfit = min(misfit, SAME_TARGET / (1 / group.gain + 1 / each.gains[k]))
                 allowed = max(allowed, misfit, degrees * noise[k] + SAME_TARGET * shared)
             fits = each.gains[k] - explained < allowed and mergeable[group.members[0]]

@@ -6,10 +6,10 @@ import numpy as np
 
 from unbraid.base.arrays import Bools
 from unbraid.latent.algebra import dots
+from unbraid.latent.directions import LEAST_PRIOR
 from unbraid.latent.likelihood.objective import Problem, State, geometry
-from unbraid.latent.likelihood.optimum import Fit, ancestry, link_charge, optimise
-from unbraid.latent.search.search import select_links
-from unbraid.latent.start.directions import LEAST_PRIOR
+from unbraid.latent.likelihood.optimum import Optimum, ancestry, link_charge, optimise
+from unbraid.latent.search.links import select_links
 
 ANGLES = np.linspace(-np.pi / 2, np.pi / 2, 360, endpoint=False)
 HOPELESS = 1.5  # charges that a reversal may lose on its own plane, since sparsity may repay them
@@ -21,7 +21,7 @@ MOST_PROMOTED = 30  # nodes; a promotion frees an edge to each, and a trial for 
 MAX_PASSES = 6
 
 
-def reorder(problem: Problem, fit: Fit) -> tuple[Fit, Bools]:
+def reorder(problem: Problem, fit: Optimum) -> tuple[Optimum, Bools]:
     """Keep each move that lowers the criterion.
 
     Also returns the pairs, (d, d), whose edge fits almost as well the other way round.
@@ -49,7 +49,7 @@ def reorder(problem: Problem, fit: Fit) -> tuple[Fit, Bools]:
     return fit if fit.information is not None else select_links(problem, fit), margins < CLEAR
 
 
-def _movable(problem: Problem, fit: Fit) -> Bools:
+def _movable(problem: Problem, fit: Optimum) -> Bools:
     """(d, d) child by parent: edges with no other path beside them and some chance of turning.
 
     The diagonal marks nodes that are held down so weakly that they might belong first.
@@ -126,7 +126,7 @@ def _reversed(problem: Problem, state: State, child: int, parent: int, angle: fl
     )
 
 
-def reread(problem: Problem, fit: Fit) -> Fit:
+def reread(problem: Problem, fit: Optimum) -> Optimum:
     """Try the order that the fitted directions suggest, which noise misleads less than the first.
 
     Given the directions, each context shows its target's total effects without any order.

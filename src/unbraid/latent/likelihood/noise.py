@@ -8,7 +8,7 @@ from scipy.optimize import nnls
 from unbraid.base.arrays import Floats
 from unbraid.latent.algebra import completed, critical, dots, polar, power, unit
 from unbraid.latent.likelihood.objective import Problem, State, geometry
-from unbraid.latent.likelihood.optimum import Fit
+from unbraid.latent.likelihood.optimum import Optimum
 
 # A latent that hardly varies in the control has no scale of its own, and weights on it would
 # explode. It is given at least this share of its score's variance.
@@ -68,7 +68,7 @@ def _given_nodes(problem: Problem, state: State, features: Floats, rough: bool) 
     return shares[d:] / (features**2).sum(axis=0)
 
 
-def with_noise(problem: Problem, fit: Fit, feature_noise: Floats | None) -> State:
+def with_noise(problem: Problem, fit: Optimum, feature_noise: Floats | None) -> State:
     """Set the reliabilities, and the overlaps that are not free, from the features' own noise.
 
     `feature_noise` (r, r) is its covariance. Where it is unknown, the reliabilities are the highest

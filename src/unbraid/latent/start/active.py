@@ -6,8 +6,10 @@ import numpy as np
 
 from unbraid.base.arrays import Bools, Floats
 from unbraid.latent.algebra import applied, critical, dots
-from unbraid.latent.search.noise import NoiseModel
-from unbraid.latent.start.directions import Changes, changes, shrunk
+from unbraid.latent.detect.screening import Screening
+from unbraid.latent.detect.workspace import Workspace
+from unbraid.latent.directions import Changes, changes, shrunk
+from unbraid.latent.likelihood.noise import NoiseModel
 from unbraid.latent.start.order import PRECISE
 from unbraid.numerics.moments import Moments
 
@@ -15,7 +17,7 @@ FAR = 3.0  # times the noise
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Active:
     """The contexts that have an effect, in coordinates that make the control standard normal."""
 
     whitening: Floats  # (r, r) from the workspace to these coordinates
@@ -48,13 +50,10 @@ def worth(counts: Floats, dispersion: Floats) -> Floats:
     return np.maximum(counts / dispersion, 1.0)
 
 
-def weigh(
-    baseline: Moments,
-    contexts: Moments,
-    kurtosis: Floats,
-    noise_model: NoiseModel,
-) -> Evidence:
-    """Take moments in the workspace, whose covariance within contexts is the identity."""
+def weigh(screening: Screening, active: Bools) -> Active:
+    """Take the held contexts that are `active`."""
+    baseline, contexts = screening.baseline(active), screening.held.moments[active]
+    kurtosis = screening.held.kurtosis[active]
     rows = baseline.counts[0]
     values, vectors = np.linalg.eigh(shrunk(baseline).covariances[0])
     # The pool is a biased but quiet estimate of the control: move toward it as James and Stein do.
@@ -64,7 +63,7 @@ def weigh(
     contexts = contexts.mapped(whitening, origin)
     each = changes(shrunk(contexts))
     known = min(rows / max(1 - share, 1e-9), rows + contexts.counts.sum())
-    return Evidence(
+    return Active(
         whitening,
         origin,
         baseline.mapped(whitening, origin),
@@ -73,7 +72,17 @@ def weigh(
         kurtosis,
         kurtosis * (1 + contexts.counts / rows),
         _leftover_dispersion(each, known, kurtosis),
-        noise_model.mapped(whitening),
+        _noise_model(screening.scope.workspace).mapped(whitening),
+    )
+
+
+def _noise_model(workspace: Workspace) -> NoiseModel:
+    basis, variances = workspace.basis, workspace.feature_noise
+    used = basis[basis.any(axis=1)]
+    return NoiseModel(
+        None if variances is None else basis.T * variances @ basis,
+        workspace.noise_holds_for,
+        used.T if len(used) == basis.shape[1] else None,
     )
 
 

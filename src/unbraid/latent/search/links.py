@@ -1,17 +1,18 @@
 """Search over graphs, a link at a time."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from unbraid.base.arrays import Bools, Floats
+from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.latent.algebra import critical, dots
-from unbraid.latent.likelihood.curvature import rough_information
+from unbraid.latent.likelihood.curvature import COLLINEAR, LEAST_INFORMATION, rough_information
 from unbraid.latent.likelihood.fisher import fisher
 from unbraid.latent.likelihood.information import Links
 from unbraid.latent.likelihood.objective import Problem, State, geometry
 from unbraid.latent.likelihood.optimum import (
-    Fit,
+    Optimum,
     ancestry,
     edge_charges,
     information_on,
@@ -19,16 +20,18 @@ from unbraid.latent.likelihood.optimum import (
     optimise,
 )
 from unbraid.latent.likelihood.valley import is_narrow
-from unbraid.latent.search.selection import stepwise
+from unbraid.numerics.closure import transitive_closure
+from unbraid.numerics.stepwise import stepwise
 
 MAX_ROUNDS = 30
+MOST_EXCHANGES = 20
 SHORTLIST = 0.6  # share of the charge that a rough score needs to earn an exact one
 FEW_LINKS = 60  # up to this many, every link gets an exact score in every round
 FAR = 3.0  # a change of a link that the quadratic model cannot be trusted with
 LINEAR = 4.0  # charges for each `FEW_LINKS`: changes this small leave the information as it was
 
 
-def select_links(problem: Problem, fit: Fit, near: list[int] | None = None) -> Fit:
+def select_links(problem: Problem, fit: Optimum, near: list[int] | None = None) -> Optimum:
     """Add and drop edges and overlaps until no change lowers the criterion.
 
     In a large graph, naming some nodes as `near` confines the search to the edges into them.
@@ -60,27 +63,32 @@ def select_links(problem: Problem, fit: Fit, near: list[int] | None = None) -> F
     return fit if rows.all() else replace(fit, information=None)
 
 
-def _revise(problem: Problem, fit: Fit, links: Links, information: Floats) -> tuple[Fit, bool]:
+def _revise(
+    problem: Problem, fit: Optimum, links: Links, information: Floats
+) -> tuple[Optimum, bool]:
     """Choose among `links`. Also says whether another round would be wasted."""
     state, charges = fit.state, edge_charges(problem, int(fit.state.edges.sum()))
     present = links.pick(state.edges, state.overlapping).astype(bool)
     values = links.pick(state.weights, state.overlap - state.resting_overlap)
     gradient = links.pick(fit.at.by_weights, fit.at.by_overlap) * ~present
-    chosen, proposed, moves = stepwise(
-        information,
-        information @ values - gradient,
-        present,
-        np.where(np.arange(len(links)) < len(links.parent), charges[-1], charges[0]),
-        (links.parent, problem.target[links.mechanism]),
-        problem.n_nodes,
+    ridge = COLLINEAR * np.maximum(information.diagonal(), LEAST_INFORMATION)
+    path = list(
+        stepwise(
+            information + np.diag(ridge),
+            information @ values - gradient,
+            present,
+            np.where(np.arange(len(links)) < len(links.parent), charges[-1], charges[0]),
+            partial(_keeps_acyclic, links.parent, problem.target[links.mechanism], problem.n_nodes),
+            exchanges=MOST_EXCHANGES,
+        )
     )
+    chosen, proposed = path[-1] if path else (present, values)
     # The quadratic model can mislead when many links change, so its best change is the fallback.
     if np.abs(proposed - values).max(initial=0) > FAR:
         proposed = values * chosen
     options = [(chosen, proposed)] if (chosen != present).any() else []
-    if options and len(moves) > 1:
-        first = present ^ np.isin(np.arange(len(links)), moves[0])
-        options.append((first, values * first))
+    if options and len(path) > 1:
+        options.append((path[0][0], values * path[0][0]))
     for choice, start in options:
         trial = optimise(problem, links.put(state, choice, start), before=state)
         if trial.criterion < fit.criterion and not trial.stranded:
@@ -91,7 +99,16 @@ def _revise(problem: Problem, fit: Fit, links: Links, information: Floats) -> tu
     return replace(fit, information=information[np.ix_(present, present)]), True
 
 
-def overlappable(problem: Problem, fit: Fit) -> Bools:
+def _keeps_acyclic(cause: Ints, effect: Ints, n_nodes: int, link: int, chosen: Bools) -> bool:
+    """The first links are edges, with these ends."""
+    if link >= len(cause):
+        return True
+    graph, used = np.zeros((n_nodes, n_nodes), bool), chosen[: len(cause)]
+    graph[effect[used], cause[used]] = True
+    return not transitive_closure(graph)[cause[link], effect[link]]
+
+
+def overlappable(problem: Problem, fit: Optimum) -> Bools:
     """(d, d) above the diagonal: the pairs of targets of which one has a mean shift.
 
     Without a shift an overlap and an edge look alike, and the paper's model has only edges.
@@ -104,7 +121,7 @@ def overlappable(problem: Problem, fit: Fit) -> Bools:
     return np.triu((shifted | shifted[:, None]) & hit & hit[:, None], 1)
 
 
-def _rough_scores(problem: Problem, fit: Fit) -> tuple[Floats, Floats]:
+def _rough_scores(problem: Problem, fit: Optimum) -> tuple[Floats, Floats]:
     """Score statistics for absent links, each as if alone with its node; 0 where none may be."""
     state, d = fit.state, problem.n_nodes
     information, turning = rough_information(fisher(problem, state, fit.at), state.edges)

@@ -6,11 +6,11 @@ import numpy as np
 
 from unbraid.base.arrays import Bools, Floats
 from unbraid.latent.algebra import applied, completed, critical, dots, unit
+from unbraid.latent.directions import AMPLE, LEAST_PRIOR, Changes, shrunk
 from unbraid.latent.likelihood.information import STIFF
+from unbraid.latent.likelihood.noise import symmetric_overlap
 from unbraid.latent.likelihood.objective import Problem, State
 from unbraid.latent.likelihood.valley import is_narrow
-from unbraid.latent.search.noise import symmetric_overlap
-from unbraid.latent.start.directions import AMPLE, LEAST_PRIOR, Changes, shrunk
 from unbraid.latent.start.order import shift_cosines
 
 LIKELY = 3.0  # standard errors: the search prunes more cheaply than it adds

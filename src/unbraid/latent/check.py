@@ -1,0 +1,58 @@
+"""Each context against the control, with no graph: has it an effect, and has it one target?"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unbraid.base.arrays import Floats
+from unbraid.base.progress import tracked
+from unbraid.latent.algebra import power
+from unbraid.latent.detect.effects import unevenness
+from unbraid.latent.detect.scope import Scope
+from unbraid.latent.detect.screening import Batch, batches, effect_p_values, effect_sizes
+from unbraid.latent.detect.single_target import single_target_p_value
+from unbraid.latent.paper.projection import rank_two_scores
+
+
+@dataclass(frozen=True)
+class Checks:
+    """(K,) each, and NaN for the control and where there are too few rows."""
+
+    effect_sizes: Floats
+    p_values: Floats
+    rank_two_scores: Floats
+    single_target_p_values: Floats
+
+
+def check_contexts(scope: Scope) -> Checks:
+    found = np.full((4, len(scope.measured.counts)), np.nan)
+    for batch in batches(scope):
+        found[:, batch.contexts] = [
+            effect_sizes(batch),
+            effect_p_values(scope, batch),
+            _rank_two_scores(scope, batch),
+            _single_target_p_values(batch),
+        ]
+    return Checks(*found)
+
+
+def _single_target_p_values(batch: Batch) -> Floats:
+    moments, p_values = batch.moments, np.full(len(batch.contexts), np.nan)
+    uneven = unevenness(moments.counts, batch.tails) if batch.tails.trimmed_scatter.size else 1.0
+    for k in tracked(range(1, len(p_values)), "Testing contexts"):
+        # The smaller sample contributes most of the noise.
+        kurtosis = np.average(batch.kurtosis[[0, k]], weights=moments.counts[[k, 0]])
+        p_values[k] = single_target_p_value(moments[[0, k]], float(kurtosis), uneven)
+    return p_values
+
+
+def _rank_two_scores(scope: Scope, batch: Batch) -> Floats:
+    """In the features' own units, as in the paper, on the workspace."""
+    moments, scores = batch.moments, np.full(len(batch.contexts), np.nan)
+    others = 1 + np.flatnonzero(moments.counts[1:] > moments.width + 1)
+    if moments.width and len(others):
+        embedding = scope.workspace.embedding
+        units = power(embedding.T @ embedding, -0.5)
+        precisions = np.linalg.pinv(moments.covariances[[0, *others]], hermitian=True)
+        scores[others] = rank_two_scores(units @ precisions @ units)
+    return scores

@@ -1,0 +1,87 @@
+"""What the estimator is given, and which contexts and directions of it are examined."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from unbraid.base.arrays import Bools, Floats, Ints
+from unbraid.base.errors import InputError
+from unbraid.latent.detect.workspace import Workspace, find_workspace
+from unbraid.limits import MIN_ROWS
+from unbraid.numerics.moments import EXACT_ROWS, Moments
+
+CONSTANT = 1e-24  # share of a feature's mean square below which its variance is only rounding
+
+
+class Measured(Protocol):
+    """The arrays of an `Experiment`, and its two passes over the rows."""
+
+    @property
+    def counts(self) -> Floats: ...
+    @property
+    def means(self) -> Floats: ...
+    @property
+    def variances(self) -> Floats: ...
+    @property
+    def pooled(self) -> Floats: ...
+    @property
+    def exact(self) -> bool: ...
+    @property
+    def has_rows(self) -> bool: ...
+    def covariances(self, basis: Floats | None = None) -> Floats: ...
+    def summarize(
+        self, function: Callable[[Floats, Ints], tuple[Floats, ...]], basis: Floats | None = None
+    ) -> tuple[Floats, ...]: ...
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Contexts are numbered as in `measured`."""
+
+    measured: Measured
+    contexts: Ints  # those with enough rows, ascending
+    control: int
+    varying: Bools  # (p,) the features that are used
+    workspace: Workspace
+
+    def read_moments(self, contexts: Ints) -> Moments:
+        """In the workspace, about the control's mean. It may take a pass over the rows."""
+        measured, basis = self.measured, self.workspace.basis
+        return Moments(
+            np.minimum(measured.counts[contexts], EXACT_ROWS),
+            (measured.means[contexts] - measured.means[self.control]) @ basis,
+            measured.covariances(basis)[contexts]
+            if basis.size
+            else np.zeros((len(contexts), 0, 0)),
+        )
+
+
+def find_scope(measured: Measured, control: int | None, least: int = 0) -> Scope:
+    """The workspace gets at least `least` dimensions, if the rows span that many.
+
+    Without a `control`, the context with the most central mean stands in for it.
+    """
+    counts = np.minimum(measured.counts, EXACT_ROWS)
+    usable = np.flatnonzero(counts >= MIN_ROWS)
+    # Contexts that are too small to fit still lost a degree of freedom each in the pool.
+    kept = (1 - len(usable) / counts[usable].sum()) / (1 - len(counts) / counts.sum())
+    means, variances = measured.means[usable], np.diag(measured.pooled)
+    varying = variances > CONSTANT * (means**2).max(axis=0)
+    if not varying.any():
+        raise InputError("No feature varies within a context, so there is nothing to fit.")
+    if control is None:
+        spread = (means - np.median(means, axis=0))[:, varying] ** 2
+        control = int(usable[np.argmin(spread @ (1 / variances[varying]))])
+    workspace = find_workspace(
+        counts[usable],
+        means[:, varying],
+        measured.variances[usable][:, varying],
+        kept * measured.pooled[np.ix_(varying, varying)],
+        int(np.searchsorted(usable, control)),
+        least,
+    )
+    return Scope(
+        measured, usable, control, varying, workspace.in_units(np.ones(varying.sum()), varying)
+    )

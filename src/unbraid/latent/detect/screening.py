@@ -1,0 +1,186 @@
+"""Test every context against the control, and hold the moments of those that may have an effect."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from unbraid.base.arrays import Bools, Floats, Ints
+from unbraid.latent.detect import effects, spikes
+from unbraid.latent.detect.scope import Scope
+from unbraid.latent.directions import shrunk
+from unbraid.limits import MAX_WORKSPACE_ENTRIES
+from unbraid.numerics.misfit import Departure
+from unbraid.numerics.moments import Moments, joined
+
+SPIKE_SHARE = 0.05  # of the level; the other tests are cautious enough to spare it
+BEYOND_DOUBT = 1e-8
+CAUTIOUS = 3.0  # the lumpiness to assume of rows that have not been read
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some contexts, of which the first is the control."""
+
+    contexts: Ints
+    moments: Moments  # in the workspace
+    tails: effects.Tails
+    kurtosis: Floats
+
+    def __getitem__(self, kept: Bools | Ints | slice) -> "Batch":
+        return Batch(self.contexts[kept], self.moments[kept], self.tails[kept], self.kurtosis[kept])
+
+    def __add__(self, other: "Batch") -> "Batch":
+        return Batch(
+            np.append(self.contexts, other.contexts),
+            joined(self.moments, other.moments),
+            self.tails + other.tails,
+            np.append(self.kurtosis, other.kurtosis),
+        )
+
+
+@dataclass(frozen=True)
+class Screening:
+    scope: Scope
+    p_values: Floats  # (K,) NaN for the control and for contexts with too few rows
+    effect_sizes: Floats  # (K,) likewise
+    held: Batch
+    rest: Moments  # the contexts that are not held, merged into one for each batch
+
+    def baseline(self, active: Bools) -> Moments:
+        """As one, all contexts but those of the held ones that are `active`."""
+        return joined(self.held.moments[~active], self.rest).merged()
+
+
+def screen(
+    scope: Scope,
+    level: float,
+    *,
+    hold_all: bool = False,
+    among: Ints | None = None,
+    means_suffice: bool = False,
+) -> Screening:
+    """Hold the contexts whose p-value is at most `level`.
+
+    If `means_suffice`, rows are not read where the means alone show an effect in every context.
+    """
+    p_values, sizes = np.full((2, len(scope.measured.counts)), np.nan)
+    held, rest = [], []
+    for batch in batches(scope, among, level if means_suffice else 0.0):
+        p_values[batch.contexts] = found = effect_p_values(scope, batch)
+        sizes[batch.contexts] = effect_sizes(batch)
+        idle = (found > level) & (not hold_all)
+        held.append(batch[~idle][bool(held) :] if held or idle.any() else batch)
+        rest.append(batch.moments[idle].merged() if idle.any() else batch.moments[:0])
+    return Screening(scope, p_values, sizes, sum(held[1:], held[0]), joined(*rest))
+
+
+def screen_central(scope: Scope) -> Screening:
+    """Hold one batch of the contexts, those nearest to the one that stands in for the control."""
+    means = scope.measured.means
+    shifts = (means[scope.contexts] - means[scope.control]) @ scope.workspace.basis
+    near = np.argsort(np.square(shifts).sum(axis=1), kind="stable")[: _batch_size(scope)]
+    return screen(scope, 1.0, among=scope.contexts[np.sort(near)])
+
+
+def _batch_size(scope: Scope) -> int:
+    return MAX_WORKSPACE_ENTRIES // max(scope.workspace.basis.shape[1], 1) ** 2
+
+
+def batches(scope: Scope, among: Ints | None = None, obvious: float = 0.0) -> Iterator[Batch]:
+    """As many contexts at a time as memory allows. Each batch takes two passes over the rows, or
+    one if all its means have moved at the level `obvious`."""
+    others = np.setdiff1d(scope.contexts if among is None else among, [scope.control])
+    for part in np.array_split(others, max(-(-len(others) // _batch_size(scope)), 1)):
+        contexts = np.append(scope.control, part)
+        moments = scope.read_moments(contexts)
+        tested = _label_free(scope, moments)
+        lumps = np.full(len(contexts), CAUTIOUS)
+        unread = (
+            obvious and (2 * _mean_p_values(scope, contexts, tested, lumps)[1:] < obvious).all()
+        )
+        if unread or not scope.measured.has_rows or not tested.width:
+            tails = effects.gaussian_tails(tested)
+        else:
+            tails = _read_tails(scope, contexts, tested)
+        yield Batch(contexts, moments, tails, effects.kurtosis_factors(tested, tails))
+
+
+def with_control(batch: Batch, place: int) -> Batch:
+    """The batch with another of its contexts first, which can be tested against only roughly."""
+    if not place:
+        return batch
+    moved = batch[np.append(place, np.delete(np.arange(len(batch.contexts)), place))]
+    return replace(moved, tails=replace(moved.tails, control_products=np.zeros((0, 0))))
+
+
+def effect_p_values(scope: Scope, batch: Batch) -> Floats:
+    """For any change from the control, and NaN for itself."""
+    tested, counts = _label_free(scope, batch.moments), batch.moments.counts
+    lumps = effects.lumpiness(counts, batch.tails) if tested.width else counts * 0
+    p_values = _mean_p_values(scope, batch.contexts, tested, lumps)
+    if tested.width:
+        by_covariance = effects.covariance_p_values(counts, batch.tails, lumps)
+        p_values = np.minimum(2 * np.minimum(p_values, by_covariance), 1)
+    p_values[0] = np.nan
+    return np.minimum(p_values, _spike_p_values(scope, batch, p_values) / SPIKE_SHARE)
+
+
+def effect_sizes(batch: Batch) -> Floats:
+    """Each context's distance from the control, in its standard deviations and net of sampling."""
+    moments, rows = batch.moments, batch.moments.counts
+    precision = np.linalg.inv(shrunk(moments[:1]).covariances[0])
+    shifts = moments.means - moments.means[0]
+    # The traces of powers of these are those of the whitened covariances.
+    ratios = moments.covariances @ precision * (rows / (rows - 1))[:, None, None]
+    trace, square = np.einsum("kii->k", ratios), np.einsum("kij,kji->k", ratios, ratios)
+    own = np.array([trace, batch.kurtosis * (trace**2 + square) / 2]) / rows
+    squares = [(shifts @ precision * shifts).sum(axis=1), (square - 2 * trace + moments.width) / 2]
+    sizes = np.sqrt(Departure(np.array(squares), own + own[:, :1], np.ones_like(own)).size)
+    return np.append(np.nan, sizes[1:])
+
+
+def _label_free(scope: Scope, moments: Moments) -> Moments:
+    """In the dimensions that were chosen without the labels, where tests need no allowance."""
+    free = scope.workspace.label_free
+    return Moments(moments.counts, moments.means[:, :free], moments.covariances[:, :free, :free])
+
+
+def _read_tails(scope: Scope, contexts: Ints, tested: Moments) -> effects.Tails:
+    summand = partial(effects.tail_sums, wanted=contexts, counts=tested.counts)
+    fourth, trimmed, removed, products = scope.measured.summarize(
+        summand, scope.workspace.basis[:, : tested.width]
+    )
+    scatter = tested.counts[:, None, None] * tested.covariances - removed
+    return effects.Tails(fourth, trimmed, scatter, products)
+
+
+def _mean_p_values(scope: Scope, contexts: Ints, tested: Moments, lumps: Floats) -> Floats:
+    """For a shift of the mean, within the label-free dimensions or beyond them."""
+    parts = [effects.mean_p_values(tested, lumps)] if tested.width else []
+    if (outside := scope.workspace.outside_p_values) is not None:
+        parts.append(outside[np.searchsorted(scope.contexts, contexts)])
+    return np.minimum(len(parts) * np.min(parts, axis=0), 1)
+
+
+def _spike_p_values(scope: Scope, batch: Batch, others: Floats) -> Floats:
+    """1 where the test is not valid, or where the `others` have left no doubt."""
+    moments, p_values = _label_free(scope, batch.moments), np.ones(len(others))
+    ample = moments.counts > spikes.ROWS_A_DIMENSION * moments.width
+    tested = np.flatnonzero(ample & (others > BEYOND_DOUBT))
+    if moments.width <= spikes.WIDE or not ample[0] or not len(tested):
+        return p_values
+    both = np.append(0, tested)
+    p_values[tested], directions = spikes.largest_roots(moments[both], batch.kurtosis[both])
+    telling = p_values[tested] < SPIKE_SHARE * others[tested]
+    if scope.measured.has_rows and len(tested := tested[telling]):
+        summand = partial(
+            spikes.even_sums, owners=batch.contexts[tested], control=int(batch.contexts[0])
+        )
+        second, fourth = scope.measured.summarize(
+            summand, scope.workspace.basis[:, : moments.width] @ directions[telling].T
+        )
+        rows = np.stack(np.broadcast_arrays(moments.counts[0], moments.counts[tested]))
+        p_values[tested[(rows * fourth >= spikes.LIGHT_TAILS * second**2).any(axis=0)]] = 1
+    return p_values

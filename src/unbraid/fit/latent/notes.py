@@ -25,7 +25,7 @@ def latent_verdict(labels: Sequence[str], results: ContextResults) -> str:
     if not len(fitted := np.flatnonzero(~np.isnan(results.explained))):
         return "No context differs from the control by more than sampling noise."
     judged = (results.fit_p_values, results.explained, results.distortion)
-    return verdict([labels[k] for k in fitted], *(part[fitted] for part in judged))
+    return verdict([labels[k] for k in fitted.tolist()], *(part[fitted] for part in judged))
 
 
 def control_cautions(model: LatentModel, rivals: list[str] | None) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from scipy.special import chdtrc, chdtri
 
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.latent.algebra import TINY, dots
+from unbraid.numerics.fourth import pairs, product_scatter
 from unbraid.numerics.moments import Moments
 
 TRIMMED_SHARE = 0.01  # of Gaussian rows that lie beyond the radius
@@ -22,7 +23,6 @@ TRIMMED_SHARE = 0.01  # of Gaussian rows that lie beyond the radius
 # directions in which it departs from a rescaled Gaussian's no longer move its sum of squares.
 MEASURED_WIDTH = 40
 LUMPS = 3.0  # holds the level for 30 rows of features that are 0 in 97% of them
-CHUNK = 4096  # rows whose products are held at once
 
 
 @dataclass(frozen=True)
@@ -62,13 +62,9 @@ def tail_sums(rows: Floats, contexts: Ints, *, wanted: Ints, counts: Floats) -> 
     for k in np.unique(place[outlying]):
         own = starts[k] + np.flatnonzero(outlying[starts[k] : stops[k]])
         scatter[k] = rows[own].T * (1 - kept[own]) @ rows[own]
-    first, second, weight = _entries(width if width <= MEASURED_WIDTH else 0)
-    products = np.zeros((len(weight), len(weight)))
-    for start in range(starts[0], stops[0], CHUNK):
-        part = slice(start, min(start + CHUNK, stops[0]))
-        chunk = np.ascontiguousarray(rows[part].T * np.sqrt(kept[part]))
-        entries = chunk[first] * chunk[second] * weight[:, None]
-        products += entries @ entries.T
+    control = slice(starts[0], stops[0])
+    measured = rows[control, : width if width <= MEASURED_WIDTH else 0]
+    products = product_scatter(measured * np.sqrt(kept[control, None]))
     fourth, trimmed = (np.bincount(place, part**2, size + 1)[:size] for part in (length, pulled))
     return fourth.astype(float), trimmed.astype(float), scatter, products
 
@@ -144,7 +140,7 @@ def _product_spectrum(n: float, tails: Tails) -> tuple[float, float]:
     spread = tails.trimmed_scatter[0] / n
     square, trace = float(np.vdot(spread, spread)), float(np.trace(spread))
     if tails.control_products.size:
-        first, second, weight = _entries(len(spread))
+        first, second, weight, _ = pairs(len(spread))
         mean = spread[first, second] * weight
         products = tails.control_products / n - np.outer(mean, mean)
         self_terms = float(np.trace(products)) ** 2 / n
@@ -166,12 +162,6 @@ def _tail(statistic: Floats, sum_of_squares: float, largest: Floats) -> Floats:
     largest = np.maximum(largest, TINY)
     degrees = max(sum_of_squares, TINY**2) / largest**2
     return chdtrc(degrees, np.maximum(statistic / largest + degrees, 0))
-
-
-def _entries(width: int) -> tuple[Ints, Ints, Floats]:
-    """The distinct entries of a symmetric matrix, weighted to keep its Frobenius norm."""
-    first, second = np.triu_indices(width)
-    return first, second, np.where(first == second, 1.0, np.sqrt(2))
 
 
 def _traces(matrices: Floats) -> Floats:

@@ -10,6 +10,7 @@ from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.base.errors import InputError
 from unbraid.latent.detect.workspace import Workspace, find_workspace
 from unbraid.limits import MIN_ROWS
+from unbraid.numerics.central import most_central
 from unbraid.numerics.moments import EXACT_ROWS, Moments
 
 CONSTANT = 1e-24  # share of a feature's mean square below which its variance is only rounding
@@ -72,8 +73,7 @@ def find_scope(measured: Measured, control: int | None, least: int = 0) -> Scope
     if not varying.any():
         raise InputError("No feature varies within a context, so there is nothing to fit.")
     if control is None:
-        spread = (means - np.median(means, axis=0))[:, varying] ** 2
-        control = int(usable[np.argmin(spread @ (1 / variances[varying]))])
+        control = int(usable[most_central(means, variances * varying)])
     workspace = find_workspace(
         counts[usable],
         means[:, varying],

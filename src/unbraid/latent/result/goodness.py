@@ -47,7 +47,7 @@ def goodness(solution: Solution, batch: Batch) -> Goodness:
         spread -= factors @ (undo @ spread)
         left[:, k] = mean @ mean - (mean @ factors) @ (undo @ mean), np.vdot(spread, spread.T) / 2
     degrees = np.tile(np.maximum([[width], [width * (width + 1) / 2]], 1), len(by_context))
-    by_chance = degrees * [1 / moments.counts, kurtosis / (moments.counts - 1)]
+    by_chance = degrees * np.stack([1 / moments.counts, kurtosis / (moments.counts - 1)])
     return Goodness(
         Departure(missed, noise, degrees).explained(Departure(change, noise, degrees)),
         Departure(np.abs(left), by_chance, degrees),

@@ -20,7 +20,7 @@ from unbraid.latent.likelihood.optimum import (
     optimise,
 )
 from unbraid.latent.likelihood.valley import is_narrow
-from unbraid.numerics.closure import transitive_closure
+from unbraid.numerics.closure import closes_cycle
 from unbraid.numerics.stepwise import stepwise
 
 MAX_ROUNDS = 30
@@ -104,8 +104,8 @@ def _keeps_acyclic(cause: Ints, effect: Ints, n_nodes: int, link: int, chosen: B
     if link >= len(cause):
         return True
     graph, used = np.zeros((n_nodes, n_nodes), bool), chosen[: len(cause)]
-    graph[effect[used], cause[used]] = True
-    return not transitive_closure(graph)[cause[link], effect[link]]
+    graph[cause[used], effect[used]] = True
+    return not closes_cycle(graph, cause[link], effect[link])
 
 
 def overlappable(problem: Problem, fit: Optimum) -> Bools:

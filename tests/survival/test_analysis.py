@@ -9,7 +9,7 @@ from statsmodels.duration.hazard_regression import PHReg
 
 import unbraid as ub
 from unbraid.survival.hazards import Cohort
-from unbraid.survival.readout import best_reading
+from unbraid.survival.scores import best_reading
 
 
 def test_a_planted_hazard_is_found_on_its_latent(study):

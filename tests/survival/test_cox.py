@@ -7,7 +7,7 @@ from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.duration.survfunc import SurvfuncRight
 
 from unbraid.survival.cox import fit_cox
-from unbraid.survival.curves import kaplan_meier
+from unbraid.survival.figures import kaplan_meier
 
 
 def cohort(seed, n=120, effect=0.6, ticks=None):
@@ -62,14 +62,14 @@ def test_no_finite_fit_is_nan_and_spares_the_others():
 
 def test_kaplan_meier_agrees_with_statsmodels():
     _, time, event = cohort(4, ticks=10)
-    curve, expected = kaplan_meier(time, event), SurvfuncRight(time, event)
-    at_events = np.isin(curve.time, expected.surv_times)
-    np.testing.assert_allclose(curve.survival[at_events], expected.surv_prob, atol=1e-12)
+    (times, survival, _, _), expected = kaplan_meier(time, event), SurvfuncRight(time, event)
+    at_events = np.isin(times, expected.surv_times)
+    np.testing.assert_allclose(survival[at_events], expected.surv_prob, atol=1e-12)
 
 
 def test_kaplan_meier_interval_agrees_with_lifelines():
     lifelines = pytest.importorskip("lifelines")
     _, time, event = cohort(5, ticks=10)
-    curve = kaplan_meier(time, event)
+    times, _, low, high = kaplan_meier(time, event)
     expected = lifelines.KaplanMeierFitter().fit(pd.Series(time), event).confidence_interval_
-    np.testing.assert_allclose(np.c_[curve.low, curve.high], expected.loc[curve.time], atol=1e-9)
+    np.testing.assert_allclose(np.c_[low, high], expected.loc[times], atol=1e-9)

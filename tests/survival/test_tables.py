@@ -121,6 +121,74 @@ def test_a_named_column_of_patients(study, tables, clean):
     assert "no ids" in study.analyze(twice, twice).omissions[0].message
 
 
+def counted_apart(tables, heading, start=0):
+    """The outcomes in another order, and each table with a counter of its own rows."""
+    genes, outcomes = tables[0], tables[1].sample(frac=1, random_state=0)
+    genes, outcomes = (table.reset_index(names="patient_id") for table in (genes, outcomes))
+    for table in (genes, outcomes):
+        table.insert(0, heading, start + np.arange(len(table)))
+    return genes, outcomes
+
+
+@pytest.mark.parametrize("heading", ["index", "Unnamed: 0", "X", "row_id", "id", "S.No", "sample"])
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_row_counter_is_no_key(study, tables, clean, heading, start):
+    genes, outcomes = counted_apart(tables, heading, start)
+    # The counter matches every row, and the ids one fewer.
+    genes.loc[80] = [80 + start, "Q-1", *genes.iloc[0, 2:] + 1]
+    outcomes.loc[80] = [80 + start, "Q-2", *outcomes.iloc[0, 2:]]
+    result = study.analyze(genes, outcomes)
+    assert_same(result, clean)
+    assert "joined on 'patient_id' of the expression and 'patient_id' of the outc" in str(result)
+    assert_same(study.analyze(genes, outcomes, patient="patient_id"), clean)
+    assert_same(study.analyze(genes.rename(columns={"patient_id": "name"}), outcomes), clean)
+    with pytest.raises(ub.InputError, match="share 0 ids"):
+        study.analyze(genes.assign(patient_id="Z" + genes["patient_id"]), outcomes)
+
+
+def test_a_counter_is_no_key_once_filtered_and_sorted_or_beside_numbers(study, tables, clean):
+    genes, outcomes = counted_apart(tables, "index")
+    assert_same(study.analyze(genes[::-1], outcomes.sort_values("time")), clean)
+    genes, outcomes = (
+        table.assign(MRN=500 + table["patient_id"].str[2:].astype(int)).drop(columns="patient_id")
+        for table in counted_apart(tables, "Lfd")
+    )
+    assert_same(study.analyze(genes, outcomes), clean)
+    with pytest.raises(ub.InputError, match="not numbered alike"):
+        study.analyze(genes.drop(columns="MRN"), outcomes.drop(columns="MRN")[:70])
+
+
+@pytest.mark.parametrize("heading", ["index", "S.No"])
+def test_a_counter_does_not_stand_in_for_ids_that_one_table_lacks(study, tables, heading):
+    genes, outcomes = counted_apart(tables, heading)
+    with pytest.raises(ub.InputError, match="expression table has no column of ids"):
+        study.analyze(genes.drop(columns="patient_id"), outcomes)
+
+
+def test_ids_that_pair_the_rows_in_two_ways_are_refused(study, tables, clean):
+    genes, outcomes = (
+        t.assign(sample="S" + t["sample"].astype(str)) for t in counted_apart(tables, "sample")
+    )
+    with pytest.raises(ub.InputError, match=r"'sample'.*one way.*'patient_id'.*another"):
+        study.analyze(genes, outcomes)
+    assert_same(study.analyze(genes, outcomes, patient="patient_id"), clean)
+
+
+@pytest.mark.parametrize("blank", [np.nan, "'--", "[Not Applicable]", "[Unknown]", 0])
+def test_deaths_and_follow_up_in_columns_of_their_own(study, tables, clean, blank):
+    genes, outcomes = tables
+    time, dead = outcomes.pop("time").astype(object), outcomes["dead"] == 1
+    outcomes["days_to_death"] = time.where(dead, blank)
+    # A few of the dead also have a last visit.
+    outcomes["last_follow_up"] = time.where(~dead, np.where(np.arange(80) % 9, None, 0.5))
+    with pytest.raises(ub.InputError, match=r"censored.*days_to_death,COLUMN.*'last_follow_up'"):
+        study.analyze(genes, outcomes, time="days_to_death")
+    with pytest.raises(ub.InputError, match="rows with an event"):
+        study.analyze(genes, outcomes, time="last_follow_up")
+    assert_same(study.analyze(genes, outcomes, time="days_to_death,last_follow_up"), clean)
+    assert_same(study.analyze(genes, outcomes, time=["last_follow_up", "days_to_death"]), clean)
+
+
 def test_a_column_of_censoring(study, tables, clean):
     genes, outcomes = tables
     outcomes["censorship"] = 1.0 - outcomes["dead"]
@@ -175,6 +243,19 @@ def spoiled(table, column, value):
         (lambda x, y: (x.reset_index(drop=True), y[3:].reset_index(drop=True)), {}, "80 and 77"),
         (lambda x, y: (pd.concat([x, x[["x1"]]], axis=1), y), {}, "'x1' more than once"),
         (lambda x, y: (x, y.assign(ward="A")), {"covariates": "ward"}, "'ward' cannot be fitted"),
+        (
+            lambda x, y: (
+                x,
+                y.assign(stage=y["stage"].mask(y["dead"].eq(0) & (y["age"] > 80), "0b")),
+            ),
+            {"covariates": ["age", "stage"]},
+            "'stage' cannot be fitted.*level '0b'",
+        ),
+        (
+            lambda x, y: (x, y.assign(born=2000 - y["age"])),
+            {"covariates": ["age", "born"]},
+            "'born' cannot be fitted: it repeats 'age'",
+        ),
         (lambda x, y: (x - 100, y), {"log": True}, "log scale already"),
         (lambda x, y: (x * 0, y), {}, "No shared gene varies"),
         (lambda x, y: (x[:0], y), {}, "share 0 ids"),

@@ -74,7 +74,7 @@ def respelled(text: str) -> str:
         flag = max((value == "False" and option.secondary_opts) or option.opts, key=len)
         if not value or option.is_flag:
             return flag
-        return " ".join([flag, re.sub(r"""^['"]([\w.-]+)['"]$""", r"\1", value)])
+        return " ".join([flag, re.sub(r"""^['"]([\w.,-]+)['"]$""", r"\1", value)])
 
     return _OPTION.sub(typed, text)
 

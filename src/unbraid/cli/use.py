@@ -50,7 +50,13 @@ def apply(model: Path, source: tuple[Path, ...], output: Path, **options: Any) -
 @click.argument("model", type=PATH)
 @click.argument("expression", type=PATH)
 @click.argument("outcomes", type=PATH)
-@click.option("--time", required=True, metavar="COL", help="The column of follow-up times.")
+@click.option(
+    "--time",
+    required=True,
+    multiple=True,
+    metavar="COL,...",
+    help="The column of follow-up times; or two, if events and the censored are timed apart.",
+)
 @click.option("--event", required=True, metavar="COL", help="1 for an event, 0 for censoring.")
 @click.option("--event-value", metavar="VALUE", help="The value that is an event, if not 1.")
 @click.option("--patient", metavar="COL", help="The column that says whose sample a row is.")

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import pandas as pd
 
 from unbraid.base.errors import InputError, counted, listing
@@ -12,12 +11,11 @@ from unbraid.model.base import Model
 from unbraid.survival.cautions import cautions
 from unbraid.survival.genes import find_genes, standardised
 from unbraid.survival.hazards import Cohort
-from unbraid.survival.patients import find_patients, read_outcomes
-from unbraid.survival.readout import best_reading
+from unbraid.survival.outcomes import read_outcomes, time_columns
+from unbraid.survival.patients import find_patients
 from unbraid.survival.result import Survival
+from unbraid.survival.scores import cohort_scores
 from unbraid.survival.tables import Table, table_of
-
-NOTHING_CARRIED = 1e-6  # a smaller share is rounding error, which must not be scaled up to a score
 
 
 def analyze(
@@ -25,7 +23,7 @@ def analyze(
     expression: Table,
     outcomes: Table,
     *,
-    time: str,
+    time: str | Sequence[str],
     event: str,
     event_value: object = None,
     patient: str | None = None,
@@ -42,7 +40,7 @@ def analyze(
     Args:
         expression: samples x genes or genes x samples. Genes are standardised within the cohort.
         outcomes: a row a sample or patient. It may be the same table as `expression`.
-        time: the column of follow-up times.
+        time: the column of follow-up times; or two, if events and the censored are timed apart.
         event: the column that is 1 if the event happened and 0 if the patient was censored.
         event_value: the value of `event` that means an event, if it is coded otherwise.
         patient: the column of `outcomes` that says which samples are one patient's.
@@ -50,15 +48,26 @@ def analyze(
         gene_map: a column of the model's names beside a column of the cohort's.
         log: take log(1 + x) of the expression first, for FPKM, TPM or counts.
         fdr: the false discovery rate at which a hidden variable is called associated.
+
+    Examples:
+        >>> import numpy as np, unbraid as ub
+        >>> rows = ub.simulate.latent(n_latents=2, density=0, shift=2).sample(300)
+        >>> model = ub.fit_latent(rows.experiment())
+        >>> cohort = rows.table[:300].assign(days=np.exp(2 * rows.latents["z0"]), dead=1)
+        >>> cohort["days"] *= np.random.default_rng(0).exponential(size=300)
+        >>> result = analyze(model, cohort, cohort, time="days", event="dead", fdr=0.01)
+        >>> result.n_patients, len(result.associated)
+        (300, 1)
     """
     if not 0 < fdr < 1:
         raise InputError(f"`fdr` must lie between 0 and 1, not {fdr}.")
     if model.readout.empty:
         raise InputError("The model has no hidden variable, so there is nothing to score.")
     options = {"encoding": encoding, "delimiter": delimiter, "decimal": decimal}
-    clinical = table_of(outcomes, holding=[time], **options)
+    clinical = table_of(outcomes, holding=[event], **options)
     names = [covariates] if isinstance(covariates, str) else list(covariates)
-    by_row = read_outcomes(clinical, time, event, event_value, names)
+    times = time_columns(clinical, time)
+    by_row = read_outcomes(clinical, times, event, event_value, names)
     same = isinstance(expression, str | os.PathLike) and str(expression) == str(outcomes)
     found = find_genes(
         clinical if same else table_of(expression, **options),
@@ -68,7 +77,7 @@ def analyze(
     patients = find_patients(found, clinical, by_row, patient)
     genes, changes = standardised(found, patients.of_sample, log)
     genes = genes[[name for name in model.features if name in genes.columns]]
-    scores, shares = _scores(model, genes)
+    scores, shares = cohort_scores(model, genes)
     cohort = Cohort(patients.outcomes, names)
     single = cohort.test_each(genes)
     latents = cohort.test_each(scores).join(shares)
@@ -83,28 +92,13 @@ def analyze(
         outcomes=patients.outcomes[["time", "event"]]
         .astype({"event": bool})
         .rename_axis("patient"),
-        time_label=time,
+        time_label=" or ".join(times),
+        joined_on=patients.joined_on,
         covariates=tuple(names),
         fdr=fdr,
         cautions=cautions(model, latents, genes, event if event_value is None else None),
         omissions=(*patients.omissions, *changes, *_absent_genes(model, genes)),
     )
-
-
-def _scores(model: Model, genes: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Each patient's standardised scores, and how much of each hidden variable they hold."""
-    cross, shared = model.cross_covariance(), genes.columns
-    covariance = model.predict().covariance.loc[shared, shared].to_numpy()
-    reading = best_reading(genes.to_numpy(), covariance, cross.loc[shared].to_numpy())
-    scores = pd.DataFrame(reading.scores, index=genes.index, columns=cross.columns)
-    whole = np.einsum("dp,pd->d", model.readout.to_numpy(), cross.to_numpy())
-    shares = {
-        "share": reading.share,
-        "share_all_genes": np.clip(whole, reading.share, 1.0),
-        "top_gene": cross.loc[shared].div(np.sqrt(np.diag(covariance)), axis=0).abs().idxmax(),
-    }
-    spread = scores.std().where(reading.share > NOTHING_CARRIED)
-    return (scores - scores.mean()) / spread, pd.DataFrame(shares, index=cross.columns)
 
 
 def _absent_genes(model: Model, genes: pd.DataFrame) -> list[Omission]:

@@ -1,4 +1,8 @@
-"""Cox's proportional hazards model with Efron's rule for ties, for many designs at once."""
+"""Cox's proportional hazards model with Efron's rule for ties, for many designs at once.
+
+statsmodels has this model, and the tests compare with it. It fits one design at a time, which on a
+scan of 100 genes in 450 patients is some 500 times slower.
+"""
 
 from typing import NamedTuple
 

@@ -1,8 +1,8 @@
 """The forest plot and the Kaplan-Meier curves, made without pyplot."""
 
-from collections.abc import Sequence
+import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,17 +10,15 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, MaxNLocator, NullLocator, PercentFormatter
+from scipy import stats
 
-from unbraid.base.errors import InputError, counted, listing
+from unbraid.base.arrays import Bools, Floats
+from unbraid.base.errors import counted
 from unbraid.base.plaintext import shortened
 from unbraid.report.figure import NotebookFigure
-from unbraid.survival.curves import kaplan_meier
-
-if TYPE_CHECKING:
-    from unbraid.survival.result import Survival
 
 RED, BLUE, DARK, GREY = "#c0392b", "#2166ac", "#333333", "#999999"
-MOST_PANELS, PANELS_A_ROW = 6, 3
+PANELS_A_ROW = 3
 MOST_FOREST_ROWS = 100  # a longer picture is a worse table
 WIDE_RATIO = 8  # hazard ratios that span more than this factor get ticks at powers of two
 
@@ -28,14 +26,14 @@ WIDE_RATIO = 8  # hazard ratios that span more than this factor get ticks at pow
 _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False, "fontsize": 9}
 
 
-def forest_plot(result: "Survival") -> Figure:
-    table = result.latents.head(MOST_FOREST_ROWS)
-    genes = result.genes.loc[table["top_gene"]]
+def forest_plot(latents: pd.DataFrame, genes: pd.DataFrame, fdr: float, cohort: str) -> Figure:
+    table = latents.head(MOST_FOREST_ROWS)
+    genes = genes.loc[table["top_gene"]]
     figure = NotebookFigure((8.5, 1.5 + 0.36 * len(table)), layout="constrained")
     ax = figure.add_subplot()
     rows, found = np.arange(len(table)), table["associated"].to_numpy()
     ax.axvline(1, color=GREY, linewidth=0.8)
-    _intervals(ax, table[found], rows[found], RED, "s", f"q < {result.fdr:g}")
+    _intervals(ax, table[found], rows[found], RED, "s", f"q < {fdr:g}")
     _intervals(ax, table[~found], rows[~found], DARK, "s", "not associated")
     _intervals(ax, genes, rows + 0.3, GREY, ".", "top gene alone")
     ax.set(xscale="log", ylim=(len(table) - 0.3, -0.7))
@@ -62,30 +60,29 @@ def forest_plot(result: "Survival") -> Figure:
                 weight="bold" if row < 0 else "normal",
                 **_LITERAL,
             )
-    cut = f"; the strongest {len(table)}" if len(table) < len(result.latents) else ""
-    size = f"{counted(result.n_patients, 'patient')}, {counted(result.n_events, 'event')}{cut}"
-    ax.set_title(size, loc="left", fontsize=10)
+    cut = f"; the strongest {len(table)}" if len(table) < len(latents) else ""
+    ax.set_title(cohort + cut, loc="left", fontsize=10)
     figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
     return figure
 
 
-def kaplan_meier_plot(result: "Survival", names: Sequence[str]) -> Figure:
-    scored = [name for name in result.latents.index if result.scores[name].notna().all()]
-    if unknown := [name for name in names if name not in scored]:
-        raise InputError(f"There is no score for {listing(unknown)}. Choose of {listing(scored)}.")
-    names = names or result.associated[:MOST_PANELS] or scored[:PANELS_A_ROW]
+def kaplan_meier_plot(
+    latents: pd.DataFrame, scores: pd.DataFrame, outcomes: pd.DataFrame, time_label: str
+) -> Figure:
+    """A panel for each row of `latents`."""
+    names = list(latents.index)
     columns = max(1, min(len(names), PANELS_A_ROW))
     rows = max(1, -(-len(names) // columns))
     figure = NotebookFigure((0.4 + 3.6 * columns, 3.2 * rows), layout="constrained")
     for position, name in enumerate(names):
         ax = figure.add_subplot(rows, columns, position + 1)
-        high = result.scores[name] > result.scores[name].median()
-        _curve(ax, result.outcomes[high], RED, "Above median")
-        _curve(ax, result.outcomes[~high], BLUE, "Below median")
-        q_value, share = (result.latents[column][name] for column in ("q_value", "share"))
+        high = scores[name] > scores[name].median()
+        _curve(ax, outcomes[high], RED, "Above median")
+        _curve(ax, outcomes[~high], BLUE, "Below median")
+        q_value, share = (latents[column][name] for column in ("q_value", "share"))
         title = f"{shortened(name)}\nCox q = {q_value:.2g}; share carried {share:.0%}"
         ax.set_title(title, loc="left", **_LITERAL)
-        ax.set_xlabel(shortened(result.time_label), **_LITERAL)
+        ax.set_xlabel(shortened(time_label), **_LITERAL)
         ax.set_ylabel("Without the event" if position % columns == 0 else "", fontsize=9)
         ax.set(xlim=(0, None), ylim=(0, 1.02))
         ax.yaxis.set_major_formatter(PercentFormatter(1))
@@ -122,10 +119,21 @@ def _curve(ax: Axes, outcomes: pd.DataFrame, colour: str, label: str) -> None:
     time, event = outcomes["time"].to_numpy(), outcomes["event"].to_numpy()
     if not len(time):
         return
-    curve = kaplan_meier(time, event)
-    times, (survival, low, high) = np.r_[0, curve.time], (np.r_[1, part] for part in curve[1:])
+    times, survival, low, high = kaplan_meier(time, event)
     ax.fill_between(times, low, high, step="post", color=colour, alpha=0.13, linewidth=0)
     size = f"{label}: {len(time):,} ({counted(int(event.sum()), 'event')})"
     ax.step(times, survival, where="post", color=colour, linewidth=1.4, label=size)
-    censored = np.isin(curve.time, time[~event])
-    ax.plot(curve.time[censored], curve.survival[censored], "|", color=colour, ms=4, mew=0.5)
+    censored = 1 + np.flatnonzero(np.isin(times[1:], time[~event]))
+    ax.plot(times[censored], survival[censored], "|", color=colour, ms=4, mew=0.5)
+
+
+def kaplan_meier(time: Floats, event: Bools) -> Floats:
+    """Rows of time, survival, and its 95% interval on the log(-log) scale, from time 0 on."""
+    curve: Any = stats.ecdf(stats.CensoredData.right_censored(time, ~event)).sf
+    with warnings.catch_warnings():
+        # The interval is undefined where survival is 0 or 1, and is drawn there with no width.
+        warnings.simplefilter("ignore", RuntimeWarning)
+        interval = curve.confidence_interval(method="log-log")
+    steps = np.array([curve.probabilities, interval.low.probabilities, interval.high.probabilities])
+    steps = np.where(np.isnan(steps), curve.probabilities, steps)
+    return np.column_stack([[0, 1, 1, 1], np.vstack([curve.quantiles, steps])])

@@ -10,10 +10,11 @@ import pandas as pd
 
 from unbraid.base.errors import InputError, counted, listing
 from unbraid.base.omission import Omission
-from unbraid.survival.cells import numbers, text_columns
+from unbraid.survival.tables import numbers, text_columns
 
 # What portals add to a gene's name: TP53_rnaseq, TP53|7157, ENSG00000141510.16.
 _DECORATION = re.compile(r"_RNASEQ$|\|\d+$|(?<=G\d{11})\.\d+$")
+HEADER = "sample in the header"  # names the ids of a table that has a column a sample
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def find_genes(
         others = table.loc[:, ~table.columns.isin(used)]
         return Expression(table.iloc[:, positions], list(matched.values()), others)
     values = table.iloc[positions].set_axis(used).drop(columns=[names.name], errors="ignore").T
-    samples = pd.DataFrame({"sample": values.index})
+    samples = pd.DataFrame({HEADER: values.index})
     return Expression(values.reset_index(drop=True), list(matched.values()), samples)
 
 

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from unbraid.base.arrays import Floats
 from unbraid.base.errors import InputError, listing
+from unbraid.base.names import text
 from unbraid.numerics.fdr import q_values
 from unbraid.survival.cox import CoxFit, fit_cox
-from unbraid.survival.curves import Z_95
 
+Z_95 = float(ndtri(0.975))
 EVENTS_A_PREDICTOR = 5  # with fewer, a joint Cox model's p-values are too small
 
 
@@ -22,20 +23,34 @@ class Cohort:
     def __init__(self, outcomes: pd.DataFrame, covariates: Sequence[str]) -> None:
         self.time = outcomes["time"].to_numpy(dtype=float)
         self.event = outcomes["event"].to_numpy(dtype=bool)
-        columns = [
-            column if is_numeric_dtype(column) else pd.get_dummies(column, drop_first=True)
-            for _, column in outcomes.iloc[:, 2:].items()
-        ]
-        self.shared = np.column_stack([np.empty((len(outcomes), 0)), *columns]).astype(float)
-        none = self.shared[:, :0]
-        if covariates and (
-            any(column.empty for column in columns)
-            or np.isnan(fit_cox(self.shared[None], none, self.time, self.event).errors).any()
-        ):
+        self.shared = np.empty((len(outcomes), 0))
+        for i, name in enumerate(covariates):
+            columns = self._columns(name, outcomes.iloc[:, 2 + i])
+            self.shared = np.column_stack([self.shared, columns])
+            fit = fit_cox(self.shared[None], self.shared[:, :0], self.time, self.event)
+            if np.isnan(fit.errors).any():
+                others = f"repeats {listing(covariates[:i])}, or " if i else ""
+                raise InputError(
+                    f"The covariate {name!r} cannot be fitted: it {others}tells exactly who has "
+                    "the event first. Drop it from `covariates`."
+                )
+
+    def _columns(self, name: str, values: pd.Series) -> Floats:
+        """A covariate's numbers, or an indicator of each of its levels but the first."""
+        if values.nunique() < 2:
             raise InputError(
-                f"The `covariates` {listing(covariates)} cannot be fitted: one is constant, "
-                "repeats the others or has a level with no event. Drop it or merge its levels."
+                f"The covariate {name!r} cannot be fitted: every patient has the same value. "
+                "Drop it from `covariates`."
             )
+        if is_numeric_dtype(values) and values.nunique() > 2:
+            return values.to_numpy(float)
+        if eventless := sorted(set(values) - set(values[self.event])):
+            raise InputError(
+                f"The covariate {name!r} cannot be fitted: no patient with the level "
+                f"{listing(map(text, eventless))} has an event. Merge that level with another, "
+                "or empty its cells to leave those patients out."
+            )
+        return pd.get_dummies(values, drop_first=True).to_numpy(float)
 
     def test_each(self, predictors: pd.DataFrame) -> pd.DataFrame:
         """One Cox model a column, on the patients who have a value."""

@@ -1,60 +1,41 @@
 """One outcome a patient, and the samples that stand for each."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
 from unbraid.base.errors import InputError, counted, listing
 from unbraid.base.omission import Omission
-from unbraid.survival.cells import column_named, mostly_numbers, numbers, texts
 from unbraid.survival.genes import Expression
-from unbraid.survival.ids import BY_ROW, MIN_PATIENTS, join_keys, patient_keys, sample_types
+from unbraid.survival.ids import MIN_PATIENTS, join_keys, patient_keys, sample_types
 
 MIN_EVENTS = 5  # with fewer, a Wald test means nothing
 FIRST_NORMAL_TYPE = 10  # in TCGA barcodes; 1 to 9 are tumours, with the primary one first
 FINGERPRINT = 5  # genes that must agree, beside the outcome, to call two rows one patient
 
 _NO_IDS = "The tables have no ids, so rows were paired by number and each taken for a patient."
-_EVENT_WORDS = frozenset(["1", "true", "yes", "dead", "deceased", "died"])
-_CENSORED_WORDS = frozenset(["0", "false", "no", "alive", "living", "censored"])
 
 
 @dataclass(frozen=True)
 class Patients:
     of_sample: pd.Series  # the patient of each sample in use, indexed by the sample's row
     outcomes: pd.DataFrame  # by patient, sorted: time, event, then the covariates as numbers
+    joined_on: tuple[str, str] | None  # the column of ids in each table, if they have any
     omissions: list[Omission]
-
-
-def read_outcomes(
-    table: pd.DataFrame, time: str, event: str, event_value: object, covariates: Sequence[str]
-) -> pd.DataFrame:
-    """For each row: time, event as 0 or 1, and the covariates. NaN where one is missing."""
-    table = table.set_axis([f"row {row + 1}" for row in range(len(table))])
-    times = numbers(column_named(table, time, "time").to_frame(), "The outcomes table").iloc[:, 0]
-    if (times < 0).any():
-        raise InputError(
-            f"The time {time!r} is negative in {listing(times.index[times < 0])} of the outcomes "
-            "table. Correct or empty those cells."
-        )
-    events = _events(column_named(table, event, "event"), event_value)
-    columns = [_covariate(column_named(table, name, "covariates")) for name in covariates]
-    outcomes = pd.concat([times, events, *columns], axis="columns", ignore_index=True)
-    return outcomes.rename(columns={0: "time", 1: "event"}).reset_index(drop=True)
 
 
 def find_patients(
     expression: Expression, table: pd.DataFrame, outcomes: pd.DataFrame, patient: str | None
 ) -> Patients:
     """Join the samples to `outcomes`, which `read_outcomes` made of `table`."""
-    keys, outcome_keys = join_keys(expression.annotations, table, patient)
+    join = join_keys(expression.annotations, table, patient)
+    keys, outcome_keys = join.samples, join.outcomes
     owner = _owners(expression.annotations, keys, None) | _owners(table, outcome_keys, patient)
     samples, known = (ids.map(lambda key: owner.get(key, key)) for ids in (keys, outcome_keys))
     outcomes = outcomes.set_axis(pd.Index(known)).dropna()
     outcomes = _one_row_each(outcomes[outcomes.index.isin(samples.dropna())])
 
-    notes = [Omission(_NO_IDS)] if keys.name == BY_ROW else []
+    notes = [Omission(_NO_IDS)] if join.by_row_number else []
 
     def without(dropped: pd.Series, why: str) -> pd.Series:
         if names := samples[dropped].fillna("no id").tolist():
@@ -80,40 +61,13 @@ def find_patients(
         notes.append(Omission(message, tuple(repeated)))
     outcomes = outcomes.loc[sorted(set(samples))]
     _check_size(outcomes)
-    return Patients(samples, outcomes, notes)
+    return Patients(samples, outcomes, None if join.by_row_number else join.headings, notes)
 
 
 def _owners(table: pd.DataFrame, keys: pd.Series, column: str | None) -> dict[str, str]:
     """The patient behind each key, if the table says."""
     patients = patient_keys(table, column)
     return {} if patients is None else dict(pd.concat([keys, patients], axis=1).dropna().to_numpy())
-
-
-def _events(column: pd.Series, event_value: object) -> pd.Series:
-    # cBioPortal writes "1:DECEASED".
-    words = texts(column).map(str.casefold, na_action="ignore")
-    seen = sorted(set(words.dropna()))
-    if event_value is not None:
-        wanted = str(texts(pd.Series([event_value])).iloc[0]).casefold()
-        if wanted not in seen:
-            raise InputError(
-                f"`event_value` is {wanted!r}, but {column.name!r} holds {listing(seen)}. "
-                "Give the one that means that the event happened."
-            )
-        return (words == wanted).astype(float).where(words.notna())
-    codes = {word: word.partition(":")[0] for word in seen}
-    if not set(codes.values()) <= _EVENT_WORDS | _CENSORED_WORDS:
-        raise InputError(
-            f"The column {column.name!r} holds {listing(seen)}, not 1 for an event and 0 for "
-            "censoring. Say which value is the event with `event_value`."
-        )
-    return words.map({word: float(code in _EVENT_WORDS) for word, code in codes.items()})
-
-
-def _covariate(column: pd.Series) -> pd.Series:
-    if mostly_numbers(column.dropna().to_frame()).all():
-        return numbers(column.to_frame(), "The outcomes table").iloc[:, 0]
-    return texts(column)
 
 
 def _one_row_each(outcomes: pd.DataFrame) -> pd.DataFrame:

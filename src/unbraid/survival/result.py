@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from unbraid.base.errors import counted
+from unbraid.base.errors import InputError, counted, listing
 from unbraid.base.files import all_or_nothing
 from unbraid.base.omission import Omission
 from unbraid.base.plaintext import aligned, bullets, paragraphs, shortened, some_names, wrapped
@@ -15,16 +15,29 @@ from unbraid.model.base import Model
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+MOST_PANELS, PANELS_IF_NONE = 6, 3  # of associated variables; of the strongest, if none is
+
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Survival:
-    """Hazard ratios are for one standard deviation of a score or gene in the cohort."""
+    """Hazard ratios are for one standard deviation of a score or gene in the cohort.
+
+    Attributes:
+        latents: a row a hidden variable, smallest p-value first.
+        genes: the same test for each shared gene on its own.
+        associated: the hidden variables whose q-value is below `fdr`.
+        scores: patients x hidden variables, standardised.
+        outcomes: each patient's time and event.
+        joined_on: the column of ids in the expression and in the outcomes, or None.
+        cautions, omissions: what could mislead, and what was left out.
+    """
 
     model: Model
-    latents: pd.DataFrame  # a row a hidden variable, smallest p-value first
-    genes: pd.DataFrame  # the same test for each shared gene on its own
-    scores: pd.DataFrame  # patients x hidden variables, standardised
-    outcomes: pd.DataFrame  # patients x (time, event)
+    latents: pd.DataFrame
+    genes: pd.DataFrame
+    scores: pd.DataFrame
+    outcomes: pd.DataFrame
+    joined_on: tuple[str, str] | None
     time_label: str
     covariates: tuple[str, ...]
     fdr: float
@@ -48,13 +61,20 @@ class Survival:
         """Each hidden variable's hazard ratio and 95% interval, beside its top gene's."""
         from unbraid.survival.figures import forest_plot
 
-        return forest_plot(self)
+        return forest_plot(self.latents, self.genes, self.fdr, self._size())
 
     def kaplan_meier_plot(self, *latents: str) -> "Figure":
         """Survival above and below the median score, by default of the strongest few."""
         from unbraid.survival.figures import kaplan_meier_plot
 
-        return kaplan_meier_plot(self, latents)
+        scored = [name for name in self.latents.index if self.scores[name].notna().all()]
+        if unknown := [name for name in latents if name not in scored]:
+            raise InputError(
+                f"There is no score for {listing(unknown)}. Choose of {listing(scored)}."
+            )
+        names = list(latents) or self.associated[:MOST_PANELS] or scored[:PANELS_IF_NONE]
+        tests = self.latents.loc[list(dict.fromkeys(names))]
+        return kaplan_meier_plot(tests, self.scores, self.outcomes, self.time_label)
 
     def write(self, directory: str | os.PathLike[str]) -> None:
         """Write three tables and three pictures: all of them, or none."""
@@ -81,14 +101,23 @@ class Survival:
         ]
         return paragraphs(sections)
 
+    def _size(self) -> str:
+        return f"{counted(self.n_patients, 'patient')}, {counted(self.n_events, 'event')}"
+
+    def _join(self) -> list[str]:
+        if self.joined_on is None:
+            return []
+        left, right = (shortened(name) for name in self.joined_on)
+        return [f"Rows were joined on {left!r} of the expression and {right!r} of the outcomes."]
+
     def _headline(self) -> list[str]:
         adjusted = f", adjusted for {some_names(self.covariates)}" if self.covariates else ""
         names = f": {some_names(self.associated, 8)}" if self.associated else ""
         single = list(self.genes.index[self.genes["q_value"] < self.fdr])
         return [
-            f"{counted(self.n_patients, 'patient')}, {counted(self.n_events, 'event')}, "
-            f"{self.n_patients - self.n_events:,} censored. The cohort has {len(self.genes):,} of "
-            f"the model's {counted(len(self.model.features), 'feature')}.",
+            f"{self._size()}, {self.n_patients - self.n_events:,} censored. The cohort has "
+            f"{len(self.genes):,} of the model's {counted(len(self.model.features), 'feature')}.",
+            *self._join(),
             f"Associated with survival at q < {self.fdr:g}{adjusted}: {len(self.associated)} of "
             f"{counted(len(self.latents), self.model.hidden_noun)}{names}.",
             f"Tested one at a time, {len(single):,} of the {counted(len(self.genes), 'gene')} "

@@ -3,16 +3,35 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from unbraid.base.arrays import Floats
+from unbraid.model.base import Model
 
 # A model without noise has a singular correlation matrix. This is far below any real noise.
 RIDGE = 1e-9
+NOTHING_CARRIED = 1e-6  # a smaller share is rounding error, which must not be scaled up to a score
 
 
 class Reading(NamedTuple):
     scores: Floats  # (n, d)
     share: Floats  # (d,) of each hidden variable's variance that the features explain
+
+
+def cohort_scores(model: Model, genes: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each patient's standardised scores, and how much of each hidden variable they hold."""
+    cross, shared = model.cross_covariance(), genes.columns
+    covariance = model.predict().covariance.loc[shared, shared].to_numpy()
+    reading = best_reading(genes.to_numpy(), covariance, cross.loc[shared].to_numpy())
+    scores = pd.DataFrame(reading.scores, index=genes.index, columns=cross.columns)
+    whole = np.einsum("dp,pd->d", model.readout.to_numpy(), cross.to_numpy())
+    shares = {
+        "share": reading.share,
+        "share_all_genes": np.clip(whole, reading.share, 1.0),
+        "top_gene": cross.loc[shared].div(np.sqrt(np.diag(covariance)), axis=0).abs().idxmax(),
+    }
+    spread = scores.std().where(reading.share > NOTHING_CARRIED)
+    return (scores - scores.mean()) / spread, pd.DataFrame(shares, index=cross.columns)
 
 
 def best_reading(values: Floats, covariance: Floats, cross_covariance: Floats) -> Reading:

@@ -18,6 +18,7 @@ test: lint
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 # pip comes last into a new environment, so a failed attempt is made again.

@@ -78,3 +78,27 @@ def test_unusable_paths_are_refused_and_nothing_is_made(tmp_path):
         with pytest.raises(InputError, match=message):
             check_writable(tmp_path / name, folder=folder)
     assert contents(tmp_path) == {"file": "old", "pipe": False}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs file modes")
+def test_a_private_file_stays_private(tmp_path):
+    path = tmp_path / "a"
+    path.touch(0o600)
+    with atomic(path) as scratch:
+        scratch.write_text("second")
+    assert path.stat().st_mode & 0o777 == 0o600
+    with all_or_nothing(tmp_path) as folder:
+        (folder / "a").write_text("third")
+    assert (path.read_text(), path.stat().st_mode & 0o777) == ("third", 0o600)
+
+
+def test_subfolders_are_merged_and_outdated_files_go(tmp_path):
+    (tmp_path / "part").mkdir()
+    for name in ("a", "outdated", "mine"):
+        (tmp_path / "part" / name).write_text("old")
+    with all_or_nothing(tmp_path, replacing=["part/outdated", "absent/b"]) as folder:
+        for name in ("part", "other"):
+            (folder / name).mkdir()
+            (folder / name / "a").write_text("new")
+    found = {f.relative_to(tmp_path).as_posix(): f.read_text() for f in tmp_path.glob("*/*")}
+    assert found == {"part/a": "new", "part/mine": "old", "other/a": "new"}

@@ -3,8 +3,8 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from unbraid.base.errors import InputError
@@ -18,21 +18,27 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
     final = Path(path).resolve()
     with _scratch_folder(final.parent) as scratch:
         yield scratch / final.name
-        _flush(scratch / final.name)
+        _finish(scratch / final.name, final)
         (scratch / final.name).replace(final)
 
 
 @contextmanager
-def all_or_nothing(directory: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a scratch folder whose files move to `directory` if the block ends without an error."""
+def all_or_nothing(
+    directory: str | os.PathLike[str], replacing: Iterable[str] = ()
+) -> Iterator[Path]:
+    """Yield a scratch folder whose files move to `directory` if the block ends without an error.
+
+    Files of an earlier run that are named in `replacing` go too, even if none takes their place.
+    """
     folder = Path(directory)
     with _scratch_folder(folder) as scratch:
         yield scratch
-        names = sorted(file.name for file in scratch.iterdir())
+        names = sorted(file.relative_to(scratch) for file in scratch.rglob("*") if file.is_file())
         for name in names:
             _check_replaceable(folder / name)
-            _flush(scratch / name)
-        _swap_in(names, scratch, folder)
+            _finish(scratch / name, folder / name)
+        outdated = {name for name in [*names, *map(Path, replacing)] if (folder / name).is_file()}
+        _swap_in(sorted(outdated), names, scratch, folder)
 
 
 def check_writable(path: str | os.PathLike[str], *, folder: bool) -> None:
@@ -59,10 +65,14 @@ def _scratch_folder(folder: Path) -> Iterator[Path]:
         yield Path(scratch)
 
 
-def _swap_in(names: list[str], scratch: Path, folder: Path) -> None:
+def _swap_in(outdated: list[Path], names: list[Path], scratch: Path, folder: Path) -> None:
     """All the old files leave before any new one comes, so that even a kill cannot mix two runs."""
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
     old = Path(tempfile.mkdtemp(prefix=".unbraid-old-", dir=folder))
-    moves = [(folder / name, old / name) for name in names if (folder / name).exists()]
+    for name in outdated:
+        (old / name).parent.mkdir(parents=True, exist_ok=True)
+    moves = [(folder / name, old / name) for name in outdated]
     moves += [(scratch / name, folder / name) for name in names]
     try:
         for source, target in moves:
@@ -71,15 +81,17 @@ def _swap_in(names: list[str], scratch: Path, folder: Path) -> None:
         for source, target in reversed(moves):
             if not source.exists():
                 target.replace(source)
-        old.rmdir()
+        shutil.rmtree(old)
         raise
     shutil.rmtree(old)
 
 
-def _flush(file: Path) -> None:
-    """Some file systems report a full disk only now."""
-    with file.open("rb+") as handle:
+def _finish(new: Path, old: Path) -> None:
+    """Flush, since some file systems report a full disk only now, and keep a private file so."""
+    with new.open("rb+") as handle:
         os.fsync(handle.fileno())
+    with suppress(FileNotFoundError):
+        shutil.copymode(old, new)
 
 
 def _check_replaceable(path: Path) -> None:

@@ -1,9 +1,12 @@
-"""Time and memory on a large sparse screen, on ten times the rows, and on Dask workers.
+"""Time and memory on large sparse screens, on ten times the rows, and on Dask workers.
 
     python benchmarks/scale.py FOLDER [--cells 1000000] [--only file,rows,dask]
+    python benchmarks/scale.py FOLDER --protocol genome-wide [--only file,screen,dask] [--quick]
+    python benchmarks/scale.py FOLDER --protocol many-guides [--quick]
 
-FOLDER keeps the simulated files, 1.7 GB for a million cells, for the next run. Every measurement
-is a fresh process with this one's thread settings, except that Dask workers have one thread.
+The first is a screen of 200 contexts; the others are variants of `ub.simulate.cells`. FOLDER keeps
+the simulated files, up to 4 GB for a million cells, for the next run. Every measurement is a fresh
+process with this one's thread settings, except that Dask workers have one thread.
 """
 
 import argparse
@@ -16,13 +19,34 @@ import threading
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 CONTROL = "control"
 LATENTS, GUIDES = 10, 3
 CONTROL_SHARE = 0.1
 DENSITY = 0.1
 STEP = 5000
+READING = {"context": "guide", "control": CONTROL}
+# What --quick changes in each variant.
+QUICK = {
+    "genome-wide": {
+        "n_latents": 4,
+        "density": 0.5,
+        "guides": 2,
+        "n_inert": 12,
+        "n_features": 400,
+        "control_ratio": 12,
+    },
+    "many guides": {"n_latents": 4, "density": 0.5, "guides": 8, "n_inert": 30, "n_features": 400},
+}
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def planted_weights(rng):
+    import numpy as np
+
+    weights = np.triu(rng.uniform(0.25, 0.6, (LATENTS, LATENTS)), 1)
+    return weights * rng.choice([-1, 0, 1], weights.shape, p=[0.1, 0.8, 0.1])
 
 
 def simulate(path, cells, genes, contexts):
@@ -34,8 +58,7 @@ def simulate(path, cells, genes, contexts):
     from scipy import optimize, sparse
 
     rng = np.random.default_rng(0)
-    weights = np.triu(rng.uniform(0.25, 0.6, (LATENTS, LATENTS)), 1)
-    weights *= rng.choice([-1, 0, 1], weights.shape, p=[0.1, 0.8, 0.1])
+    weights = planted_weights(rng)
     module = np.arange(genes) % (4 * LATENTS)
     loadings = 0.4 * (module == np.arange(LATENTS)[:, None]) * rng.choice([-1, 1], genes)
     level = rng.lognormal(0, 0.7, genes) * np.where(module < LATENTS, 4, 1)
@@ -101,11 +124,64 @@ def recovery(path, model_path):
     together = [np.equal.outer(s.to_numpy(), s.to_numpy()) for s in (found, truth)]
     scores = model.transform(counts, feature_names=genes).to_numpy()
     correlations = np.abs(np.corrcoef(latents.T, scores.T)[:LATENTS, LATENTS:])
+    hits = {label: (node,) if node >= 0 else () for label, node in truth.items()}
+    graph = SimpleNamespace(adjacency=planted_weights(np.random.default_rng(0)), hits=hits)
     return {
         "latents": len(model.nodes),
+        "identified edges": ub.metrics.edge_counts(model, graph)._asdict(),
         "guides grouped as planted": bool((together[0] == together[1]).all()),
         "mean correlation": round(float(correlations.max(axis=1, initial=0).mean()), 3),
     }
+
+
+def truth_of(variant, quick):
+    import unbraid as ub
+
+    return ub.simulate.cells(variant, **(QUICK[variant] if quick else {}))
+
+
+def found_in(model, truth):
+    import unbraid as ub
+
+    return {
+        "latents": f"{len(model.nodes)} of {len(truth.adjacency)}",
+        "guides grouped rightly": round(ub.metrics.grouping_accuracy(model, truth), 3),
+        "identified edges": ub.metrics.edge_counts(model, truth)._asdict(),
+    }
+
+
+def simulate_variant(path, variant, quick):
+    """Returns the options with which the file is read."""
+    truth = truth_of(variant, quick)
+    if not path.exists():
+        truth.write(path)
+    return truth.reading
+
+
+def variant_recovery(model_path, variant, quick):
+    import unbraid as ub
+
+    return found_in(ub.load(model_path), truth_of(variant, quick))
+
+
+def in_memory(path, variant, quick, reading):
+    """Read and fit an AnnData, beside one float32 Gram matrix of its dense rows."""
+    import anndata
+
+    import unbraid as ub
+
+    cells = anndata.read_h5ad(path)
+    read, fit_latent, dense = ub.read, ub.fit_latent, cells.X.toarray()
+    start = time.perf_counter()
+    dense.T @ dense
+    yardstick = time.perf_counter() - start
+    del dense
+    start = time.perf_counter()
+    model = fit_latent(read(cells, **reading))
+    seconds = time.perf_counter() - start
+    times = {"read and fit, s": seconds, "Gram matrix, s": yardstick, "ratio": seconds / yardstick}
+    rounded = {name: round(value, 2) for name, value in times.items()}
+    return rounded | found_in(model, truth_of(variant, quick))
 
 
 def measured(*command):
@@ -127,10 +203,11 @@ def step(function, *arguments):
     return seconds, memory, json.loads(output)
 
 
-def fit(path):
+def fit(path, reading=READING, command="latent"):
     """File to report, through the command line."""
-    options = ("--context", "guide", "--control", CONTROL, "-o", path.with_suffix(""))
-    return measured("-c", "from unbraid.cli import main; main()", "latent", path, *options)[:2]
+    options = [word for name, value in reading.items() for word in (f"--{name}", value)]
+    output = path.with_suffix(f".{command}")
+    return measured("-m", "unbraid", command, path, *options, "-o", output)[:2]
 
 
 @contextmanager
@@ -161,14 +238,14 @@ def cluster(n_workers):
         yield client, workers
 
 
-def on_dask(path):
+def on_dask(path, reading=READING):
     import numpy as np
 
     import unbraid as ub
 
     def run(client):
         start = time.perf_counter()
-        experiment = ub.read(path, context="guide", control=CONTROL, client=client)
+        experiment = ub.read(path, **reading, client=client)
         return time.perf_counter() - start, ub.fit_latent(experiment)
 
     def gap(model):
@@ -193,15 +270,46 @@ def on_dask(path):
     }
 
 
+def genome_wide(path, quick, only):
+    reading = step(simulate_variant, path, "genome-wide", quick)[2]
+    if "file" in only:
+        seconds, memory = fit(path, reading)
+        yardstick, _, facts = step(gram, path)
+        print(f"`unbraid latent`, file to report: {seconds:.1f} s, {memory:.2f} GB")
+        print(f"  read and Gram matrix: {yardstick:.1f} s at density {facts['density']:.3f}")
+        print(f"  ratio: {seconds / yardstick:.2f}")
+        model_path = path.with_suffix(".latent") / "model.json"
+        print(f"  {step(variant_recovery, model_path, 'genome-wide', quick)[2]}")
+    if "screen" in only:
+        seconds, memory = fit(path, reading, "screen")
+        print(f"`unbraid screen`, file to report: {seconds:.1f} s, {memory:.2f} GB")
+    if "dask" in only:
+        print(f"Dask: {step(on_dask, path, reading)[2]}")
+
+
+def many_guides(path, quick):
+    reading = step(simulate_variant, path, "many guides", quick)[2]
+    print(f"In memory: {step(in_memory, path, 'many guides', quick, reading)[2]}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--cells", type=int, default=1_000_000)
     parser.add_argument("--genes", type=int, default=2000)
     parser.add_argument("--contexts", type=int, default=200, help="at least 31")
-    parser.add_argument("--only", default="file,rows,dask")
+    parser.add_argument("--only", default="file,rows,screen,dask")
+    parser.add_argument("--protocol", choices=["genome-wide", "many-guides"])
+    parser.add_argument("--quick", action="store_true", help="a small copy of the protocol")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
+    if options.protocol:
+        path = options.folder.absolute() / f"{options.protocol}{'-quick' * options.quick}.h5ad"
+        if options.protocol == "genome-wide":
+            genome_wide(path, options.quick, options.only)
+        else:
+            many_guides(path, options.quick)
+        return
 
     def screen(cells):
         path = options.folder.absolute() / f"screen-{cells}-{options.genes}-{options.contexts}.h5ad"
@@ -217,7 +325,7 @@ def main():
         yardstick, _, facts = step(gram, path)
         print(f"  read and Gram matrix: {yardstick:.1f} s at density {facts['density']:.3f}")
         print(f"  ratio: {seconds / yardstick:.2f}")
-        print(f"  {step(recovery, path, path.with_suffix('') / 'model.json')[2]}")
+        print(f"  {step(recovery, path, path.with_suffix('.latent') / 'model.json')[2]}")
     if "rows" in options.only:
         tenth_seconds, tenth_memory = fit(screen(options.cells // 10))
         print(f"A tenth of the rows: {tenth_seconds:.1f} s, {tenth_memory:.2f} GB")

@@ -72,6 +72,15 @@ class Screen(ABC):
         """Guides x features: log2 of the mean rate over the control's, before depth is applied."""
         return pd.DataFrame(self._log_ratios() / np.log(2), list(self.guides), list(self.features))
 
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The options with which `read` takes a sample's AnnData, or the file of `write`."""
+        if self.guide_rate is not None:
+            return {"guides": GUIDES}
+        named = all(aims == (guide,) for guide, aims in self.targets.items())
+        options = {"context": CONTEXT, "control": self.control}
+        return options if named else options | {"targets": "target"}
+
     def sample(self, n: int | None = None, seed: int = 0) -> "Cells":
         """Draw `n` cells a guide, by default the protocol's, and the controls, in random order."""
         return _joined(list(self._blocks(n, seed)))
@@ -175,12 +184,8 @@ class Cells:
 
     @property
     def reading(self) -> dict[str, Any]:
-        """The options with which `read` takes `to_anndata()`, or the file of `Screen.write`."""
-        if self.truth.guide_rate is not None:
-            return {"guides": GUIDES}
-        named = all(aims == (guide,) for guide, aims in self.truth.targets.items())
-        options = {"context": CONTEXT, "control": self.truth.control}
-        return options if named else options | {"targets": "target"}
+        """The options with which `read` takes `to_anndata()`."""
+        return self.truth.reading
 
     def to_anndata(self) -> Any:
         """An AnnData with the columns that `reading` names."""

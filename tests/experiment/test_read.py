@@ -177,7 +177,7 @@ def test_limits_are_refused_before_anything_large_is_made():
     with pytest.raises(ub.InputError, match="limit of 20,000"):
         ub.read(tall, context=np.arange(len(tall)))
     with pytest.raises(ub.InputError, match="limit of 2,000"):
-        ub.read(tall, context=np.arange(len(tall)) % 2, batch=np.arange(len(tall)))
+        ub.read(tall, context=np.arange(len(tall)) % 2, batch=np.arange(len(tall)) // 10)
 
 
 def test_papalexi(public_data):

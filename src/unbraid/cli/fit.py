@@ -65,12 +65,6 @@ def latent(output: Path, reading: dict[str, Any], **options: Any) -> None:
 @read_options
 @output_folder
 @click.option(
-    "--targets",
-    metavar="FILE|COL",
-    help="A table of contexts and their targets, or a column of an AnnData's var. By default a "
-    "label that is a feature's name targets it.",
-)
-@click.option(
     "--method",
     type=click.Choice(["likelihood", "tensor"]),
     help="The more accurate default, or the paper's algorithm.",
@@ -104,7 +98,7 @@ def confounded(output: Path, reading: dict[str, Any], **options: Any) -> None:
     DATA is one table, .h5ad, .zarr or 10x folder with a column of labels (--context), or several
     tables, or a folder of them, each one context named after its file.
     """
-    check_folder(output, FILES, [*inputs_of(reading), options["targets"]])
+    check_folder(output, FILES, inputs_of(reading))
     from unbraid.fit.confounded.fit import fit_confounded
 
     with experiment_of(reading) as experiment:

@@ -34,6 +34,13 @@ row_options = together(
 _read_options = together(
     data,
     click.option("--context", metavar="COL", help="The column of labels."),
+    click.option(
+        "--guides",
+        metavar="FILE|KEY",
+        help="In place of --context, a table of rows x guides: a file, an obsm key, a modality, "
+        "a type of feature or a pattern for columns.",
+    ),
+    click.option("--min-guide-umis", type=POSITIVE, help="The least count that is a call [5]."),
     names("--control", "LABEL", "The control, or several to pool. By default it is found."),
     names("--features", "NAME", "The features to use, or a file of them (a list or GMT)."),
     click.option("--gene-set", metavar="NAME", help="The set to take from a GMT file."),
@@ -41,7 +48,7 @@ _read_options = together(
     click.option(
         "--keep-targets/--no-keep-targets",
         default=None,
-        help="Also keep features named like a context [unless --n-variable is given].",
+        help="Also keep features that a context aims at [unless --n-variable is given].",
     ),
     names("--exclude", "LABEL", "Contexts to leave out, by name or pattern such as 'NT-*'."),
     names("--ignore", "COL", "Columns to leave out, by name or pattern."),
@@ -50,7 +57,21 @@ _read_options = together(
         type=click.Choice(["auto", "none", "log", "log1p", "counts"]),
         help="By default, counts if the data are sparse counts, else none.",
     ),
-    click.option("--batch", metavar="COL", help="The column of batches, whose shifts are removed."),
+    names("--batch", "COL", "Columns of batches, whose shifts are removed."),
+    names("--covariates", "COL", "Columns, numeric or categorical, whose effects are removed."),
+    click.option("--depth", metavar="COL", help="Each row's whole depth, for a panel of genes."),
+    click.option("--replicate", metavar="COL", help="The column of wells, donors or animals."),
+    click.option(
+        "--targets",
+        metavar="COL|FILE",
+        help="What each context aims at: a column of the data or of var, or a table of labels and "
+        "targets. By default a label that names a feature aims at it.",
+    ),
+    click.option(
+        "--separator",
+        metavar="TEXT",
+        help="What joins the parts of a combination, or '' to keep labels whole [+ or |].",
+    ),
     click.option("--labels", type=PATH, metavar="FILE", help="A table of row names and labels."),
     names("--missing-label", "LABEL", "Labels that mean unknown, besides empty, NA and NaN."),
     row_options,
@@ -70,7 +91,8 @@ def read_options(command: Callable[..., None]) -> Any:
 
 def inputs_of(reading: Mapping[str, Any]) -> list[object]:
     """Everything among the options that may be a file."""
-    return [*reading["source"], reading["labels"], *(reading["features"] or ())]
+    tables = [reading[option] for option in ("labels", "guides", "targets")]
+    return [*reading["source"], *tables, *(reading["features"] or ())]
 
 
 def source_of(paths: tuple[Path, ...]) -> Path | list[Path]:

@@ -1,7 +1,7 @@
 """An experiment: labels, per-context moments, and a way to read the rows again."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from unbraid.measure.preparation import Preparation
 from unbraid.measure.residuals import Residuals
 from unbraid.numerics.contrasts import Contrasts, of_means
 from unbraid.rows.halves import halved
+from unbraid.rows.targets import Subjects, Targets, targets_of
 from unbraid.sources.source import Source
 
 
@@ -36,6 +37,8 @@ class Experiment:
     settings: Mapping[str, Any] | None = None  # the options of `read`, as JSON values
     cumulants: Floats | None = None  # (K, p, p, p, p), only from `from_moments`
     var: Any = None  # the source's table of features, if it has one: a DataFrame by name
+    targets: Targets = field(default_factory=dict)  # what contexts aim at, measured or not
+    parts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of each combination
     _covariances: Floats | None = None
     _rows: Residuals | None = None
 
@@ -112,6 +115,8 @@ class Experiment:
             contexts=labels,
             control=self.control if self.control in labels else None,
             cumulants=None if self.cumulants is None else self.cumulants[kept],
+            targets={label: self.targets[label] for label in labels if label in self.targets},
+            parts={label: self.parts[label] for label in labels if label in self.parts},
             _rows=self._rows and self._rows.subset(kept),
         )
         if self._covariances is None:
@@ -119,6 +124,20 @@ class Experiment:
         sizes = None if self.exact else counts
         found = given.moments_of(self._covariances[kept], sizes, self.means[kept])
         return replace(part, **moment_fields(found))
+
+    def with_targets(self, targets: Any) -> "Experiment":
+        """With `targets`, in any form of `read` but a column of rows, over those that it has."""
+        typed = {} if self._rows is None else self._rows.rows.design.contexts
+        contexts = {label: self.contexts[k] for label, k in typed.items()}
+        subjects = Subjects(
+            contexts=contexts | {label: label for label in self.contexts},
+            control=self.control,
+            parts=self.parts,
+            features=self.features,
+            var=self.var,
+        )
+        found, omissions = targets_of(targets, subjects, self.targets)
+        return replace(self, targets=found, omissions=(*self.omissions, *omissions))
 
     def resample(self, seed: Any) -> "Experiment":
         """A random half of each context's rows, without replacement.
@@ -182,7 +201,8 @@ class Experiment:
         )
         if len(controls := names(control)) > 1:
             raise InputError("Moments take one `control`. Pool the controls' moments first.")
-        return replace(new, control=labels[new._index(controls[0])]) if controls else new
+        control = labels[new._index(controls[0])] if controls else None
+        return replace(new, control=control).with_targets(None)
 
     @classmethod
     def from_precisions(

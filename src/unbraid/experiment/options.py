@@ -16,7 +16,10 @@ from unbraid.sources.gene_sets import read_gene_list
 from unbraid.sources.source import Request
 
 NORMALIZATIONS = ("auto", "none", "log", "log1p", "counts")
-HOLD_DATA = ("source", "context", "batch", "labels", "feature_names")
+HOLD_DATA = (
+    *("source", "context", "batch", "covariates", "replicate", "depth"),
+    *("guides", "targets", "labels", "feature_names"),
+)
 
 
 def names(value: Any) -> tuple[str, ...]:
@@ -26,11 +29,6 @@ def names(value: Any) -> tuple[str, ...]:
     several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
     items = value if several else [value]
     return tuple(f"re:{v.pattern}" if isinstance(v, re.Pattern) else text(v) for v in items)
-
-
-def is_name(value: Any) -> bool:
-    """Whether `context` or `batch` names a column, rather than giving a label for each row."""
-    return isinstance(value, str | int | np.integer)
 
 
 def text_format(
@@ -50,7 +48,11 @@ def text_format(
     return Request(encoding=encoding, delimiter=delimiter, decimal=decimal, sheet=sheet)
 
 
-def check(normalize: str, n_variable: int | None) -> None:
+def check(normalize: str, n_variable: int | None, separator: Any, has_depth: bool) -> None:
+    if separator is not None and not isinstance(separator, str):
+        raise InputError(f"`separator` must be text, such as '+', not {separator!r}.")
+    if has_depth and normalize not in ("auto", "counts"):
+        raise InputError(f"`depth` is for counts, but `normalize` is {normalize!r}. Leave out one.")
     if normalize not in NORMALIZATIONS:
         raise InputError(
             f"`normalize` must be one of {listing(NORMALIZATIONS)}, not {normalize!r}."
@@ -66,14 +68,18 @@ def as_settings(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _plain(option: str, value: Any) -> Any:
-    if isinstance(value, str | int):
+    if isinstance(value, str | int | float):
         return value
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     paths = isinstance(value, list | tuple) and isinstance(value and value[0], str | os.PathLike)
-    if isinstance(value, Iterator) or (option in HOLD_DATA and not (option == "source" and paths)):
+    columns = (
+        option in ("batch", "covariates", "guides") and paths and len(set(value)) == len(value)
+    )
+    named = columns or (option == "source" and paths)
+    if isinstance(value, Iterator) or (option in HOLD_DATA and not named):
         return f"<{type(value).__name__}>"
     return list(names(value))
 

@@ -1,23 +1,24 @@
 """The one way in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from unbraid.base.errors import InputError, listing
+from unbraid.base.errors import InputError
 from unbraid.base.omission import Omission
 from unbraid.experiment import options
 from unbraid.experiment.experiment import Experiment, moment_fields
+from unbraid.experiment.opening import Descriptions, by_name, open_described
 from unbraid.measure import moments
 from unbraid.measure.matching import with_scale
 from unbraid.measure.normalize import Normalizer, description, normalizer_of
 from unbraid.measure.preparation import Preparation
 from unbraid.measure.residuals import HELD_CELLS, Residuals
 from unbraid.rows import passes, selection
+from unbraid.rows.design import Plan
 from unbraid.rows.intake import Choices, take_in
-from unbraid.rows.joining import aligned, join_sequences, open_labelled
 from unbraid.rows.labels import LabelRule
 from unbraid.rows.rows import Rows
 from unbraid.rows.selection import left_out
@@ -39,6 +40,13 @@ def read(
     normalize: str = "auto",
     layer: str | None = None,
     batch: Any = None,
+    covariates: Any = None,
+    depth: Any = None,
+    replicate: Any = None,
+    targets: Any = None,
+    separator: str | None = None,
+    guides: Any = None,
+    min_guide_umis: float | None = None,
     labels: Any = None,
     ignore: Any = None,
     gene_set: str | None = None,
@@ -56,9 +64,9 @@ def read(
     """Read an experiment. Whatever is left out is listed in its `omissions`.
 
     Args:
-        source: a table file; a folder, zip or list of tables, one a context; an .h5ad, .zarr,
-            Cell Ranger .h5 or Matrix Market file or folder; a DataFrame, AnnData or array, in
-            memory or in Dask; or a mapping from label to any of these.
+        source: a table file; a folder, zip or list of tables, one a context; an .h5ad, .h5mu,
+            .zarr, Cell Ranger or Matrix Market file or folder; a DataFrame, AnnData, MuData or
+            array, in memory or in Dask; or a mapping from label to any of these.
         context: the column of labels, or a label for each row.
         control: the control's label, or a list or pattern of labels to pool. None leaves the fit
             to find it.
@@ -67,14 +75,27 @@ def read(
             (`"re:..."`). One that matches no context leaves out the columns that it matches.
         normalize: "none", "log", "log1p", "counts" (scale to the mean depth, then log1p) or
             "auto", which is "counts" for sparse counts and otherwise "none".
-        layer: the AnnData layer to use in place of `X`, or "raw".
-        batch: the column of batches, or a batch for each row. Their mean shifts are removed.
-        labels: a table, or its path, of row names and the `context` and `batch` columns.
+        layer: the AnnData layer to use in place of `X`, or "raw". For MuData, also a modality,
+            or both, as in "rna:counts".
+        batch: one or more categorical covariates, even if their levels are numbers.
+        covariates: columns, numeric or categorical, whose effects are removed.
+        depth: the column of each row's whole depth, for a panel of genes. It implies counts.
+        replicate: the column of wells, donors or animals, which errors count as independent.
+            Like `batch`, `covariates` and `depth`, it may also be a value for each row.
+        targets: what each context aims at: a column of the data or of `var`, a mapping, or a
+            file of labels and targets. By default a label that names a feature aims at it.
+        separator: what joins the parts of a combination's label, or "" to keep labels whole. By
+            default it is "+" or "|", if the labels bear that out.
+        guides: in place of `context`, a table of rows x guides, of booleans or UMI counts: a
+            DataFrame or file, an `obsm` key, a modality, a pattern for columns of the data, or
+            True for Cell Ranger's guide features. Each guide is then a context.
+        min_guide_umis: the least count that is a call. It is 5 by default.
+        labels: a table, or its path, of row names, the `context` column and any others named.
         ignore: columns to leave out altogether, by name or pattern.
         gene_set: the set to take from a GMT file.
         n_variable: keep this many features, the most variable after normalising. With over 3,000
             features and no choice made, it is 2,000.
-        keep_targets: whether to keep, beyond those, features named like a context. By default
+        keep_targets: whether to keep, beyond those, features that a context aims at. By default
             they are kept unless `n_variable` is given.
         feature_names: the `var` column that names the features, or a name for each column.
         missing_label: labels that mean "unknown", besides empty, NA and NaN. A list that
@@ -87,15 +108,34 @@ def read(
     settings = options.as_settings(locals())
     if isinstance(features, int | np.integer):
         features, n_variable = None, int(features)
-    options.check(normalize, n_variable)
+    options.check(normalize, n_variable, separator, depth is not None)
     request = options.text_format(encoding, delimiter, decimal, sheet)
-    choices = Choices(
+    described = Descriptions(
+        context=context,
+        batches=by_name(batch, "batch"),
+        covariates=by_name(covariates, "covariate"),
+        replicate=replicate,
+        depth=depth,
+        labels=labels,
+        guides=guides,
+        min_guide_umis=min_guide_umis,
+    )
+    plan = Plan(
         rule=LabelRule.of(options.names(missing_label), options.names(exclude)),
         controls=options.names(control),
-        batched=batch is not None,
+        separator=separator,
+        batches=tuple(described.batches),
+        covariates=tuple(described.covariates),
+        has_replicate=replicate is not None,
+        has_depth=depth is not None,
+        targets=targets,
+        encoding=request.encoding,
+    )
+    choices = Choices(
+        plan=plan,
         wanted=options.wanted(features, gene_set, request.encoding),
         ignore=options.names(ignore),
-        normalize=normalize,
+        normalize=normalize if depth is None else "counts",
         n_variable=n_variable,
         keep_targets=n_variable is None if keep_targets is None else keep_targets,
         drop_nonfinite=drop_nonfinite,
@@ -103,13 +143,14 @@ def read(
     request = replace(
         request,
         features=choices.wanted.names if choices.wanted else None,
-        ignore=(*choices.ignore, *choices.rule.exclude),
+        ignore=(*choices.ignore, *plan.rule.exclude),
         layer=layer,
         feature_names=feature_names,
     )
     client = passes.connect(client)
-    data = _open(source, request, {"context": context, "batch": batch}, labels, client)
-    rows, facts, selected, omissions = take_in(data, choices, client)
+    data, plan = open_described(source, described, plan, request, client)
+    data = data if client is not None or data.in_memory else passes.held(data, HELD_CELLS)
+    rows, facts, selected, omissions = take_in(data, replace(choices, plan=plan), client)
     normalizer, design = normalizer_of(selected, facts), rows.design
     if normalize == "auto":
         omissions.append(Omission(description(normalizer)))
@@ -122,31 +163,11 @@ def read(
         omissions=(*design.omissions, *omissions, *unvarying, *flat),
         settings=settings,
         var=data.var,
+        targets=design.targets,
+        parts=design.parts,
         _rows=residuals,
         **moment_fields(found),
     )
-
-
-def _open(
-    source: Any, request: Request, roles: Mapping[str, Any], labels: Any, client: Any
-) -> Source:
-    named = {role: str(value) for role, value in roles.items() if options.is_name(value)}
-    listed = {k: aligned(v, source) for k, v in roles.items() if v is not None and k not in named}
-    if labels is not None and "context" not in named:
-        raise InputError("Name the column of `labels` that holds the contexts with `context`.")
-    data = open_labelled(source, replace(request, tags=named), labels, client)
-    if roles["context"] is None and not data.several:
-        candidates = data.annotations or data.text_columns
-        hint = f" It may be one of {listing(candidates, most=12)}." if candidates else ""
-        raise InputError(f"Name the column of labels in {data.origin} with `context`.{hint}")
-    if not data.columns:
-        raise InputError(
-            f"{data.origin} has no numeric column. Its text columns are "
-            f"{listing(data.text_columns) or 'none'}; check `delimiter` and `decimal`."
-        )
-    if listed:
-        data = join_sequences(data, listed, client)
-    return data if client is not None or data.in_memory else passes.held(data, HELD_CELLS)
 
 
 def _most_variable(
@@ -155,7 +176,8 @@ def _most_variable(
     names, omissions = normalizer.features(rows.source), []
     count = selection.how_many(len(names), choices.n_variable, choices.wanted is not None)
     if count < len(names):
-        targets = rows.design.labels if choices.keep_targets else ()
+        aimed = [name for names in rows.design.targets.values() for name in names]
+        targets = aimed if choices.keep_targets else ()
         variances = moments.overall_variances(rows, normalizer)
         kept, omission = selection.most_variable(variances, names, count, targets)
         normalizer, omissions = normalizer.keeping(kept), [omission]

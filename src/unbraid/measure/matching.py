@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from operator import contains
 
 import numpy as np
 
@@ -76,7 +75,7 @@ def normalizer_for(preparation: Preparation, source: Source) -> Normalizer:
 def rows_as(preparation: Preparation, rows: Rows) -> tuple[Rows, Normalizer]:
     """The same rows with other features and another normalisation. Checking them takes a pass."""
     source, normalizer = rows.source, normalizer_for(preparation, rows.source)
-    keeps = partial(contains, rows.design.contexts)
+    keeps = rows.design.keeps
     guard = partial(guarded, normalizer.inputs, source.columns, keeps, False)
     rows = replace(rows, source=source.then(guard))
     if (found := rows.fold(_describe)) is not None:

@@ -53,7 +53,10 @@ class Scatters(dict[int, Floats]):
 def centre(rows: Rows, normalizer: Normalizer) -> Residuals:
     """One pass, for each context's mean and each batch's shift."""
     design = rows.design
-    shape = (max(design.contexts.values()) + 1, max(design.batches.values(), default=0) + 1)
+    shape = (
+        max(design.contexts.values()) + 1,
+        len(design.categorical[0].levels) if design.categorical else 1,
+    )
     table, by_context, *by_batch = fold_features(rows, normalizer, partial(_sums, shape))
     counts = table.sum(axis=1)
     if not by_batch:
@@ -125,7 +128,7 @@ def _group_sums(values: Matrix, index: Ints, size: int) -> Floats:
 
 
 def _sums(shape: tuple[int, int], block: Piece) -> tuple[Floats, ...]:
-    values, contexts, batches = block
+    values, contexts, batches = block.values, block.contexts, block.batches
     cells = contexts * shape[1] + (0 if batches is None else batches)
     table = np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape).astype(float)
     by_batch = () if batches is None else (_group_sums(values, batches, shape[1]),)

@@ -9,13 +9,34 @@ from unbraid.base.errors import InputError, listing
 from unbraid.rows.survey import Columns
 
 ZERO_SHARE = 1 / 3  # of sequencing counts; integer readings from instruments are rarely 0
+MIN_DEEP_FEATURES = 20  # a rig has a handful of sensors, and the smallest gene panel has dozens
+MIN_DISPERSION = 0.5  # variance over mean: at least 1 for counts, less the error of a few rows
+SKEWED_SHARE = 0.75  # of features that reach further up than down; symmetric noise gives a half
+LEVEL_RANGE = 5  # between the means at the first and last decile; genes differ by far more
 METADATA_SHARE = 0.2  # of columns; with more that are not counts, it is no table of counts
 
 
 def looks_like_counts(facts: Columns, columns: Bools) -> bool:
     cells = facts.rows * columns.sum()
-    mostly_zero = facts.nonzero[columns].sum() <= (1 - ZERO_SHARE) * cells
-    return bool(cells and facts.whole[columns].all() and mostly_zero)
+    if not (cells and facts.whole[columns].all()):
+        return False
+    return facts.nonzero[columns].sum() <= (1 - ZERO_SHARE) * cells or _deep_counts(facts, columns)
+
+
+def _deep_counts(facts: Columns, columns: Bools) -> bool:
+    """Counts with few zeros: many features, with counting noise or more, on a log-like scale.
+
+    An instrument's readings are few, or steadier than counts can be, or even about one level.
+    """
+    columns = columns & (facts.high > 0)
+    if columns.sum() < MIN_DEEP_FEATURES:
+        return False
+    mean = facts.total[columns] / facts.rows
+    dispersion = facts.squares[columns] / facts.rows / mean - mean
+    low, high = np.quantile(mean, [0.1, 0.9])
+    skewed = np.mean(facts.high[columns] - mean > mean - facts.low[columns]) >= SKEWED_SHARE
+    noisy = np.quantile(dispersion, 0.1) >= MIN_DISPERSION
+    return bool(noisy and (skewed or high >= LEVEL_RANGE * low))
 
 
 def choose(

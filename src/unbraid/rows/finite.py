@@ -1,13 +1,13 @@
 """Missing and infinite values: an error that names the cell, or the row is left out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from unbraid.base.arrays import Ints
-from unbraid.base.errors import InputError
-from unbraid.rows.labels import NOT_FINITE
+from unbraid.base.errors import InputError, listing
+from unbraid.rows.labels import LEFT_OUT, NOT_FINITE, LabelRule
 from unbraid.sources.source import Block, Tags, is_sparse, stray_word
 
 
@@ -40,6 +40,31 @@ def guarded(
             f"{block.place(rows[0])}, column {names[where[0]]!r}, {what}. Correct it, "
             "leave out the column with `ignore`, or leave out such rows with `drop_nonfinite`."
         )
-    codes = tags.codes.copy()
-    codes[rows] = len(tags.names)
-    return replace(block, tags={**block.tags, "context": Tags(codes, (*tags.names, NOT_FINITE))})
+    return _relabelled(block, tags, rows, NOT_FINITE)
+
+
+def completed(needed: Mapping[str, str], rule: LabelRule, block: Block) -> Block:
+    """Leave out rows that lack one of the roles in `needed`, which says what each is called."""
+    for role, called in needed.items():
+        if role in block.numbers:
+            numbers = block.numbers[role]
+            lacking = ~np.isfinite(numbers) | ((numbers <= 0) & (role == "depth"))
+        elif role == "depth":
+            words = [name for name in block.tags[role].names if not name.replace(".", "").isdigit()]
+            raise InputError(
+                f"`depth` takes numbers, but in {block.origin} it holds labels such as "
+                f"{listing(words[1:4] or block.tags[role].names[1:4])}."
+            )
+        else:
+            lacking = block.tags[role].each(rule.is_missing, bool)
+        if lacking.any():
+            contexts = block.tags["context"]
+            rows = np.flatnonzero(lacking & contexts.each(rule.keeps, bool))
+            block = _relabelled(block, contexts, rows, f"{LEFT_OUT}no {called}")
+    return block
+
+
+def _relabelled(block: Block, contexts: Tags, rows: Ints, label: str) -> Block:
+    codes = contexts.codes.copy()
+    codes[rows] = len(contexts.names)
+    return replace(block, tags={**block.tags, "context": Tags(codes, (*contexts.names, label))})

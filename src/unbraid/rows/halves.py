@@ -34,8 +34,16 @@ def halved(rows: Rows, seed: Any) -> Rows:
     return replace(rows, source=replace(rows.source, parts=parts))
 
 
+def _strata(design: Design, block: Block) -> Ints:
+    """Each row's context, or the first of them; -1 if it is left out."""
+    kept, own = design.of(block)
+    strata = np.full(len(kept), -1)
+    strata[kept] = own.membership.indices[own.membership.indptr[:-1]]
+    return strata
+
+
 def _count(design: Design, size: int, block: Block) -> tuple[Ints]:
-    contexts, _ = design.indices(block)
+    contexts = _strata(design, block)
     return (np.bincount(contexts[contexts >= 0], minlength=size),)
 
 
@@ -46,7 +54,7 @@ def _draw(
     left_out = lru_cache(2 * len(totals))(partial(_left_out, seed, totals))
     seen = starts.tolist()
     for block in blocks:
-        contexts, _ = design.indices(block)
+        contexts = _strata(design, block)
         codes, names = block.tags["context"]
         codes, used = codes.copy(), np.flatnonzero(contexts >= 0)
         for context, at in groups(contexts[used]) if len(used) else ():

@@ -13,12 +13,12 @@ from unbraid.base.errors import InputError, listing
 from unbraid.base.names import suggestion
 from unbraid.base.omission import Omission
 from unbraid.rows import passes, selection
-from unbraid.rows.design import design_of
-from unbraid.rows.finite import guarded
-from unbraid.rows.labels import NOT_FINITE, LabelRule, matching
+from unbraid.rows.design import Plan, design_of
+from unbraid.rows.finite import completed, guarded
+from unbraid.rows.labels import LEFT_OUT, NOT_FINITE, matching
 from unbraid.rows.rows import Rows
 from unbraid.rows.selection import Selection, Wanted, left_out, named_columns
-from unbraid.rows.survey import Columns, Survey, merge_surveys, survey_block
+from unbraid.rows.survey import Columns, merge_surveys, survey_block
 from unbraid.sources.source import Source
 
 
@@ -26,9 +26,7 @@ from unbraid.sources.source import Source
 class Choices:
     """The options of `read` that choose rows and columns."""
 
-    rule: LabelRule
-    controls: tuple[str, ...]
-    batched: bool
+    plan: Plan
     wanted: Wanted | None
     ignore: tuple[str, ...]
     normalize: str
@@ -71,7 +69,8 @@ def _candidates(source: Source, choices: Choices) -> tuple[Bools, Ints | None, l
 def _surveyed(
     source: Source, choices: Choices, available: Bools, chosen: Ints | None, client: Any
 ) -> Intake:
-    rule = choices.rule
+    rule = choices.plan.rule
+    source = source.then(partial(completed, choices.plan.needed, rule))
     checked = np.flatnonzero(available) if chosen is None else chosen
     checked = checked[~named_columns(rule.exclude, source)[checked]]
     # Only the survey settles which columns are used. If one that went unchecked is, and holds NaN,
@@ -82,10 +81,12 @@ def _surveyed(
         together = passes.coalesced(safe, client)
         survey = passes.fold(together, partial(survey_block, rule), client, merge_surveys)
         if survey is None or survey.columns is None:
-            raise _nothing_left(survey.labels if survey else Counter(), rule, source.origin)
+            raise _nothing_left(survey.labels if survey else Counter(), source.origin)
         facts = survey.columns
-        design = design_of(survey, rule, choices.controls, choices.batched, source.origin)
-        excluded, omissions = _excluded_columns(source, survey, rule.exclude)
+        design = design_of(survey, choices.plan, source)
+        excluded, omissions = _excluded_columns(
+            source, [*survey.labels, *design.excluded], rule.exclude
+        )
         usable = None if chosen is None else chosen[~excluded[chosen]]
         needed: Ints = np.flatnonzero(available & ~excluded) if usable is None else usable
         finite = np.isfinite(facts.low) & np.isfinite(facts.high)
@@ -98,14 +99,14 @@ def _surveyed(
         checked = np.union1d(checked, needed)
 
 
-def _nothing_left(labels: Counter[tuple[str, str]], rule: LabelRule, origin: str) -> InputError:
-    present = sorted({label for (label, _), count in labels.items() if count})
+def _nothing_left(labels: Counter[str], origin: str) -> InputError:
+    present = sorted(label for label, count in labels.items() if count)
     if not present:
         return InputError(f"{origin} has no data rows.")
-    if any(map(rule.keeps, present)):
-        cause = "none has a batch. Fill that column or leave out `batch`"
-    elif NOT_FINITE in present:
+    if NOT_FINITE in present:
         cause = "each has a missing or infinite value. Leave out the columns at fault with `ignore`"
+    elif reasons := [label[1:] for label in present if label.startswith(LEFT_OUT)]:
+        cause = f"each has {' or '.join(reasons)}. Fill that column, or do without it"
     else:
         cause = f"its labels, {listing(present)}, are all missing or excluded. Check `context`"
     return InputError(f"No row of {origin} is left to read: {cause}.")
@@ -113,7 +114,7 @@ def _nothing_left(labels: Counter[tuple[str, str]], rule: LabelRule, origin: str
 
 def _ignored_columns(source: Source, ignore: Sequence[str]) -> tuple[Bools, list[Omission]]:
     """The columns that `ignore` names, and the report of all that the source leaves out."""
-    known = (*source.columns, *source.text_columns, *source.partial_columns)
+    known = (*source.columns, *source.text_columns, *source.partial_columns, *source.described)
     for pattern in ignore:
         if not matching(pattern, known):
             raise InputError(
@@ -130,10 +131,9 @@ def _ignored_columns(source: Source, ignore: Sequence[str]) -> tuple[Bools, list
 
 
 def _excluded_columns(
-    source: Source, survey: Survey, exclude: Sequence[str]
+    source: Source, labels: Sequence[str], exclude: Sequence[str]
 ) -> tuple[Bools, list[Omission]]:
     """`exclude` is for contexts, but a name that is no context's and is a column's means that."""
-    labels = {label for label, _ in survey.labels}
     unused = [pattern for pattern in exclude if not matching(pattern, labels)]
     excluded = named_columns(unused, source)
     omissions = left_out("as asked", [source.columns[i] for i in np.flatnonzero(excluded)])

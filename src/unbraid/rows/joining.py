@@ -1,43 +1,46 @@
 """Labels that come from outside the source: a table keyed by row name, or one label a row."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from unbraid.base.errors import InputError
+from unbraid.base.names import text
 from unbraid.rows import passes
 from unbraid.sources.dispatch import open_source
 from unbraid.sources.row_info import RowInfo, attached, join_table
-from unbraid.sources.source import Block, Request, Source, Tags
+from unbraid.sources.source import Block, Request, Source
 from unbraid.sources.tables import label_table
 
 
 def open_labelled(data: Any, request: Request, labels: Any, client: Any) -> Source:
-    """`labels` is a table that holds the label columns, if `data` does not."""
+    """`labels` is a table of row names that holds the contexts, and perhaps other roles."""
     if labels is None:
         return open_source(data, request)
     table, origin = label_table(labels, request)
-    source = open_source(data, replace(request, tags={}, row_names=True))
-    return join_table(listed(source, client), table, request, origin)
+    asked = replace(request, optional=frozenset(request.tags) - {"context"})
+    supplied = asked.located([text(name) for name in table.columns], origin)
+    own = replace(request, optional=request.optional.union(supplied), row_names=True)
+    return join_table(listed(open_source(data, own), client), table, asked, origin)
 
 
-def join_sequences(source: Source, sequences: Mapping[str, Any], client: Any) -> Source:
-    """`sequences` has, for each role, a label for each row in order."""
+def join_sequences(
+    source: Source, sequences: Mapping[str, Any], quantities: Collection[str], client: Any
+) -> Source:
+    """`sequences` has, for each role, a value for each row in order."""
     source = listed(source, client)
-    size, tags = sum(part.size or 0 for part in source.parts), {}
-    for role, labels in sequences.items():
-        values = labels if hasattr(labels, "dtype") else np.asarray(labels, dtype=object)
-        values = values.compute() if hasattr(values, "compute") else values
+    size, columns = sum(part.size or 0 for part in source.parts), {}
+    for role, given in sequences.items():
+        values = given if hasattr(given, "dtype") else pd.Series(list(given))
+        columns[role] = values = values.compute() if hasattr(values, "compute") else values
         if values.shape != (size,):
             raise InputError(
                 f"`{role}` must name a column or have a label for each of the {size:,} "
                 f"rows, but it has shape {values.shape}."
             )
-        tags[role] = Tags.of(values)
-    return attached(source, RowInfo(tags))
+    return attached(source, RowInfo.of_columns(columns, quantities, "the values given"))
 
 
 def aligned(labels: Any, data: Any) -> Any:

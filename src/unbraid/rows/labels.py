@@ -4,16 +4,23 @@ import fnmatch
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from unbraid.base.errors import InputError, counted, listing
 from unbraid.base.names import key, suggestion
 from unbraid.base.omission import Omission
+from unbraid.rows.combinations import Splitter, combined
+from unbraid.sources.source import LIST_SEPARATOR
 
 MISSING = ("", "NA", "NaN", "nan")
-NOT_FINITE = "\0not finite"  # the label given to rows that `drop_nonfinite` leaves out
+# Rows are left out by giving them a label that says why: "Left out 3 rows with no batch."
+LEFT_OUT = "\0"
+NOT_FINITE = f"{LEFT_OUT}a missing or infinite value"
+POOLED = "\1pooled"  # the label of every row whose contexts are in a table of guides
+# If no control is named, these still do nothing as a part of a combination.
+USUAL_CONTROLS = ("ctrl", "control", "nt", "non-targeting")
 
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
@@ -58,7 +65,9 @@ class LabelRule:
 
     def keeps(self, label: str) -> bool:
         _, keys, expressions = self._patterns
-        if label == NOT_FINITE or self.is_missing(label):
+        if label == POOLED:
+            return True
+        if label.startswith(LEFT_OUT) or self.is_missing(label):
             return False
         return not (keys and key(label) in keys) and not any(
             expression.fullmatch(label) for expression in expressions
@@ -73,56 +82,137 @@ def spellings(counts: Mapping[str, int]) -> dict[str, str]:
     return {label: unicodedata.normalize("NFC", groups[key(label)][0]) for label in counts}
 
 
+@dataclass(frozen=True)
+class Naming:
+    """What the labels mean. Both mappings go by the label as it was typed."""
+
+    contexts: dict[str, str]  # of the labels that are kept
+    controls: dict[str, str]  # of the controls: the name of each before they were pooled
+    parts: dict[str, tuple[str, ...]]  # by context, for combinations
+    excluded: tuple[str, ...]  # contexts that `exclude` names
+    split: Splitter
+    omissions: list[Omission]
+
+    @property
+    def control(self) -> str | None:
+        return next((self.contexts[typed] for typed in self.controls), None)
+
+
 def name_contexts(
-    counts: Counter[str], rule: LabelRule, controls: Sequence[str], origin: str
-) -> tuple[dict[str, str], str | None, list[Omission]]:
-    """The context of each label that is kept, the control, and what was left out or merged."""
-    kept = {label: count for label, count in counts.items() if count and rule.keeps(label)}
-    context_of = spellings(kept)
-    omissions = _left_out(counts, rule, set(map(key, kept)))
-    sizes = Counter(context_of.values())
-    if merged := sorted(label for label, name in context_of.items() if sizes[name] > 1):
-        message = f"Merged labels that differ only in case or Unicode form: {listing(merged)}."
-        omissions.append(Omission(message, tuple(merged)))
-    pooled = sorted({name for c in controls for name in _control(c, sizes, counts, rule, origin)})
-    if len(pooled) > 1:
-        context_of = {k: pooled[0] if name in pooled else name for k, name in context_of.items()}
-        message = f"Pooled the controls {listing(pooled)} under the label {pooled[0]!r}."
-        omissions.append(Omission(message, tuple(pooled)))
-    return context_of, pooled[0] if pooled else None, omissions
+    counts: Counter[str],
+    rule: LabelRule,
+    controls: Sequence[str],
+    separator: str | None,
+    origin: str,
+) -> Naming:
+    """`counts` has the rows of each label as it was typed."""
+    real = {k: n for k, n in counts.items() if not (k.startswith(LEFT_OUT) or rule.is_missing(k))}
+    spelt = spellings({label: count for label, count in real.items() if count})
+    sizes: Counter[str] = Counter()
+    for label, name in spelt.items():
+        sizes[name] += real[label]
+    is_control = _control_test(controls or [k for k in sizes if key(k) in USUAL_CONTROLS], sizes)
+    split = Splitter.of(separator, sizes, is_control)
+    inert = {name for name in sizes if _is_inert(name, split, is_control)}
+    name_of, parts = combined({k: n for k, n in sizes.items() if k not in inert}, split, is_control)
+    name_of |= {name: name.replace(LIST_SEPARATOR, "+") for name in inert}
+    named = {label: name_of[name] for label, name in spelt.items()}
+    kept = {label: name for label, name in named.items() if rule.keeps(label) and rule.keeps(name)}
+    pooled = {label: kept[label] for label in kept if controls and spelt[label] in inert}
+    for control in controls:
+        _check_control(control, set(pooled.values()), named, split, rule, origin)
+    names = sorted(set(pooled.values()))
+    omissions = _left_out(counts, real, named, kept, rule) + _merged(spelt, kept)
+    if len(names) > 1:
+        message = f"Pooled the controls {listing(names)} under the label {names[0]!r}."
+        omissions.append(Omission(message, tuple(names)))
+    contexts = kept | dict.fromkeys(pooled, min(names, default=""))
+    remaining = set(contexts.values())
+    return Naming(
+        contexts=contexts,
+        controls=pooled,
+        parts={name: own for name, own in parts.items() if name in remaining},
+        excluded=tuple({name for label, name in named.items() if label not in kept}),
+        split=split,
+        omissions=omissions,
+    )
 
 
-def _control(
-    control: str, contexts: Iterable[str], counts: Counter[str], rule: LabelRule, origin: str
-) -> list[str]:
+def _control_test(controls: Sequence[str], labels: Iterable[str]) -> Callable[[str], bool]:
+    """Whether a label, or a part of one, is among `controls`. A real label is no pattern."""
+    keys, known = set(map(key, controls)), set(map(key, labels))
+    found = [_expression(control) for control in controls if key(control) not in known]
+    return lambda name: key(name) in keys or any(e and e.fullmatch(name) for e in found)
+
+
+def _is_inert(label: str, split: Splitter, is_control: Callable[[str], bool]) -> bool:
+    """The pattern `NT*` fits all of `NT1+A`, which is nevertheless A."""
+    inert = list(map(is_control, split(label)))
+    return all(inert) if any(inert) else is_control(label)
+
+
+def _check_control(
+    control: str,
+    pooled: set[str],
+    named: Mapping[str, str],
+    split: Splitter,
+    rule: LabelRule,
+    origin: str,
+) -> None:
     if rule.is_missing(control):
         raise InputError(
             f"The control {control!r} marks a missing label, and unlabelled rows are never taken "
             "as controls. If it is a real label, give `missing_label=''`."
         )
-    if found := matching(control, contexts):
-        return found
-    if any(counts[label] for label in matching(control, counts)):
+    if matching(control, [*pooled, *(part for name in pooled for part in split(name))]):
+        return
+    if any(not rule.keeps(label) for label in matching(control, named)):
         raise InputError(f"The control {control!r} is also left out by `exclude`. Drop one.")
     raise InputError(
-        f"No row of {origin} is labelled {control!r}. {suggestion(control, sorted(contexts))} "
+        f"No row of {origin} is labelled {control!r}. "
+        f"{suggestion(control, sorted(set(named.values())))} "
         "`control` takes a label, a list of labels or a pattern such as 'NT-*'."
     )
 
 
-def _left_out(counts: Counter[str], rule: LabelRule, kept: set[str]) -> list[Omission]:
+def _merged(spelt: Mapping[str, str], kept: Mapping[str, str]) -> list[Omission]:
     omissions = []
-    if unlabelled := sum(count for label, count in counts.items() if rule.is_missing(label)):
-        omissions.append(Omission(f"Left out {counted(unlabelled, 'row')} with a missing label."))
-    if counts[NOT_FINITE]:
-        rows = counted(counts[NOT_FINITE], "row")
-        omissions.append(Omission(f"Left out {rows} with a missing or infinite value."))
-    real = sorted(k for k in counts if k != NOT_FINITE and not rule.is_missing(k))
-    if excluded := [label for label in real if not rule.keeps(label)]:
-        rows = counted(sum(counts[label] for label in excluded), "row")
+    sizes = Counter(spelt[label] for label in kept)
+    if merged := sorted(label for label in kept if sizes[spelt[label]] > 1):
+        message = f"Merged labels that differ only in case or Unicode form: {listing(merged)}."
+        omissions.append(Omission(message, tuple(merged)))
+    renamed = {spelt[k]: name for k, name in kept.items() if LIST_SEPARATOR not in k}
+    if changed := sorted(label for label, name in renamed.items() if label != name):
+        message = (
+            f"Read {counted(len(changed), 'label')} by their parts, as {changed[0]!r} is "
+            f"{renamed[changed[0]]!r}. To keep labels whole, give `separator=''`."
+        )
+        omissions.append(Omission(message, tuple(changed)))
+    return omissions
+
+
+def _left_out(
+    counts: Counter[str],
+    real: Mapping[str, int],
+    named: Mapping[str, str],
+    kept: Mapping[str, str],
+    rule: LabelRule,
+) -> list[Omission]:
+    reasons = {"a missing label": sum(n for label, n in counts.items() if rule.is_missing(label))}
+    reasons |= {label[1:]: counts[label] for label in sorted(counts) if label.startswith(LEFT_OUT)}
+    omissions = [
+        Omission(f"Left out {counted(count, 'row')} with {reason}.")
+        for reason, count in reasons.items()
+        if count
+    ]
+    dropped = [k for k in sorted(real) if k not in kept and (k in named or not rule.keeps(k))]
+    if dropped:
+        rows = counted(sum(real[label] for label in dropped), "row")
+        excluded = [label.replace(LIST_SEPARATOR, "+") for label in dropped]
         message = f"Excluded {counted(len(excluded), 'context')} ({rows}): {listing(excluded)}."
         omissions.append(Omission(message, tuple(excluded)))
-    if empty := [label for label in real if rule.keeps(label) and key(label) not in kept]:
+    present = set(map(key, named))
+    if empty := [k for k in sorted(real) if rule.keeps(k) and key(k) not in present]:
         message = f"Left out {counted(len(empty), 'context')} with no rows: {listing(empty)}."
         omissions.append(Omission(message, tuple(empty)))
     return omissions

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from unbraid.base.errors import InputError
 from unbraid.base.progress import tracked
@@ -74,14 +75,14 @@ def held(source: Source, cells: int) -> Source:
             if (cells := cells - np.size(block.values)) < 0:
                 return source
             kept.append(block)
-        parts.append(Part(iter, kept))
+        parts.append(replace(part, read=iter, data=kept))
     return replace(source, parts=tuple(parts), local=True, in_memory=True)
 
 
 def coalesced(source: Source, client: Any) -> Source:
     """The source with small blocks joined, since each block costs a sum over all contexts.
 
-    Only values and tags survive. Parts that go to workers stay apart.
+    Row names and places are lost. Parts that go to workers stay apart.
     """
     if len(source.parts) == 1 or source.sparse or _distributed(source, client):
         return source
@@ -92,6 +93,9 @@ def _joined_blocks(source: Source) -> Iterator[Block]:
     waiting: list[Block] = []
     cells = 0
     for block in blocks(source):
+        if waiting and _roles(block) != _roles(waiting[0]):
+            yield _joined(waiting)
+            waiting, cells = [], 0
         waiting.append(block)
         if (cells := cells + block.values.size) >= BLOCK_CELLS // 2:
             yield _joined(waiting)
@@ -100,11 +104,16 @@ def _joined_blocks(source: Source) -> Iterator[Block]:
         yield _joined(waiting)
 
 
+def _roles(block: Block) -> tuple[set[str], set[str]]:
+    return set(block.tags), set(block.numbers)
+
+
 def _joined(pieces: list[Block]) -> Block:
+    first = pieces[0]
     if len(pieces) == 1:
-        return pieces[0]
+        return first
     tags = {}
-    for role in pieces[0].tags:
+    for role in first.tags:
         each = [piece.tags[role] for piece in pieces]
         starts = np.cumsum([0, *(len(names) for _, names in each)])
         codes = np.concatenate(
@@ -112,7 +121,10 @@ def _joined(pieces: list[Block]) -> Block:
         )
         tags[role] = Tags(codes, tuple(name for _, names in each for name in names))
     values = np.concatenate([piece.values for piece in pieces if len(piece.values)] or [[]])
-    return Block(values, tags, pieces[0].origin, pd.RangeIndex(len(values)))
+    numbers = {k: np.concatenate([piece.numbers[k] for piece in pieces]) for k in first.numbers}
+    guides = None if first.guides is None else sparse.vstack([p.guides for p in pieces], "csr")
+    positions = pd.RangeIndex(len(values))
+    return Block(values, tags, first.origin, positions, numbers=numbers, guides=guides)
 
 
 def connect(client: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from unbraid.base.arrays import Ints
 from unbraid.rows import passes
-from unbraid.rows.design import Design
+from unbraid.rows.design import Design, RowDesign
 from unbraid.sources.source import Block, Matrix, Source
 
 
@@ -18,12 +18,18 @@ class Piece(NamedTuple):
     """The rows of one block that count."""
 
     values: Matrix
-    contexts: Ints
-    batches: Ints | None
+    design: RowDesign
+
+    @property
+    def contexts(self) -> Any:
+        return self.design.contexts
+
+    @property
+    def batches(self) -> Ints | None:
+        return self.design.categories[:, 0] if self.design.categories.size else None
 
     def take(self, start: int, stop: int) -> "Piece":
-        batches = None if self.batches is None else self.batches[start:stop]
-        return Piece(self.values[start:stop], self.contexts[start:stop], batches)
+        return Piece(self.values[start:stop], self.design.take(slice(start, stop)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,14 +51,10 @@ class Rows:
 
 
 def piece_of(design: Design, block: Block) -> Piece | None:
-    contexts, batches = design.indices(block)
-    values, kept = block.values, contexts >= 0
+    kept, own = design.of(block)
     if not kept.any():
         return None
-    if not kept.all():
-        values, contexts = values[kept], contexts[kept]
-        batches = None if batches is None else batches[kept]
-    return Piece(values, contexts, batches)
+    return Piece(block.values if kept.all() else block.values[kept], own)
 
 
 def _apply(design: Design, function: Callable[[Piece], Any], block: Block) -> Any:

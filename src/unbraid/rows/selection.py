@@ -1,7 +1,7 @@
 """Which columns become features, and how they are normalised."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -105,15 +105,15 @@ def how_many(width: int, n_variable: int | None, chosen: bool) -> int:
 
 
 def most_variable(
-    variances: Floats, names: Sequence[str], count: int, labels: Sequence[str]
+    variances: Floats, names: Sequence[str], count: int, targets: Iterable[str]
 ) -> tuple[Bools, Omission]:
-    """The `count` most variable, and beyond them those named like one of `labels`."""
+    """The `count` most variable, and beyond them the `targets`."""
     # In single precision, so that rounding does not decide between equals: their names do.
     ranked = np.lexsort((np.array(names), -(variances / variances.max()).astype(np.float32)))
-    keys = set(map(key, labels))
-    targets = [i for i in ranked[count:] if key(names[i]) in keys][:MAX_ADDED_TARGETS]
-    kept = np.isin(np.arange(len(names)), [*ranked[:count], *targets])
-    added = f", and {len(targets):,} more that are named like a context" if targets else ""
+    keys = set(map(key, targets))
+    aimed = [i for i in ranked[count:] if key(names[i]) in keys][:MAX_ADDED_TARGETS]
+    kept = np.isin(np.arange(len(names)), [*ranked[:count], *aimed])
+    added = f", and {len(aimed):,} more that a context aims at" if aimed else ""
     message = (
         f"Kept the {count:,} most variable of {len(names):,} features{added}. "
         "Choose others with `features` or `n_variable`."

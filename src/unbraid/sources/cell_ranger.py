@@ -21,6 +21,7 @@ FEATURE_COLUMNS = {
     "name": ("features/name", "gene_names"),
     "gene_ids": ("features/id", "genes"),
     "feature_types": ("features/feature_type",),
+    "target_gene_name": ("features/target_gene_name",),
 }
 
 

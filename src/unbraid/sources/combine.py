@@ -45,7 +45,13 @@ def combine(sources: Sequence[Source], request: Request, origin: str) -> Source:
         columns=tuple(columns[i] for i in kept),
         parts=tuple(parts),
         text_columns=tuple(dict.fromkeys(name for s in sources for name in s.text_columns)),
-        auxiliary=tuple(np.flatnonzero(np.isin(kept, model.auxiliary)).tolist()),
+        auxiliary={
+            new: model.auxiliary[old] for new, old in enumerate(kept) if old in model.auxiliary
+        },
+        described=model.described,
+        annotations=model.annotations,
+        companions=model.companions,
+        var=None if model.var is None else model.var.iloc[kept],
         partial_columns=tuple(dropped),
         notes=tuple(note for source in sources for note in source.notes),
         several=model.several,

@@ -11,7 +11,7 @@ import pandas as pd
 from unbraid import limits
 from unbraid.base.errors import InputError, listing
 from unbraid.base.names import text
-from unbraid.sources.annotated import anndata_source
+from unbraid.sources.annotated import annotated_source
 from unbraid.sources.cell_ranger import cell_ranger_source, matrix_groups
 from unbraid.sources.combine import combine, labelled
 from unbraid.sources.frames import dask_frame_source, frame_source, parquet_source
@@ -33,7 +33,7 @@ def open_source(data: Any, request: Request, origin: str | None = None) -> Sourc
     if isinstance(data, Location):
         return _open_location(data, request)
     if hasattr(data, "obs") and hasattr(data, "var_names"):
-        return anndata_source(data, request, origin or "the AnnData")
+        return annotated_source(data, request, origin or f"the {type(data).__name__}")
     if isinstance(data, Mapping):
         _check_count(data)
         tags = {role: name for role, name in request.tags.items() if role != "context"}
@@ -60,13 +60,13 @@ def _open_location(location: Location, request: Request) -> Source:
     kind = location.kind()
     zarr = kind == "folder" and any((location.path / name).exists() for name in ZARR_MARKERS)
     if zarr or (kind == "hdf5" and not matrix_groups(location)):
-        return anndata_source(open_store(location), request, location.origin)
+        return annotated_source(open_store(location), request, location.origin)
     if kind in ("folder", "zip"):
         return _open_folder(location, request)
     _refuse_layer(request, location.origin)
     if kind in ("hdf5", "market"):
         source = (cell_ranger_source if kind == "hdf5" else market_source)(location, request)
-        if not request.tags:
+        if not request.required:
             return source
         table, origin = label_table(table_beside(location, request), request)
         return join_table(source, table, request, origin)

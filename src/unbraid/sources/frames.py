@@ -12,7 +12,8 @@ from unbraid.base.names import text
 from unbraid.sources.layout import Layout, lay_out
 from unbraid.sources.location import Location
 from unbraid.sources.numbers import HEAD_ROWS, Cells, holds_numbers
-from unbraid.sources.source import BLOCK_CELLS, Block, Part, Request, Source, Tags, reading
+from unbraid.sources.row_info import RowInfo
+from unbraid.sources.source import BLOCK_CELLS, Block, Part, Request, Source, reading
 
 MAX_PARQUET_PARTS = 64  # each reads the footer, which grows with the number of row groups
 
@@ -61,7 +62,8 @@ def _with_levels(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
 
 
 def _layout(head: pd.DataFrame, request: Request, origin: str) -> Layout:
-    numeric = holds_numbers(head).tolist()
+    booleans = [request.booleans and dtype.kind == "b" for dtype in head.dtypes]
+    numeric = (holds_numbers(head) | np.array(booleans, dtype=bool)).tolist()
     unique = [
         i
         for i, dtype in enumerate(head.dtypes)
@@ -78,17 +80,27 @@ def _blocks(layout: Layout, origin: str, offset: int, frame: pd.DataFrame) -> It
         rows = frame.iloc[start : start + step]
         measured = rows.iloc[:, _as_slice(layout.numeric)]
         words: dict[int, tuple[int, str]] = {}
-        for j in [j for j, dtype in enumerate(measured.dtypes) if dtype.kind not in "iuf"]:
+        for j in [j for j, dtype in enumerate(measured.dtypes) if dtype.kind not in "iufb"]:
             cells = Cells.of_frame(measured.iloc[:, [j]])
             parsed, stray = cells.parse(origin)
             measured = measured.copy(deep=False)
             measured.isetitem(j, parsed[:, 0])
             words |= {} if stray is None else {j: cells.first_words(stray)[0]}
-        tags = {role: Tags.of(rows.iloc[:, i]) for role, i in layout.tags.items()}
+        columns = {role: rows.iloc[:, i] for role, i in layout.tags.items()}
+        info = RowInfo.of_columns(columns, layout.quantities, origin)
         positions = pd.RangeIndex(offset + start, offset + start + len(rows))
-        plain = all(isinstance(dtype, np.dtype) for dtype in measured.dtypes)
-        values = measured.to_numpy() if plain else measured.to_numpy(float, na_value=np.nan)
-        yield Block(values, tags, origin, positions, rows.index, words=words)
+        values = _values(measured)
+        yield info.onto(Block(values, {}, origin, positions, rows.index, words=words))
+
+
+def _values(frame: pd.DataFrame) -> Any:
+    kinds = set(frame.dtypes)
+    if (
+        all(isinstance(kind, np.dtype) for kind in kinds)
+        and (values := frame.to_numpy()).dtype != object
+    ):
+        return values
+    return frame.to_numpy(float, na_value=np.nan)
 
 
 def _row_groups(

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -44,6 +44,24 @@ class Grid:
     chunks: Callable[[], Iterator[Chunk]]
     likely_decimal: str | None = None
     notes: tuple[str, ...] = ()
+
+    def with_booleans(self) -> "Grid":
+        """With True and False as 1 and 0."""
+        return replace(
+            self, head=_booleans(self.head), chunks=partial(_boolean_chunks, self.chunks)
+        )
+
+
+def _boolean_chunks(chunks: Callable[[], Iterator[Chunk]]) -> Iterator[Chunk]:
+    return (chunk._replace(cells=_booleans(chunk.cells)) for chunk in chunks())
+
+
+def _booleans(cells: Any) -> Any:
+    for word, digit in (("true", "1"), ("false", "0")):
+        pattern = rf"(?i)^\s*{word}\s*$"
+        columns = [pc.replace_substring_regex(c, pattern, digit) for c in cells.itercolumns()]
+        cells = pa.table(columns, cells.column_names)
+    return cells
 
 
 def open_grid(location: Location, request: Request, holding: Collection[str]) -> Grid:

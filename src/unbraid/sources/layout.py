@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from unbraid.base.names import column
 from unbraid.sources.source import Part, Request, Source
 
 # What pandas, R's readr and Arrow call a column that had no heading.
@@ -19,6 +18,7 @@ class Layout:
     names: Sequence[str]
     numeric: list[int]
     tags: dict[str, int]
+    quantities: frozenset[str]  # the roles among `tags` that are numbers if their column is
     row_names: int | None
     text: tuple[str, ...]  # the names of those that are left out
 
@@ -28,6 +28,7 @@ class Layout:
             columns=tuple(self.names[i] for i in self.numeric),
             parts=tuple(parts),
             text_columns=self.text,
+            described=tuple(self.names[i] for i in self.tags.values()),
             **details,
         )
 
@@ -41,11 +42,11 @@ def lay_out(
     unique: Sequence[int] = (),
 ) -> Layout:
     """`numeric` and `empty` say what each column holds; `unique` lists text that never repeats."""
-    tags = {role: column(name, names, origin) for role, name in request.tags.items()}
+    tags = request.located(names, origin)
     others = [i for i in range(len(names)) if i not in tags.values()]
     unnamed = {i for i in others if _UNNAMED.fullmatch(names[i])}
     used = [i for i in others if numeric[i] and i not in unnamed]
     left = sorted(set(others) - set(used) - {i for i in unnamed if empty and empty[i]})
     row_names = next((i for i in left if (i == 0 and i in unnamed) or i in unique), None)
     text = tuple(names[i] or f"column {i + 1}" for i in left if i != 0 or i not in unnamed)
-    return Layout(names, used, tags, row_names, text)
+    return Layout(names, used, tags, request.quantities, row_names, text)

@@ -18,6 +18,7 @@ from unbraid.sources.source import reading
 
 MAGIC = {
     b"\x89HDF": "hdf5",
+    b"MuData (": "hdf5",  # in a block that comes before the mark of HDF5
     b"PAR1": "parquet",
     b"\xd0\xcf\x11\xe0": "workbook",
     b"PK\x03\x04": "zip",

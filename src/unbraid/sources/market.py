@@ -24,7 +24,7 @@ def market_source(location: Location, request: Request) -> Source:
     from scipy.io import mminfo, mmread
 
     with location.open() as stream:
-        *sizes, layout, field, symmetry = mminfo(_header(stream))
+        *sizes, layout, field, symmetry = mminfo(_header(stream))  # type: ignore[arg-type]
     cell_file, gene_file = (_beside(location, pattern) for pattern in (CELL_FILE, GENE_FILE))
     cells, features = _names(cell_file, request), _names(gene_file, request)
     turned = _is_turned(location, sizes, (len(cells), len(features)), cell_file)

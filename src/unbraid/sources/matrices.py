@@ -1,5 +1,6 @@
 """Matrices as sources: in memory, on disk or in Dask, each cut into spans of rows."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -30,7 +31,12 @@ MAX_SPARSE_ROWS = 8192
 MIN_SPARSE_BLOCKS = 8  # so that even a small sparse matrix is never dense all at once
 MIN_PARTS = 16  # to keep several workers busy
 MAX_BLOCKS_IN_A_PART = 32  # to lose little with a worker
-GENES = "Gene Expression"  # Cell Ranger's name for the features that are not antibodies or guides
+TYPE_COLUMN = re.compile(r"(feature[ _.]?)?types?|modality|assay", re.IGNORECASE)
+GENE_TYPE = re.compile(r"gene[ _]?expression|gex|rna", re.IGNORECASE)
+GUIDE_TYPE = re.compile(r"crispr|guide|(?<![a-z])s?grna|gdo", re.IGNORECASE)
+OTHER_TYPE = re.compile(
+    rf"{GUIDE_TYPE.pattern}|antibody|\badt\b|\bhto\b|multiplexing", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -110,10 +116,10 @@ def array_source(array: Any, request: Request, origin: str) -> Source:
             f"{origin} must be real, with a row a sample and a column a feature, "
             f"but it has shape {array.shape} and type {array.dtype}."
         )
-    if request.tags:
+    if request.required:
         raise InputError(
-            f"An array has no column {next(iter(request.tags.values()))!r}. "
-            "Give `context` as one label for each row."
+            f"An array has no column {next(iter(request.required.values()))!r}. "
+            "Give its values themselves, one for each row."
         )
     named = request.feature_names is not None
     return matrix_source(array, RowInfo(), None, request, origin, named=named)
@@ -138,9 +144,18 @@ def _listed_names(request: Request, width: int) -> tuple[str, ...] | None:
     return tuple(map(text, names))
 
 
-def _auxiliary(var: pd.DataFrame) -> tuple[int, ...]:
-    is_gene = np.asarray(var["feature_types"] == GENES if "feature_types" in var else [], bool)
-    return tuple(np.flatnonzero(~is_gene).tolist()) if is_gene.any() else ()
+def _auxiliary(var: pd.DataFrame) -> dict[int, str]:
+    """The features that a column of types sets apart from the genes, and their types."""
+    for heading in var.columns:
+        if TYPE_COLUMN.fullmatch(text(heading)):
+            kinds = [text(kind) for kind in var[heading]]
+            genes = set(filter(GENE_TYPE.fullmatch, set(kinds)))
+            # CELLxGENE's column of this name holds biotypes, such as lncRNA, which are all genes.
+            genes = genes or {kind for kind in set(kinds) if not OTHER_TYPE.search(kind)}
+            others = {i: kind for i, kind in enumerate(kinds) if kind not in genes}
+            if 0 < len(others) < len(kinds):
+                return others
+    return {}
 
 
 def _spans(matrix: Any) -> Spans:

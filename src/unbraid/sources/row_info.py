@@ -1,17 +1,19 @@
 """What is known of rows besides their values, and joining it to a source that lacks it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from unbraid.base.arrays import Ints
+from unbraid.base.arrays import Floats, Ints
 from unbraid.base.errors import InputError, listing
-from unbraid.base.names import column, text
-from unbraid.sources.source import Block, Request, Source, Tags
+from unbraid.base.names import text
+from unbraid.sources.numbers import Cells
+from unbraid.sources.source import Block, Matrix, Request, Source, Tags
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,34 +21,69 @@ class RowInfo:
     """The fields of `Block` that describe its rows, for any run of rows."""
 
     tags: Mapping[str, Tags] = field(default_factory=dict)
+    numbers: Mapping[str, Floats] = field(default_factory=dict)
+    guides: Matrix = None
     names: "pd.Index[Any] | None" = None
 
     @classmethod
-    def of(cls, table: Any, request: Request, origin: str) -> "RowInfo":
+    def of_table(cls, table: Any, request: Request, origin: str) -> "RowInfo":
         """From the columns of a DataFrame, or of a table on disk, that `request` names."""
-        headings = [text(name) for name in table.columns]
-        tags = {
-            role: Tags.of(pd.Series(table[table.columns[column(name, headings, origin)]]))
-            for role, name in request.tags.items()
-        }
-        return cls(tags, table.index if request.row_names or hasattr(table, "iloc") else None)
+        found = request.located([text(name) for name in table.columns], origin)
+        columns = {role: pd.Series(table[table.columns[i]]) for role, i in found.items()}
+        return cls.of_columns(columns, request.quantities, origin, request.decimal)
+
+    @classmethod
+    def of_columns(
+        cls,
+        columns: Mapping[str, Any],
+        quantities: Collection[str],
+        origin: str,
+        decimal: str | None = None,
+    ) -> "RowInfo":
+        """Each column is labels, unless its role is among `quantities` and it holds numbers."""
+        tags, numbers = {}, {}
+        for role, values in columns.items():
+            if role in quantities and values.dtype.kind in "iuf":
+                numbers[role] = pd.Series(values).to_numpy(float, na_value=np.nan)
+                continue
+            codes, names = tags[role] = Tags.of(values)
+            if role in quantities and not isinstance(values.dtype, pd.CategoricalDtype):
+                parsed, stray = Cells(pa.array(names), (len(names), 1)).parse(origin, decimal)
+                if stray is None:
+                    numbers[role] = parsed[codes, 0]
+                    del tags[role]
+        return cls(tags, numbers)
 
     def __getitem__(self, rows: Any) -> "RowInfo":
-        tags = {role: tags.take(rows) for role, tags in self.tags.items()}
-        return RowInfo(tags, None if self.names is None else self.names[rows])
+        return RowInfo(
+            {role: tags.take(rows) for role, tags in self.tags.items()},
+            {role: numbers[rows] for role, numbers in self.numbers.items()},
+            None if self.guides is None else self.guides[rows],
+            None if self.names is None else self.names[rows],
+        )
+
+    def __or__(self, other: "RowInfo") -> "RowInfo":
+        """Both; `other` has the last word."""
+        roles = {*other.tags, *other.numbers}
+        return RowInfo(
+            {k: v for k, v in self.tags.items() if k not in roles} | dict(other.tags),
+            {k: v for k, v in self.numbers.items() if k not in roles} | dict(other.numbers),
+            self.guides if other.guides is None else other.guides,
+            self.names if other.names is None else other.names,
+        )
 
     def looked_up(self, rows: Ints) -> "RowInfo":
         """These rows, without their names. Row -1 is one of which nothing is known."""
+        found, unknown = self[rows], rows < 0
         return RowInfo(
-            {
-                role: Tags(np.where(rows < 0, 0, codes[rows]), names)
-                for role, (codes, names) in self.tags.items()
-            }
+            {role: Tags(np.where(unknown, 0, t.codes), t.names) for role, t in found.tags.items()},
+            {role: np.where(unknown, np.nan, numbers) for role, numbers in found.numbers.items()},
+            found.guides,
         )
 
     def onto(self, block: Block) -> Block:
-        names = block.names if self.names is None else self.names
-        return replace(block, tags={**block.tags, **self.tags}, names=names)
+        both = RowInfo(block.tags, block.numbers, block.guides, block.names) | self
+        return replace(block, **vars(both))
 
 
 def attached(source: Source, info: RowInfo) -> Source:
@@ -74,23 +111,28 @@ def row_names(source: Source) -> "pd.Index[str] | None":
     return as_text([name for names in filled if names is not None for name in names.tolist()])
 
 
-def as_text(values: "Sequence[Any] | pd.Index[Any] | pd.Series[Any]") -> "pd.Index[str]":
+def as_text(values: Any) -> "pd.Index[str]":
     return pd.Index([text(value) for value in values], dtype=object)
+
+
+def are_row_numbers(names: "pd.Index[str]") -> bool:
+    """Whether these count up from 0 or 1, as pandas and R number rows that have no names."""
+    first = names[0] if len(names) else ""
+    return first in ("0", "1") and all(name == str(i) for i, name in enumerate(names, int(first)))
 
 
 def join_table(source: Source, table: pd.DataFrame, request: Request, origin: str) -> Source:
     """Look each row's name up in whichever column of `table` matches the names best."""
-    info, names = RowInfo.of(table, request, origin), row_names(source)
+    info, names = RowInfo.of_table(table, request, origin), row_names(source)
     if names is None:
         raise InputError(f"The rows of {source.origin} have no names to look up in {origin}.")
     if names.empty:
         return source
-    candidates = [table.index, *(table.iloc[:, i] for i in range(table.shape[1]))]
-    keys = max(map(as_text, candidates), key=lambda keys: (names.isin(keys).sum(), keys.is_unique))
-    coded = pd.DataFrame({role: tags.codes for role, tags in info.tags.items()})
-    distinct = ~coded.assign(key=keys).duplicated().to_numpy()
+    keys = _best_keys(table, names)
+    facts = [*(tags.codes for tags in info.tags.values()), *info.numbers.values(), keys]
+    distinct = ~pd.DataFrame(dict(enumerate(facts))).duplicated().to_numpy() & keys.isin(names)
     keys = keys[distinct]
-    if not names.isin(keys).any():
+    if keys.empty:
         raise InputError(
             f"No column of {origin} holds the row names of {source.origin}, "
             f"such as {listing(names[:3])}. Give both the same names."
@@ -101,3 +143,8 @@ def join_table(source: Source, table: pd.DataFrame, request: Request, origin: st
             "Keep one row for each."
         )
     return attached(source, info[distinct].looked_up(keys.get_indexer(names)))
+
+
+def _best_keys(table: pd.DataFrame, names: "pd.Index[str]") -> "pd.Index[str]":
+    candidates = [table.index, *(table.iloc[:, i] for i in range(table.shape[1]))]
+    return max(map(as_text, candidates), key=lambda keys: (names.isin(keys).sum(), keys.is_unique))

@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from unbraid.base.arrays import Ints
+from unbraid.base.arrays import Floats, Ints
 from unbraid.base.errors import InputError
-from unbraid.base.names import text
+from unbraid.base.names import column, find, text
 
 Matrix = Any  # a dense array or a CSR matrix, of any numeric type
 
 DAMAGE = (OSError, EOFError, ValueError, KeyError, zlib.error, BadZipFile)
+LIST_SEPARATOR = "\x1f"  # joins the items of a label that is a list
 BLOCK_CELLS = 4_000_000  # 32 MB as float64: enough rows to keep BLAS busy
 
 
@@ -41,12 +42,15 @@ class Tags(NamedTuple):
         if isinstance(values.dtype, pd.CategoricalDtype):
             categorical = pd.Categorical(values)
             return cls.coded(categorical.codes, categorical.categories)
-        return cls.coded(*pd.factorize(values))
+        try:
+            return cls.coded(*pd.factorize(values))
+        except (TypeError, NotImplementedError):  # lists cannot be hashed
+            return cls.coded(*pd.factorize(np.array([_label(v) for v in values], dtype=object)))
 
     @classmethod
     def coded(cls, codes: Ints, categories: Any) -> "Tags":
         """From pandas' coding, in which -1 is missing."""
-        return cls(codes.astype(np.int32) + 1, ("", *map(text, categories.tolist())))
+        return cls(codes.astype(np.int32) + 1, ("", *map(_label, categories.tolist())))
 
     def each(self, function: Callable[[str], Any], dtype: Any) -> Any:
         """`function` of each row's label, called once for each label that is present."""
@@ -59,18 +63,26 @@ class Tags(NamedTuple):
         return Tags(self.codes[rows], self.names)
 
 
+def _label(value: Any) -> str:
+    if isinstance(value, list | tuple | set | frozenset | np.ndarray):
+        return LIST_SEPARATOR.join(sorted(filter(None, map(_label, value))))
+    return "" if value is None or value is pd.NA else text(value)
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
     """Consecutive rows of a source."""
 
     values: Matrix
-    tags: Mapping[str, Tags]  # by role: "context", "batch"
+    tags: Mapping[str, Tags]  # by role, such as "context"
     origin: str
     positions: "pd.Index[int]"  # among the origin's data rows, from 0
     names: "pd.Index[Any] | None" = None
     first_line: int | None = None  # of the origin's data rows, if it is text or a sheet
     # Where a cell holds no number, `values` has NaN. Here is each column's first: (row, word).
     words: Mapping[int, tuple[int, str]] = field(default_factory=dict)
+    numbers: Mapping[str, Floats] = field(default_factory=dict)  # by role, such as "depth"
+    guides: Matrix = None  # rows x `Source.guides`, sparse: which guides each row carries
 
     def place(self, row: int) -> str:
         """Where a row is, for a message."""
@@ -108,10 +120,14 @@ class Source:
     columns: tuple[str, ...]  # the numeric ones
     parts: tuple[Part, ...]
     text_columns: tuple[str, ...] = ()
+    described: tuple[str, ...] = ()  # the columns that have a role, and so are no features
     annotations: tuple[str, ...] = ()  # the columns of an AnnData's `obs`
     var: Any = None  # an AnnData's table of features, indexed by `columns`
     partial_columns: tuple[str, ...] = ()  # left out because some of its tables lack them
-    auxiliary: tuple[int, ...] = ()  # columns used only if asked for, such as guide counts
+    # Columns used only if asked for, such as guide counts, and the type of feature that each is.
+    auxiliary: Mapping[int, str] = field(default_factory=dict)
+    companions: tuple[str, ...] = ()  # other tables of the same rows: `obsm` keys and modalities
+    guides: tuple[str, ...] = ()  # the columns of `Block.guides`
     notes: tuple[str, ...] = ()  # anything else that was left out, a sentence each
     named: bool = True  # False for a bare array, whose columns go by position
     several: bool = False  # whether each file, or entry of a mapping, is a context
@@ -129,6 +145,10 @@ class Request:
     """What a reader needs to know of the user's options."""
 
     tags: Mapping[str, str] = field(default_factory=dict)  # role -> the column that holds it
+    quantities: frozenset[str] = frozenset()  # the roles that are numbers if their column is
+    optional: frozenset[str] = frozenset()  # the roles whose column may be absent
+    companion: str | None = None  # one of `Source.companions`, to read in place of the values
+    booleans: bool = False  # whether True and False are numbers
     features: Sequence[str] | None = None  # if given, other columns may differ between files
     ignore: Sequence[str] = ()
     row_names: bool = False  # whether they are needed, where they cost time to read
@@ -140,6 +160,18 @@ class Request:
     delimiter: str | None = None
     decimal: str | None = None
     sheet: str | None = None
+
+    @property
+    def required(self) -> dict[str, str]:
+        return {role: name for role, name in self.tags.items() if role not in self.optional}
+
+    def located(self, headings: Sequence[str], origin: str) -> dict[str, int]:
+        """The position of each role's column."""
+        return {
+            role: column(name, headings, origin)
+            for role, name in self.tags.items()
+            if role not in self.optional or find([name], headings)[0]
+        }
 
 
 def stray_word(place: str, column: str, word: str) -> InputError:

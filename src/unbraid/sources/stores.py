@@ -86,7 +86,7 @@ def _open_matrix(element: Element) -> Iterator[Any]:
 def detached(matrix: Any) -> Any:
     """A matrix that an open HDF5 file backs, as one that opens the file for itself."""
     node = getattr(matrix, "group", matrix)  # of a `sparse_dataset`
-    if not hasattr(node, "file"):
+    if not type(node).__module__.startswith("h5py"):
         return matrix
     return Element(Location.of(node.file.filename), node.name).matrix()
 

@@ -16,12 +16,15 @@ from unbraid.sources.grid import Grid, open_grid
 from unbraid.sources.layout import Layout, lay_out
 from unbraid.sources.location import TABLE_SUFFIXES, Location
 from unbraid.sources.numbers import Cells
-from unbraid.sources.source import Block, Part, Request, Source, Tags, stray_word
+from unbraid.sources.row_info import RowInfo
+from unbraid.sources.source import Block, Part, Request, Source, stray_word
 
 
 def grid_source(location: Location, request: Request) -> Source:
     """A delimited text file or a workbook."""
-    grid = open_grid(location, request, list(request.tags.values()) or request.features or ())
+    grid = open_grid(location, request, list(request.required.values()) or request.features or ())
+    if request.booleans:
+        grid = grid.with_booleans()
     numeric, empty = _kinds(grid.head)
     if not len(grid.head):
         numeric[:] = True
@@ -98,14 +101,14 @@ def label_table(labels: Any, request: Request) -> tuple[pd.DataFrame, str]:
     if isinstance(labels, pd.DataFrame):
         return labels, "`labels`"
     location = labels if isinstance(labels, Location) else Location.of(os.fspath(labels))
-    holding = list(request.tags.values())
+    holding = list(request.required.values())
     table = read_table(location, holding=holding, text=True, encoding=request.encoding)
     return table, location.origin
 
 
 def table_beside(location: Location, request: Request) -> Location:
     """The one table next to a bare matrix that has the label columns."""
-    wanted, found = list(request.tags.values()), []
+    wanted, found = list(request.required.values()), []
     for file in location.siblings():
         if file.name.suffix.lower() in TABLE_SUFFIXES:
             try:
@@ -137,12 +140,15 @@ def _numbers(table: Any, columns: list[int], grid: Grid, decimal: str | None) ->
 def _blocks(layout: Layout, decimal: str | None, grid: Grid) -> Iterator[Block]:
     for cells, positions in grid.chunks():
         values, words = _numbers(cells, layout.numeric, grid, decimal)
-        tags = {
-            role: Tags.of(cells[i].dictionary_encode().to_pandas())
+        columns = {
+            role: (
+                cells[i] if role in layout.quantities else cells[i].dictionary_encode()
+            ).to_pandas()
             for role, i in layout.tags.items()
         }
+        info = RowInfo.of_columns(columns, layout.quantities, grid.origin, decimal)
         names = None
         if layout.row_names is not None:
             name = grid.names[layout.row_names] or None
             names = pd.Index(cells[layout.row_names].to_pandas()).rename(name)
-        yield Block(values, tags, grid.origin, positions, names, grid.first_line, words)
+        yield info.onto(Block(values, {}, grid.origin, positions, names, grid.first_line, words))

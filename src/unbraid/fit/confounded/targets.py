@@ -31,7 +31,7 @@ class Aims:
 def design_of(experiment: Experiment, targets: Targets) -> Aims:
     """A label that is a feature's name targets it, unless `targets` says otherwise."""
     labels, features = experiment.contexts, experiment.features
-    given = _pairs(experiment, targets)
+    given = {**experiment.targets, **_pairs(experiment, targets)}
     named: dict[str, tuple[str, ...]] = {}
     strays = []
     for (label, names), found in zip(given.items(), find(given, labels), strict=True):

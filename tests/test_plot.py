@@ -7,56 +7,134 @@ import matplotlib as mpl
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 import unbraid as ub
-from tests.report.models import AWKWARD, confounded_model, latent_model, random_weights
+from tests.report.models import (
+    AWKWARD,
+    confounded_model,
+    effects_of,
+    latent_model,
+    measured,
+    random_weights,
+)
 from unbraid.report.graph import graph_svg
 
-MODEL = latent_model(random_weights(9, 0.2), AWKWARD, AWKWARD)
+MODEL = measured(latent_model(random_weights(9, 0.2), AWKWARD, AWKWARD))
+LARGE = latent_model(random_weights(60, 0.03), guides=2)
 EMPTY = [latent_model(np.zeros((0, 0))), confounded_model(np.zeros((2, 2)), 0)]
+OF_A_MODEL = ["graph", "top_features", "heatmap", "adjacency", "fit"]
 
 
 def svg_words(svg):
     return [text.text for text in ElementTree.fromstring(svg).iterfind(".//{*}text")]
 
 
-@pytest.mark.parametrize("name", ["graph", "top_features", "heatmap", "fit"])
-def test_labels_are_drawn_as_typed(name):
+def words(figure):
     picture = io.StringIO()
     with mpl.rc_context({"svg.fonttype": "none"}):
-        getattr(ub.plot, name)(MODEL).savefig(picture, format="svg")
-    assert set(AWKWARD) <= set(svg_words(picture.getvalue()))
+        figure.savefig(picture, format="svg")
+    return set(svg_words(picture.getvalue()))
 
 
-@pytest.mark.parametrize("name", ub.plot.__all__)
+def row_names(ax):
+    return [label.get_text() for label in ax.get_yticklabels()]
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        ub.plot.graph,
+        ub.plot.heatmap,
+        ub.plot.fit,
+        lambda model: ub.plot.top_features(model, names="$x$", n=9),
+        lambda model: ub.plot.volcano(model, "$x$", label=AWKWARD),
+    ],
+)
+def test_labels_are_drawn_as_typed(draw):
+    assert set(AWKWARD) <= words(draw(MODEL))
+
+
+@pytest.mark.parametrize("name", OF_A_MODEL)
 @pytest.mark.parametrize("model", EMPTY, ids=["latent", "confounded"])
-def test_an_empty_model_gives_a_figure_that_says_something(name, model):
-    figure = getattr(ub.plot, name)(model)
-    assert figure.axes[0].texts
-    assert figure._repr_png_().startswith(b"\x89PNG")
+def test_an_empty_model_gives_a_figure(name, model):
+    assert words(getattr(ub.plot, name)(model))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: ub.plot.graph(latent_model(random_weights(9, 0.1))),
+        lambda: ub.plot.heatmap(LARGE),
+        lambda: ub.plot.heatmap(LARGE, ax=Figure((3.5, 3), layout="constrained").subplots()),
+        lambda: ub.plot.fit(LARGE),
+        lambda: ub.plot.top_features(LARGE, names=LARGE.nodes[:4]),
+    ],
+)
+def test_text_is_seven_points_on_a_journal_s_page(draw):
+    figure = draw()
+    figure.draw_without_rendering()
+    assert figure.get_figwidth() <= 7.2001
+    assert min(text.get_fontsize() for text in figure.findobj(Text) if text.get_text()) > 6.999
+    for ax in figure.axes[:1] if figure.axes[0].axison else []:
+        boxes = [label.get_window_extent() for label in ax.get_yticklabels()]
+        assert all(box.count_overlaps(boxes) == 1 for box in boxes)
 
 
 def test_the_graph_is_the_report_s():
-    figure = ub.plot.graph(MODEL, highlight=["$x$"])
-    assert [text.get_text() for text in figure.axes[0].texts] == svg_words(
-        graph_svg(MODEL.findings(), ["$x$"])
+    drawn = [text.get_text() for text in ub.plot.graph(MODEL, highlight=["$x$"]).axes[0].texts]
+    assert drawn == svg_words(graph_svg(MODEL.findings(), ["$x$"]))
+
+
+def test_a_heat_map_holds_the_shifts_of_the_rows_that_were_chosen():
+    figure = Figure()
+    ax = figure.subplots()
+    assert (
+        ub.plot.heatmap(LARGE, rows=["z5", "inert0", "z2"], columns=["z2", "z5 g1"], ax=ax)
+        is figure
     )
+    assert row_names(ax) == ["z5", "inert0", "z2"]
+    shown = ax.images[0].get_array()
+    assert (shown[0, 1], shown[2, 0]) == (
+        LARGE.shifts.loc["z5", "z5"],
+        LARGE.shifts.loc["z2", "z2"],
+    )
+    assert shown.mask[1].all()
+    with pytest.raises(ub.InputError, match="No context is named 'z99'"):
+        ub.plot.heatmap(LARGE, rows=["z99"])
 
 
-def test_text_shrinks_with_the_axes_it_is_given():
-    small, large = Figure((4, 4)), Figure((8, 8))
-    for figure in (small, large):
-        assert ub.plot.fit(MODEL, ax=figure.subplots()) is figure
-    sizes = [figure.axes[0].texts[0].get_fontsize() for figure in (small, large)]
-    assert sizes[1] == pytest.approx(2 * sizes[0])
-
-
-def test_top_features_of_chosen_latents():
-    figure = ub.plot.top_features(latent_model(random_weights(3, 1)), names="z1", n=2)
-    words = [text.get_text() for text in figure.axes[0].texts]
-    assert (words[0], sum(word.startswith("gene") for word in words)) == ("z1", 2)
+def test_bars_are_the_top_features_of_chosen_latents():
+    [ax] = ub.plot.top_features(LARGE, names="z1 g1", n=2).axes
+    top = LARGE.findings().top_features("z1", 2)
+    assert dict(zip(row_names(ax), [bar.get_width() for bar in ax.patches], strict=True)) == dict(
+        top
+    )
+    assert ax.get_title() == "z1 latent\nlowered by z1"
     with pytest.raises(ub.InputError, match="No latent is named 'z7'"):
         ub.plot.top_features(MODEL, names=["z7"])
+
+
+def test_a_volcano_sets_each_effect_against_its_q_value():
+    effects = effects_of(MODEL, error=1.0)
+    [ax] = ub.plot.volcano(effects, "<b>", label=1).axes
+    expected = [effects.estimate.loc["<b>"], -np.log10(effects.q_value.loc["<b>"])]
+    np.testing.assert_allclose(ax.collections[0].get_offsets().T, expected)
+    assert [text.get_text() for text in ax.texts] == [expected[0].abs().idxmax()]
+    with pytest.raises(ub.InputError, match=r"unbraid\.effects"):
+        ub.plot.volcano(LARGE, "z1")
+
+
+def test_scores_are_boxed_by_context():
+    model = latent_model(random_weights(2, 0))
+    cells = model.sample(300).assign(guide=["z1", "ctrl", "z0"] * 100)
+    cells.loc[cells["guide"] == "z0", model.features] -= 5 * model.mixing["z0"]
+    [ax] = ub.plot.scores(model, cells, names="z0").axes
+    assert row_names(ax) == ["ctrl", "z0", "z1"]
+    quartiles = model.transform(cells)["z0"][cells["guide"] == "z0"].quantile([0.25, 0.75])
+    assert ax.patches[1].get_path().get_extents().intervalx == pytest.approx(quartiles)
+    with pytest.raises(ub.InputError, match="contexts"):
+        ub.plot.scores(model, cells.drop(columns="guide"))
 
 
 def test_pyplot_is_never_loaded(request):
@@ -67,14 +145,3 @@ def test_pyplot_is_never_loaded(request):
     )
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=request.config.rootpath)
     assert printed.strip() == b"False"
-
-
-def test_a_latent_goes_by_any_context_that_hits_it():
-    model = ub.fit_latent(ub.simulate.latent(n_latents=2, guides=2, shift=2, seed=0).exact())
-    label, latent = next(hit for hit in model.targets.items() if hit[0] != hit[1])
-
-    def drawn(name):
-        figures = ub.plot.top_features(model, names=name), ub.plot.graph(model, highlight=[name])
-        return [figure._repr_png_() for figure in figures]
-
-    assert drawn(label) == drawn(latent)

@@ -57,6 +57,7 @@ def test_every_option_of_the_library_is_there_by_its_name(command, functions):
     library = {name for function in functions() for name in inspect.signature(function).parameters}
     assert {param.name for param in main.commands[command].params} ^ library <= {
         "output",
+        "gene_sets",
         "experiment",
     }
 

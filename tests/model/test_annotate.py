@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import anndata as ad
 import numpy as np
@@ -7,10 +8,17 @@ import pytest
 from scipy.sparse import csr_matrix
 
 import unbraid as ub
-from tests.report.models import AWKWARD, confounded_model, latent_model, random_weights
+from tests.report.models import (
+    AWKWARD,
+    confounded_model,
+    effects_of,
+    latent_model,
+    measured,
+    random_weights,
+)
 
 MODELS = {
-    "latent": latent_model(random_weights(9, 0.3), AWKWARD, AWKWARD),
+    "latent": measured(latent_model(random_weights(9, 0.3), AWKWARD, AWKWARD)),
     "confounded": confounded_model(random_weights(9, 0.3), 2, AWKWARD),
     "no latent": latent_model(np.zeros((0, 0))),
     "no confounder": confounded_model(np.zeros((3, 3)), 0),
@@ -43,6 +51,42 @@ def test_results_survive_a_write_and_a_read(model, suffix, tmp_path):
     assert record["edges"].to_numpy().tolist() == model.edges.to_numpy().tolist()
     assert list(record["contexts"].index) == list(model.contexts.index)
     assert dict(record["contexts"]["target"].dropna()) == dict(model.contexts["target"].dropna())
+
+
+def test_scores_and_effects_are_columns_by_name(tmp_path):
+    model = MODELS["latent"]
+    _, adata = cells_for(model)
+    model.annotate(adata)
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    back = ad.read_h5ad(tmp_path / "cells.h5ad")
+    scores = back.obsm["X_unbraid"]
+    np.testing.assert_array_equal(back.obs["unbraid_<b>"], scores[:, 0])
+    np.testing.assert_array_equal(
+        back.obs["unbraid_CD3_CD28"], scores[:, AWKWARD.index("CD3/CD28")]
+    )
+    stored, expected = back.varm["unbraid_effects"], effects_of(model).estimate
+    np.testing.assert_allclose(stored.loc[AWKWARD, "$x$"], expected.loc["$x$", AWKWARD], rtol=1e-3)
+    assert back.varm["unbraid_q_values"].loc["unused"].isna().all()
+
+
+def test_the_effects_of_thousands_of_contexts_can_be_saved(tmp_path):
+    model = MODELS["latent"]
+    _, adata = cells_for(model)
+    table = pd.DataFrame(1.0, [f"guide {k}" for k in range(5000)], model.features)
+    model.annotate(adata, effects=SimpleNamespace(estimate=table, q_value=table))
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    back = ad.read_h5ad(tmp_path / "cells.h5ad")
+    assert (
+        back.varm["unbraid_effects"].shape[1] == len(back.uns["unbraid"]["effect_contexts"]) == 5000
+    )
+
+
+def test_a_second_model_under_one_key_leaves_nothing_of_the_first():
+    _, adata = cells_for(MODELS["latent"])
+    adata.obs["mine"] = 1
+    MODELS["latent"].annotate(adata)
+    latent_model(np.zeros((1, 1)), features=AWKWARD).annotate(adata)
+    assert (list(adata.obs), list(adata.varm)) == (["mine", "unbraid_z0"], ["unbraid_loadings"])
 
 
 def test_genes_are_found_under_the_names_that_the_fit_used():

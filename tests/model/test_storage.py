@@ -1,6 +1,6 @@
 import hashlib
 import json
-from dataclasses import fields, replace
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +29,9 @@ def assert_identical(found, expected):
         pd.testing.assert_series_equal(found, expected, check_exact=True, check_index_type=True)
     elif isinstance(expected, np.ndarray):
         np.testing.assert_array_equal(found, expected, strict=True)
+    elif is_dataclass(expected):
+        for field in fields(expected):
+            assert_identical(getattr(found, field.name), getattr(expected, field.name))
     else:
         assert found == expected
 

@@ -1,12 +1,17 @@
 """Models built by hand, so that what a picture must show is known and no fit is needed."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
+from scipy.stats import false_discovery_control, norm
 
 from unbraid.base.omission import Omission
 from unbraid.measure.preparation import Preparation
 from unbraid.model.confounded import ConfoundedModel
 from unbraid.model.edges import edge_table
+from unbraid.model.findings.measured import measured_from
 from unbraid.model.latent import LatentModel
 
 AWKWARD = ["<b>", 'a"b', "=1+1", "CD3/CD28", "chr1:100-200", "$x$", "a\\N", "βγ-Ж", "</svg>&lt;"]
@@ -90,6 +95,38 @@ def confounded_model(weights, n_confounders, features=None, *, unhit=()):
             columns=["context", "target", "gain", "intercept", "added_variance"],
         ),
     )
+
+
+def effects_of(model, error=0.05):
+    """Effects as the model implies them, with noise, and one feature that nothing moves."""
+    labels = model.contexts.index.drop(model.control)
+    if model.kind == "latent":
+        estimate = model.shifts.loc[labels].mul(labels.isin(model.mechanisms["context"]), axis=0)
+        estimate = estimate @ model.mixing.T
+    else:
+        total = np.linalg.inv(np.eye(len(model.nodes)) - model.weights)
+        estimate = 2 * pd.DataFrame(total, model.nodes, model.nodes).loc[labels]
+    estimate = (estimate + np.random.default_rng(0).normal(0, error, estimate.shape)).assign(
+        still=0.0
+    )
+    p_value = 2 * norm.sf(estimate.abs() / error)
+    q_value = false_discovery_control(p_value.ravel()).reshape(p_value.shape)
+    return SimpleNamespace(
+        estimate=estimate,
+        std_error=0 * estimate + error,
+        p_value=0 * estimate + p_value,
+        q_value=0 * estimate + q_value,
+        unit="log2 fold change",
+        omissions=(),
+        contexts=pd.DataFrame({"rows": 100, "features_moved": 0}, labels),
+    )
+
+
+def measured(model, counts=False):
+    """With effects, as a fit gives it. `counts` makes it a single-cell screen."""
+    preparation = replace(model.preparation, normalize="counts") if counts else model.preparation
+    effects = measured_from(effects_of(model), [model.findings()])
+    return replace(model, measured=effects, preparation=preparation)
 
 
 def _contexts(targets, inert):

@@ -14,7 +14,7 @@ from unbraid.model.export import write_results
 from unbraid.report.spreadsheet import write_table
 
 FILES = {
-    *("model.json", "edges.csv", "contexts.csv", "loadings.csv"),
+    *("model.json", "edges.csv", "contexts.csv", "loadings.csv", "top_features.csv"),
     *("graph.svg", "graph.graphml", "report.html"),
 }
 FIRST, SECOND = latent_model(random_weights(2, 1)), latent_model(random_weights(3, 1))
@@ -78,7 +78,7 @@ def test_a_full_disk_leaves_earlier_results_whole(tmp_path, monkeypatch):
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("moves_done", [1, 7, 8, 14])
+@pytest.mark.parametrize("moves_done", [1, 8, 9, 16])
 def test_an_interrupt_while_files_move_is_undone(moves_done, tmp_path, monkeypatch):
     write_results(FIRST, tmp_path)
     before, move, moves = contents(tmp_path), Path.replace, count(1)
@@ -100,6 +100,21 @@ def test_a_second_run_replaces_its_own_files_only(tmp_path):
     write_results(SECOND, tmp_path)
     assert set(contents(tmp_path)) == {*FILES, "notes.txt"}
     assert ub.load(tmp_path / "model.json").nodes == SECOND.nodes
+
+
+def test_the_table_of_top_features_ranks_them_as_the_report_does(tmp_path):
+    write_results(SECOND, tmp_path)
+    table = pd.read_csv(tmp_path / "top_features.csv").query("latent == 'z0'")
+    assert list(table["feature"]) == list(SECOND.findings().top_features("z0", 100).index)
+    np.testing.assert_allclose(table["direct"] + table["indirect"], table["total"])
+    assert table["indirect"].all()
+
+
+def test_a_run_without_gene_sets_leaves_no_earlier_enrichment(tmp_path):
+    write_results(FIRST, tmp_path, gene_sets={"set": FIRST.features[:3]})
+    assert cells(tmp_path / "enrichment.csv")[1][1] == "set"
+    write_results(SECOND, tmp_path)
+    assert set(contents(tmp_path)) == FILES
 
 
 def test_a_folder_in_the_way_is_refused_and_kept(tmp_path):

@@ -59,12 +59,13 @@ def test_what_is_unidentified_does_not_look_like_a_finding():
     assert line.get("stroke-dasharray")
     assert group(svg, "z2:").find(".//{*}rect").get("stroke-dasharray")
     assert not group(svg, "z0 → z1").find("{*}path").get("stroke-dasharray")
-    assert {"not identified: not a finding", "latent that no context hits"} <= set(words(svg))
+    assert {"a lead: not a finding", "latent that no context hits"} <= set(words(svg))
 
 
 def test_contexts_are_boxed_over_their_target_and_the_rest_are_named():
     svg = graph_svg(latent_model(CHAIN, guides=2))
-    assert [text.text for text in group(svg, "z1:").iterfind("{*}text")] == ["z1", "z1", "z1 g1"]
+    shown = [text.text for text in group(svg, "z1:").iterfind("{*}text")]
+    assert shown == ["z1", "latent", "z1", "↓", "z1 g1", "↓"]
     assert "(no detectable effect): inert0, inert1" in svg
 
 
@@ -72,7 +73,7 @@ def test_ancestry_is_labelled_and_has_no_sign():
     svg = graph_svg(latent_model(CHAIN, soft=True))
     assert any(word.startswith("ancestry") for word in words(svg))
     assert POSITIVE not in svg
-    assert NEGATIVE not in svg
+    assert f'stroke="{NEGATIVE}"' not in svg
 
 
 def test_long_ancestry_keeps_the_links_that_imply_the_rest():

@@ -11,18 +11,25 @@ from unbraid.cli.output import check_file, check_folder
 from unbraid.cli.reading import experiment_of, inputs_of, read_options
 
 if TYPE_CHECKING:
+    from unbraid.experiment.experiment import Experiment
     from unbraid.model.base import Model
+    from unbraid.model.enrichment import GeneSets
 
 FILES = (
     "model.json",
     "edges.csv",
     "contexts.csv",
     "loadings.csv",
+    "top_features.csv",
     "graph.svg",
     "graph.graphml",
     "report.html",
 )
+ENRICHMENT = "enrichment.csv"
 
+gene_sets_option = click.option(
+    "--gene-sets", type=PATH, metavar="FILE", help="A GMT file of sets to test for enrichment."
+)
 _fdr = click.option("--fdr", type=SHARE, help="False discovery rate over contexts [0.01].")
 _bootstrap = click.option(
     "--bootstrap", type=COUNT, help="Refits that give each edge and grouping a frequency."
@@ -47,18 +54,20 @@ _bootstrap = click.option(
 @click.option("--gamma", type=SHARE, help="The projection method's rank threshold [0.99].")
 @_bootstrap
 @seed
-def latent(output: Path, reading: dict[str, Any], **options: Any) -> None:
+@gene_sets_option
+def latent(output: Path, reading: dict[str, Any], gene_sets: Path | None, **options: Any) -> None:
     """Find the hidden variables that were hit, and their graph.
 
     DATA is one table, .h5ad, .zarr or 10x folder with a column of labels (--context), or several
     tables, or a folder of them, each one context named after its file.
     """
-    check_folder(output, FILES, inputs_of(reading))
+    check_folder(output, [*FILES, ENRICHMENT], [*inputs_of(reading), gene_sets])
     from unbraid.fit.latent.fit import fit_latent
 
     with experiment_of(reading) as experiment:
+        sets = sets_for(gene_sets, experiment)
         model = fit_latent(experiment, **given(options))
-    _finish(model, output)
+    _finish(model, output, sets)
 
 
 @click.command(cls=Command)
@@ -74,6 +83,7 @@ def latent(output: Path, reading: dict[str, Any], **options: Any) -> None:
 @_fdr
 @_bootstrap
 @seed
+@gene_sets_option
 @click.option(
     "--decomposition",
     type=click.Choice(["als", "power", "dense-als"]),
@@ -92,18 +102,21 @@ def latent(output: Path, reading: dict[str, Any], **options: Any) -> None:
     metavar="X",
     help="Tensor method: the smallest edge, in standard deviations [0.05].",
 )
-def confounded(output: Path, reading: dict[str, Any], **options: Any) -> None:
+def confounded(
+    output: Path, reading: dict[str, Any], gene_sets: Path | None, **options: Any
+) -> None:
     """Find direct effects among features, despite confounders.
 
     DATA is one table, .h5ad, .zarr or 10x folder with a column of labels (--context), or several
     tables, or a folder of them, each one context named after its file.
     """
-    check_folder(output, FILES, inputs_of(reading))
+    check_folder(output, [*FILES, ENRICHMENT], [*inputs_of(reading), gene_sets])
     from unbraid.fit.confounded.fit import fit_confounded
 
     with experiment_of(reading) as experiment:
+        sets = sets_for(gene_sets, experiment)
         model = fit_confounded(experiment, **given(options))
-    _finish(model, output)
+    _finish(model, output, sets)
 
 
 @click.command(cls=Command)
@@ -133,10 +146,16 @@ def check(output: Path | None, reading: dict[str, Any], **options: Any) -> None:
         tell(omission.message)
 
 
-def _finish(model: "Model", output: Path) -> None:
+def sets_for(gene_sets: Path | None, experiment: "Experiment") -> "GeneSets | None":
+    from unbraid.model.enrichment import checked_sets
+
+    return None if gene_sets is None else checked_sets(gene_sets, experiment.features)
+
+
+def _finish(model: "Model", output: Path, gene_sets: "GeneSets | None") -> None:
     from unbraid.model.export import write_results
 
-    write_results(model, output)
+    write_results(model, output, gene_sets=gene_sets)
     show(
         model,
         edges="edges.csv",

@@ -4,7 +4,6 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -13,13 +12,14 @@ import pandas as pd
 
 from unbraid.base.arrays import Floats
 from unbraid.base.errors import InputError, listing
-from unbraid.base.findings import Findings
+from unbraid.base.findings import Findings, MeasuredEffects
 from unbraid.base.names import text
 from unbraid.base.omission import Omission
 from unbraid.experiment.experiment import Experiment, require_experiment
 from unbraid.experiment.options import names
 from unbraid.measure.preparation import Preparation
-from unbraid.model.annotate import annotate
+from unbraid.model.annotate import annotate, check_annotatable, effect_tables
+from unbraid.model.enrichment import GeneSets, enrichment, with_enrichment
 from unbraid.model.storage import save
 from unbraid.report.summary import summary
 
@@ -65,6 +65,7 @@ class Model(ABC):
     cautions: tuple[str, ...]  # what the data cannot tell, a plain sentence or two each
     omissions: tuple[Omission, ...]
     settings: Mapping[str, Any]  # "read" and "fit": the options of each, as JSON values
+    measured: MeasuredEffects | None = None  # each context's effect on each feature, for reports
 
     @property
     @abstractmethod
@@ -182,26 +183,52 @@ class Model(ABC):
         graph.add_edges_from((row.pop("cause"), row.pop("effect"), row) for row in rows)
         return graph
 
-    def annotate(self, adata: Any, *, key_added: str = "unbraid", layer: str | None = None) -> None:
-        """Store scores in `obsm`, loadings in `varm` and the tables in `uns`.
+    def annotate(
+        self,
+        adata: Any,
+        *,
+        key_added: str = "unbraid",
+        layer: str | None = None,
+        effects: Any = None,
+    ) -> None:
+        """Store scores and responders in `obs`, loadings and effects in `varm`, tables in `uns`.
 
         `layer` is a layer's name, "X" or "raw". By default it is the one that was fitted, else X.
+        `effects`, from `unbraid.effects`, replaces those that the model holds.
         """
+        check_annotatable(adata, key_added)
         annotate(
             adata,
             key_added,
             self.findings(),
-            self.loadings,
-            self.edges,
-            partial(self.transform, layer=layer),
-            self.preparation.name_column,
+            scores=self.transform(adata, layer=layer),
+            responders=self._responders_in(adata, layer),
+            loadings=self.loadings,
+            effects=effect_tables(self.measured)
+            if effects is None
+            else {"effects": effects.estimate, "q_values": effects.q_value},
+            edges=self.edges,
+            name_column=self.preparation.name_column,
         )
 
-    def report(self, path: str | os.PathLike[str]) -> None:
-        """Write a self-contained HTML report."""
-        from unbraid.report.page import write_report
+    def _responders_in(self, adata: Any, layer: str | None) -> pd.Series | None:
+        """Each cell's probability of responding, if the model and the cells' labels can give it."""
+        return None
 
-        write_report(self.findings(), path)
+    def enrichment(self, gene_sets: GeneSets) -> pd.DataFrame:
+        """Test each hidden variable's leading features against the sets of a GMT file or a mapping.
+
+        The background is the model's own features. A row a hidden variable and a set, smallest p
+        first: `gene_set`, `measured`, `overlap`, `expected`, `rising`, `falling`, `p_value`,
+        `q_value` and the overlapping `features`. A set with no measured feature has no row.
+        """
+        return enrichment(self.findings(), gene_sets)
+
+    def report(self, path: str | os.PathLike[str], *, gene_sets: GeneSets | None = None) -> None:
+        """Write a self-contained HTML report, with the `enrichment` of any `gene_sets`."""
+        from unbraid.report.page import Report, write_report
+
+        write_report(Report.of(with_enrichment(self.findings(), gene_sets)), path)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as versioned JSON, which `unbraid.load` opens."""

@@ -1,36 +1,100 @@
-"""The files of a fit."""
+"""The files of a fit, and the report of a whole screen."""
 
 import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any as Effects
 
 import networkx as nx
 import pandas as pd
 
 from unbraid.base.files import all_or_nothing
+from unbraid.base.findings import Findings
+from unbraid.base.vocabulary import GENERAL
 from unbraid.model.base import Model
+from unbraid.model.enrichment import GeneSets, with_enrichment
+from unbraid.model.findings.common import vocabulary_for
+from unbraid.model.findings.measured import measured_from
 from unbraid.report.graph import graph_svg
-from unbraid.report.page import report_html
+from unbraid.report.page import Report, report_html, write_report
 from unbraid.report.spreadsheet import write_table
 from unbraid.report.svg import xml_text
 
+TOP_FEATURES = 100  # of each hidden variable, in top_features.csv
 
-def write_results(model: Model, directory: str | os.PathLike[str]) -> None:
-    """Write the seven files of a fit: all of them, or none if anything goes wrong."""
+
+def write_results(
+    model: Model,
+    directory: str | os.PathLike[str],
+    *,
+    effects: Effects | None = None,
+    gene_sets: GeneSets | None = None,
+) -> None:
+    """Write the files of a fit: all of them, or none if anything goes wrong.
+
+    With `effects`, the report also covers the features that the model left out.
+    """
+    findings = with_enrichment(model.findings(), gene_sets)
+    if effects is not None:
+        findings = replace(findings, measured=measured_from(effects, [findings]))
     with all_or_nothing(directory) as new:
-        findings = model.findings()
-        graph = graph_svg(findings)
         model.save(new / "model.json")
         write_table(model.edges, new / "edges.csv")
         write_table(model.contexts.rename_axis("context"), new / "contexts.csv")
         write_table(model.loadings.rename_axis("feature"), new / "loadings.csv")
+        write_table(findings.feature_table(TOP_FEATURES), new / "top_features.csv")
+        if findings.enrichment is not None:
+            write_table(findings.enrichment, new / "enrichment.csv")
         nx.write_graphml(_portable_graph(model), new / "graph.graphml")
-        (new / "graph.svg").write_text(graph, encoding="utf-8")
-        (new / "report.html").write_text(report_html(findings, graph), encoding="utf-8")
+        (new / "graph.svg").write_text(graph_svg(findings), encoding="utf-8")
+        (new / "report.html").write_text(report_html(Report.of(findings)), encoding="utf-8")
+    if gene_sets is None:  # an earlier run's would pass for this one's
+        Path(directory, "enrichment.csv").unlink(missing_ok=True)
+
+
+def write_screen_report(
+    path: str | os.PathLike[str],
+    *,
+    effects: Effects | str,
+    latent: Model | str,
+    confounded: Model | str,
+    gene_sets: GeneSets | None = None,
+) -> None:
+    """Write one report of a screen. In place of a part that could not run, give the reason."""
+    models: dict[str, Findings | str] = {
+        "latent": latent
+        if isinstance(latent, str)
+        else with_enrichment(latent.findings(), gene_sets),
+        "confounded": confounded if isinstance(confounded, str) else confounded.findings(),
+    }
+    fitted = [part for part in models.values() if isinstance(part, Findings)]
+    if isinstance(effects, str):
+        vocabulary = fitted[0].vocabulary if fitted else GENERAL
+        report = Report(vocabulary=vocabulary, effects=effects, models=models)
+    else:
+        measured = measured_from(effects, fitted)
+        own = vocabulary_for(measured.fold_changes, {}, effects.contexts["rows"])
+        report = Report(
+            vocabulary=(fitted[0].vocabulary if fitted else own).sparing(measured.contexts),
+            effects=measured,
+            models={
+                kind: part if isinstance(part, str) else replace(part, measured=measured)
+                for kind, part in models.items()
+            },
+            # The report counts the features that move at its own, stricter q.
+            by_context=effects.contexts.drop(columns="features_moved"),
+            omissions=effects.omissions,
+        )
+    write_report(report, path)
 
 
 def _portable_graph(model: Model) -> "nx.DiGraph[str]":
     """The graph without missing values, which GraphML readers spell in different ways."""
     graph = nx.relabel_nodes(model.to_networkx(), xml_text)
     for _, _, values in graph.edges(data=True):
-        for name in [name for name, value in values.items() if pd.isna(value)]:
-            del values[name]
+        for name, value in list(values.items()):
+            if pd.isna(value):
+                del values[name]
+            elif isinstance(value, str):
+                values[name] = xml_text(value)
     return graph

@@ -9,8 +9,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from unbraid.base.arrays import Ints
-
 # Red against blue survives colour blindness; in grey print, shapes repeat what colours say.
 INK = "#1f2a33"
 MUTED = "#66717a"
@@ -71,35 +69,24 @@ class Text:
     upright: bool = False
 
 
-@dataclass(frozen=True, eq=False)
-class Cells:
-    """A grid of cells of one size. `shades` (rows, columns) indexes `palette`."""
-
-    x: float
-    y: float
-    width: float
-    height: float
-    shades: Ints
-    palette: Sequence[str]
-
-
 @dataclass(frozen=True)
 class Drawing:
     """Marks, later ones on top, with their origin at `x`, `y` of the drawing that holds them."""
 
     width: float
     height: float
-    marks: Sequence["Box | Line | Text | Cells | Drawing"]
+    marks: Sequence["Box | Line | Text | Drawing"]
     x: float = 0.0
     y: float = 0.0
     tip: str = ""  # shown under the pointer
     nodes: tuple[int, ...] = ()  # in a graph, the node that this is or the two that it joins
+    subject: tuple[str, str] | None = None  # the kind and name of the view that a click opens
 
     def at(self, x: float, y: float) -> "Drawing":
         return replace(self, x=x, y=y)
 
 
-Mark = Box | Line | Text | Cells | Drawing
+Mark = Box | Line | Text | Drawing
 
 
 def text_width(text: str, size: float = FONT_SIZE) -> float:

@@ -4,12 +4,11 @@ from io import BytesIO
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch, PathPatch
 from matplotlib.path import Path
 
-from unbraid.report.drawing import DASHES, PAPER, Box, Cells, Drawing, Line, Mark, Text
+from unbraid.report.drawing import DASHES, PAPER, Box, Drawing, Line, Mark, Text
 
 POINTS_AN_INCH = 72
 
@@ -23,16 +22,16 @@ class NotebookFigure(Figure):
         return picture.getvalue()
 
 
-def to_figure(drawing: Drawing, ax: Axes | None = None) -> Figure:
-    """Paint on `ax`, scaled to fit it, or on a new figure of the drawing's own size."""
+def to_figure(drawing: Drawing, ax: Axes | None = None, scale: float = 1.0) -> Figure:
+    """Paint on `ax`, scaled to fit it, or on a new figure of `scale` times the drawing's size."""
     if ax is None:
-        size = drawing.width / POINTS_AN_INCH, drawing.height / POINTS_AN_INCH
+        size = scale * drawing.width / POINTS_AN_INCH, scale * drawing.height / POINTS_AN_INCH
         ax = NotebookFigure(size, facecolor=PAPER).add_axes((0, 0, 1, 1))
     ax.set(xlim=(0, drawing.width), ylim=(drawing.height, 0), aspect="equal")
     ax.set_axis_off()
     figure = ax.figure.figure
-    scale = ax.get_position().width * ax.figure.bbox.width / figure.dpi * POINTS_AN_INCH
-    _paint(ax, drawing, 0.0, 0.0, scale / drawing.width)
+    width = ax.get_position().width * ax.figure.bbox.width / figure.dpi * POINTS_AN_INCH
+    _paint(ax, drawing, 0.0, 0.0, width / drawing.width)
     return figure
 
 
@@ -79,16 +78,5 @@ def _paint(ax: Axes, mark: Mark, left: float, top: float, scale: float) -> None:
                 rotation_mode="anchor",
                 parse_math=False,
                 usetex=False,
-                zorder=1,
-            )
-        case Cells():
-            rows, columns = mark.shades.shape
-            ax.pcolormesh(
-                left + mark.x + mark.width * np.arange(columns + 1),
-                top + mark.y + mark.height * np.arange(rows + 1),
-                mark.shades,
-                cmap=ListedColormap(list(mark.palette)),
-                vmin=-0.5,
-                vmax=len(mark.palette) - 0.5,
                 zorder=1,
             )

@@ -7,6 +7,7 @@ import numpy as np
 
 from unbraid.base.arrays import Floats
 from unbraid.base.plaintext import shortened, some_names
+from unbraid.base.vocabulary import Vocabulary
 from unbraid.report.drawing import (
     ACCENT,
     ACCENT_WASH,
@@ -35,24 +36,38 @@ from unbraid.report.network import Link, Network, Node
 MOST_IN_A_BOX = 5
 STEM = 11.0  # the arrow from a box down to its node
 THINNEST, THICKEST = 0.7, 3.4  # lines of strength 0, and of 1 or more
+PUSHES = {-1: "↓", 0: "", 1: "↑"}
+ARROW_WIDTH = 10.0
 SAMPLE_WIDTH, SAMPLE_HEIGHT = 28.0, 12.0
 
 
-def node_glyph(node: Node, shared: Collection[str]) -> Drawing:
+def node_glyph(node: Node, shared: Collection[str], vocabulary: Vocabulary) -> Drawing:
     """A pill, under a box of the contexts that hit it. `shared` ones hit other nodes too."""
     name = shortened(node.name)
     lines = [shortened(label) + " †" * (label in shared) for label in node.contexts]
+    arrows = [PUSHES[push] for push in node.pushes]
     if len(lines) > MOST_IN_A_BOX:
         lines[MOST_IN_A_BOX - 1 :] = [f"and {len(lines) - MOST_IN_A_BOX + 1} more"]
-    box_width = max((text_width(line, SMALL_FONT_SIZE) + 10 for line in lines), default=0.0)
-    width = max(text_width(name) + 22, box_width, 40.0)
+        arrows[MOST_IN_A_BOX - 1 :] = [""]
+    gutter = ARROW_WIDTH * any(arrows)
+    box_width = max(
+        (text_width(line, SMALL_FONT_SIZE) + 10 + gutter for line in lines), default=0.0
+    )
+    after = text_width(node.suffix, SMALL_FONT_SIZE) + 4 if node.suffix else 0.0
+    width = max(text_width(name) + after + 22, box_width, 40.0)
     middle, box_height = width / 2, len(lines) * (LINE_HEIGHT - 1) + 4
     top = box_height + STEM if lines else 0.0
 
     marks: list[Mark] = [
         _pill(node, width, NODE_HEIGHT).at(0, top),
-        Text(middle, top + NODE_HEIGHT / 2, name, align="center", bold=node.kind != "confounder"),
     ]
+    y = top + NODE_HEIGHT / 2
+    if node.suffix:
+        joint = middle + (text_width(name) - after) / 2
+        marks.append(Text(joint, y, name, align="right", bold=True))
+        marks.append(Text(joint + 4, y, node.suffix, ACCENT, size=SMALL_FONT_SIZE))
+    else:
+        marks.append(Text(middle, y, name, align="center", bold=node.kind != "confounder"))
     if lines:
         marks += [
             Box(middle - box_width / 2, 0, box_width, box_height, PAPER, FAINT),
@@ -64,11 +79,15 @@ def node_glyph(node: Node, shared: Collection[str]) -> Drawing:
                 filled=True,
             ),
         ]
-    for k, line in enumerate(lines):
+    for k, (line, push) in enumerate(zip(lines, arrows, strict=True)):
         y = 2 + (k + 0.5) * (LINE_HEIGHT - 1)
-        marks.append(Text(middle, y, line, MUTED, "center", SMALL_FONT_SIZE))
+        marks.append(Text(middle - gutter / 2, y, line, MUTED, "center", SMALL_FONT_SIZE))
+        if push:
+            colour = POSITIVE if push == PUSHES[1] else NEGATIVE
+            marks.append(Text(middle + box_width / 2 - 4, y, push, colour, "right", bold=True))
     hit = f", hit by {some_names(node.contexts, 50)}" if lines else ""
-    return Drawing(width, top + NODE_HEIGHT, marks, tip=f"{node.name}: {_node_meaning(node)}{hit}")
+    tip = f"{node.name}: {vocabulary.say(_node_meaning(node))}{hit}"
+    return Drawing(width, top + NODE_HEIGHT, marks, tip=tip, subject=(node.kind, node.name))
 
 
 def arrow(link: Link, curve: Floats) -> Drawing:
@@ -114,7 +133,8 @@ def key(shown: Network) -> list[Drawing]:
     if labels:
         several = " († more than one)" * (len(set(labels)) < len(labels))
         box = Box(0, 0, SAMPLE_WIDTH, SAMPLE_HEIGHT, PAPER, FAINT)
-        samples[f"contexts, over their target{several}"] = box
+        pushes = ": ↓ lowers it, ↑ raises it" * any(any(node.pushes) for node in nodes)
+        samples[f"contexts, over their target{pushes}{several}"] = box
     for node in nodes:
         plain = replace(node, highlighted=False)
         samples[_node_meaning(plain)] = _pill(plain, SAMPLE_WIDTH, SAMPLE_HEIGHT)
@@ -126,9 +146,9 @@ def key(shown: Network) -> list[Drawing]:
         sample = replace(link, weight=weight, strength=0.4, frequency=None)
         samples[_link_meaning(link)] = arrow(sample, straight)
 
-    entries = [_entry(meaning, sample) for meaning, sample in samples.items()]
+    entries = [_entry(shown.vocabulary.say(meaning), sample) for meaning, sample in samples.items()]
     if any(link.kind == "edge" and link.identified for link in shown.links):
-        entries.append(_entry("thicker is stronger"))
+        entries.append(_entry("thicker is stronger; a number is the direct effect of a rise of 1"))
     if any(link.frequency is not None for link in shown.links):
         entries.append(_entry("paler, or a lower %: found in fewer refits"))
     return entries
@@ -175,7 +195,7 @@ def _stroke(link: Link) -> tuple[str, float]:
 
 def _link_meaning(link: Link) -> str:
     if not link.identified:
-        return "not identified: not a finding"
+        return "a lead: not a finding"
     if link.kind == "edge":
         return "raises" if link.weight > 0 else "lowers"
     return "confounds" if link.kind == "loading" else "ancestry: upstream of, perhaps not directly"

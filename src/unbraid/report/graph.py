@@ -13,6 +13,7 @@ from unbraid.report.drawing import Drawing, Point, flow, padded, paragraph, stac
 from unbraid.report.glyphs import arrow, key, link_label, node_glyph
 from unbraid.report.layout import Pair, columns, lay_out
 from unbraid.report.network import Link, Network, network
+from unbraid.report.sentences import edge_name
 from unbraid.report.svg import to_svg
 
 LEAST_WIDTH = 880.0  # at which separate parts, the key and the notes start a new line
@@ -24,17 +25,22 @@ MARGIN = 14.0
 
 def graph_svg(findings: Findings, highlight: Collection[str] = ()) -> str:
     """The graph as SVG. `highlight` names the nodes that are associated with survival."""
-    return to_svg(graph_drawing(findings, highlight), f"Causal graph. {findings.headline}")
+    return to_svg(
+        graph_drawing(findings, highlight),
+        findings.vocabulary.say(f"Causal graph. {findings.headline}"),
+    )
 
 
-def graph_drawing(findings: Findings, highlight: Collection[str] = ()) -> Drawing:
+def graph_drawing(
+    findings: Findings, highlight: Collection[str] = (), least_width: float = LEAST_WIDTH
+) -> Drawing:
     """The graph, with a key to what it uses and notes on what it leaves out."""
     shown = network(findings, highlight)
     if not shown.nodes:
-        lines = [findings.headline, *shown.notes]
-        return padded(stack((paragraph(line, LEAST_WIDTH) for line in lines), 2), MARGIN)
+        lines = [findings.vocabulary.say(findings.headline), *shown.notes]
+        return padded(stack((paragraph(line, least_width) for line in lines), 2), MARGIN)
     parts = _parts(shown)
-    width = max(LEAST_WIDTH, *(part.width for part in parts))
+    width = max(least_width, *(part.width for part in parts))
     notes = stack((paragraph(note, width) for note in shown.notes), 2)
     caption = stack([flow(key(shown), width, (22, 4)), notes], 8)
     return padded(stack([flow(parts, width, (24, 24)), caption], 28), MARGIN)
@@ -49,7 +55,7 @@ def _parts(shown: Network) -> list[Drawing]:
     labelled = sum(link.kind != "loading" for link in shown.links) <= MOST_LABELLED
     parts = []
     for members in sorted(nx.connected_components(graph), key=lambda k: (-len(k), min(k))):
-        glyphs = {k: node_glyph(shown.nodes[k], shared) for k in sorted(members)}
+        glyphs = {k: node_glyph(shown.nodes[k], shared, shown.vocabulary) for k in sorted(members)}
         links = [link for link in shown.links if link.cause in members]
         pairs = [(link.cause, link.effect) for link in links]
         layout = lay_out(
@@ -106,9 +112,11 @@ def _about(link: Link, drawing: Drawing, shown: Network) -> Drawing:
     """Tie a drawing to its link, for the pointer."""
     facts = [
         "ancestry" if link.kind == "ancestry" else f"weight {link.weight:.3g}",
-        "" if link.identified else "not identified",
+        "" if link.identified else "a lead",
         "" if link.frequency is None else f"in {link.frequency:.0%} of refits",
     ]
-    ends = f"{shown.nodes[link.cause].name} → {shown.nodes[link.effect].name}"
+    cause, effect = shown.nodes[link.cause], shown.nodes[link.effect]
+    ends = edge_name(cause.name, effect.name)
+    subject = (cause.kind, cause.name) if link.kind == "loading" else (f"{cause.kind}-edge", ends)
     tip = f"{ends}: {', '.join(filter(None, facts))}"
-    return replace(drawing, tip=tip, nodes=(link.cause, link.effect))
+    return replace(drawing, tip=tip, nodes=(link.cause, link.effect), subject=subject)

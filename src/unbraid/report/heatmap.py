@@ -1,11 +1,8 @@
-"""Effects and edges as heat maps, in blocks that each fit a printed page."""
-
-from collections.abc import Collection
+"""A heat map as a drawing, in blocks that each fit a printed page."""
 
 import numpy as np
 import pandas as pd
 
-from unbraid.base.findings import DETECTED, Findings
 from unbraid.base.plaintext import shortened
 from unbraid.report.drawing import (
     INK,
@@ -17,7 +14,6 @@ from unbraid.report.drawing import (
     RULE,
     SMALL_FONT_SIZE,
     Box,
-    Cells,
     Drawing,
     Line,
     Mark,
@@ -28,14 +24,14 @@ from unbraid.report.drawing import (
     stack,
     text_width,
 )
+from unbraid.report.maps import HeatMap
 
-MOST_ROWS = 240
-MOST_COLUMNS = 100
-BLOCK_ROWS = 100
+MOST_ROWS = 180
+MOST_COLUMNS = 60
+BLOCK_ROWS = 60
 RULE_EVERY = 5  # cells between the faint lines that lead the eye to a label
 GRID_WIDTH = 860.0
-SMALLEST_CELL = 10.0
-NUMBERED_CELL = 36.0  # the narrowest that holds a number
+NUMBERED_CELL = 30.0  # the narrowest that holds a number
 STEPS = 10  # shades on each side of zero
 PALETTE = [
     blend(PAPER, POSITIVE if step > 0 else NEGATIVE, abs(step) / STEPS)
@@ -43,108 +39,68 @@ PALETTE = [
 ]
 
 
-def heat_map(findings: Findings) -> list[Drawing]:
-    """Contexts x latents, or intervened features x features. The last panel is the key."""
-    if findings.shifts is not None:
-        hits = findings.hits
-        framed = {(label, name) for name, labels in hits.items() for label in labels}
-        order = [*(label for labels in hits.values() for label in labels), *findings.shifts.index]
-        rows = [
-            k for k in dict.fromkeys(order) if k != findings.control and k in findings.shifts.index
-        ]
-        values = findings.shifts.loc[rows].dropna(how="all")
-        meaning = "Mean shift, in standard deviations of the control. Outlined: the target."
-        return _panels(values, framed, meaning, ("contexts", "latents"))
-    assert findings.total_effects is not None
-    meaning = (
-        "Total effect of raising the row by one standard deviation, in standard deviations of "
-        f"the column. Only effects with q up to {DETECTED} are drawn."
-    )
-    return _panels(_matrix(findings, findings.total_effects), (), meaning, ("causes", "effects"))
-
-
-def edge_map(findings: Findings) -> list[Drawing]:
-    """Causes x effects, which stays readable where lines tangle. The last panel is the key."""
-    edges = findings.edges[findings.edges["identified"].to_numpy(bool)]
-    if findings.ancestry:
-        edges, meaning = edges.assign(strength=1.0), "Filled: the row is upstream of the column."
-    else:
-        meaning = "Direct effect of the row on the column, in standard deviations."
-    meaning += " Only identified edges are drawn."
-    return _panels(_matrix(findings, edges), (), meaning, ("causes", "effects"))
-
-
-def _matrix(findings: Findings, edges: pd.DataFrame) -> pd.DataFrame:
-    values = edges.pivot(index="cause", columns="effect", values="strength")
-    rows, columns = ([name for name in findings.nodes if name in axis] for axis in values.axes)
-    return values.loc[rows, columns]
-
-
-def _panels(
-    values: pd.DataFrame, framed: Collection[tuple[str, str]], meaning: str, nouns: tuple[str, str]
-) -> list[Drawing]:
-    if values.empty:
-        return [paragraph("There is no effect to map.")]
-    values = values.astype(float).fillna(0.0)
-    shown = values.iloc[_largest(values, MOST_ROWS)]
-    shown = shown.iloc[:, _largest(shown.T, MOST_COLUMNS)]
-    notes = [
-        f"Only the {kept} of {total:,} {noun} with the largest effects are drawn."
-        for kept, total, noun in zip(shown.shape, values.shape, nouns, strict=True)
-        if kept < total
-    ]
-    # Set by the rows' peaks, so that one huge effect does not bleach the rest. At least 1, so
-    # that noise is never stretched into strong colours.
-    limit = max(float(f"{shown.abs().max(axis=1).quantile(0.9):.2g}"), 1.0)
-    indent = max(text_width(shortened(str(label))) for label in shown.index) + 8
-    blocks = np.array_split(np.arange(len(shown)), -(-len(shown) // BLOCK_ROWS))
+def heat_map_panels(whole: HeatMap) -> list[Drawing]:
+    """The blocks of the map, and last its key."""
+    if whole.values.empty:
+        return []
+    shown = whole.largest(MOST_ROWS, MOST_COLUMNS)
+    values, suffix = shown.values, shown.suffixes[0]
+    indent = max(text_width(f"{shortened(str(label))} {suffix}") for label in values.index) + 8
+    blocks = np.array_split(np.arange(len(values)), -(-len(values) // BLOCK_ROWS))
+    captions = (paragraph(line, 340) for line in [shown.meaning, *shown.notes])
     return [
-        *(_block(shown.iloc[rows], framed, limit, indent) for rows in blocks),
-        stack([_colour_key(limit), *(paragraph(line, 680) for line in [meaning, *notes])], 3),
+        *(_block(shown, values.iloc[rows], indent) for rows in blocks),
+        stack([_colour_key(shown.limit), *captions], 3),
     ]
 
 
-def _largest(values: pd.DataFrame, most: int) -> list[int]:
-    """The positions, in order, of the rows with the largest peaks."""
-    peaks = values.abs().max(axis=1).to_numpy()
-    return sorted(np.argsort(-peaks, kind="stable")[:most].tolist())
-
-
-def _block(
-    values: pd.DataFrame, framed: Collection[tuple[str, str]], limit: float, left: float
-) -> Drawing:
-    columns, numbers = values.columns.tolist(), values.to_numpy()
-    names = [shortened(str(name)) for name in columns]
-    longest = max(map(text_width, names))
-    width = float(np.clip(GRID_WIDTH // len(names), SMALLEST_CELL, np.clip(longest + 8, 52, 110)))
+def _block(shown: HeatMap, values: pd.DataFrame, left: float) -> Drawing:
+    columns, numbers = values.columns.tolist(), values.to_numpy(float)
+    names, (row_suffix, suffix) = [shortened(name) for name in columns], shown.suffixes
+    longest = max(text_width(name, SMALL_FONT_SIZE) for name in [*names, suffix])
+    width = min(GRID_WIDTH // len(names), float(np.clip(longest + 8, 48, 110)))
     numbered, upright = width >= NUMBERED_CELL, longest > width
-    height = 18.0 if numbered else 12.0
-    size = SMALL_FONT_SIZE if width > SMALLEST_CELL + 1 else 9.0
-    top = (longest if upright else LINE_HEIGHT) + 6
-    shades = np.rint(np.clip(numbers / limit, -1, 1) * STEPS).astype(int)
-
+    height = 18.0 if numbered else 13.0
+    top = longest + text_width(suffix) + 8 if upright else LINE_HEIGHT * (1 + bool(suffix)) + 4
     xs, ys = left + width * np.arange(len(names)), top + height * np.arange(len(values))
     right, bottom = xs[-1] + width, ys[-1] + height
+
     marks: list[Mark] = [
-        Cells(left, top, width, height, shades + STEPS, PALETTE),
         *(Line([(x, top), (x, bottom)], RULE, 0.5) for x in xs[RULE_EVERY::RULE_EVERY]),
         *(Line([(left, y), (right, y)], RULE, 0.5) for y in ys[RULE_EVERY::RULE_EVERY]),
         Box(left, top, right - left, bottom - top, stroke=RULE),
     ]
-    for x, name in zip(xs + width / 2, names, strict=True):
-        y = top - (5 if upright else 10)
-        marks.append(Text(x, y, name, INK, "left" if upright else "center", size, upright=upright))
-    for i, (y, label) in enumerate(zip(ys, values.index, strict=True)):
-        marks.append(Text(left - 6, y + height / 2, shortened(str(label)), INK, "right", size))
-        for j, name in enumerate(columns):
-            if (label, name) in framed:
-                marks.append(Box(xs[j], y, width, height, stroke=INK))
-            if numbered and (shades[i, j] or (label, name) in framed):
-                colour = PAPER if abs(shades[i, j]) > 0.7 * STEPS else INK
-                number = signed(numbers[i, j], ".1f")
-                marks.append(
-                    Text(xs[j] + width / 2, y + height / 2, number, colour, "center", size)
-                )
+    for x, column, name in zip(xs + width / 2, columns, names, strict=True):
+        if upright:
+            lines = [
+                Text(x, top - 5, f"{name} {suffix}".rstrip(), size=SMALL_FONT_SIZE, upright=True)
+            ]
+        else:
+            lines = [Text(x, LINE_HEIGHT / 2, name, INK, "center", SMALL_FONT_SIZE)]
+            lines += [Text(x, top - 12, suffix, MUTED, "center", SMALL_FONT_SIZE)] * bool(suffix)
+        marks.append(Drawing(0, 0, lines, subject=(shown.kinds[1], column)))
+    for y, label in zip(ys + height / 2, values.index, strict=True):
+        name = f"{shortened(label)} {row_suffix}".rstrip()
+        words = Text(left - 6, y, name, INK, "right", SMALL_FONT_SIZE)
+        marks.append(Drawing(0, 0, [words], subject=(shown.kinds[0], label)))
+
+    limit, labels = shown.limit, values.index.tolist()
+    for i, j in np.argwhere(~np.isnan(numbers)).tolist():
+        number = numbers[i, j]
+        shade = int(np.clip(np.ceil(abs(number) / limit * STEPS), 0, STEPS) * np.sign(number))
+        pair = f"{labels[i]} {row_suffix}".rstrip(), f"{columns[j]} {suffix}".rstrip()
+        cell: list[Mark] = [Box(xs[j], ys[i], width, height, PALETTE[shade + STEPS])]
+        if numbered:
+            colour = PAPER if abs(shade) > 0.7 * STEPS else INK
+            middle = xs[j] + width / 2, ys[i] + height / 2
+            cell.append(Text(*middle, signed(number, ".1f"), colour, "center", SMALL_FONT_SIZE))
+        marks.append(Drawing(0, 0, cell, tip=f"{' on '.join(pair)}: {signed(number)}"))
+    marks += [
+        Box(x, y, width, height, stroke=INK)
+        for y, label in zip(ys, labels, strict=True)
+        for x, column in zip(xs, columns, strict=True)
+        if (label, column) in shown.framed
+    ]
     return Drawing(right + 1, bottom + 1, marks)
 
 
@@ -154,7 +110,7 @@ def _colour_key(limit: float) -> Drawing:
     right = left + step * len(PALETTE) + 6
     marks: list[Mark] = [
         Text(0, 7, low, MUTED, size=SMALL_FONT_SIZE),
-        Cells(left, 2, step, 10, np.arange(len(PALETTE))[None], PALETTE),
+        *(Box(left + k * step, 2, step, 10, colour) for k, colour in enumerate(PALETTE)),
         Text(right, 7, high, MUTED, size=SMALL_FONT_SIZE),
     ]
     return Drawing(right + text_width(high, SMALL_FONT_SIZE), LINE_HEIGHT, marks)

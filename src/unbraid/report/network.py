@@ -9,6 +9,7 @@ import networkx as nx
 from unbraid.base.errors import InputError, counted, listing
 from unbraid.base.findings import Findings
 from unbraid.base.plaintext import some_names
+from unbraid.base.vocabulary import Vocabulary
 from unbraid.report.layout import columns_crossed
 
 MOST_EDGES = 160  # past this the eye can no longer follow a line
@@ -24,6 +25,8 @@ class Node:
     contexts: Sequence[str] = ()  # that hit it, strongest first
     identified: bool = True
     highlighted: bool = False
+    pushes: Sequence[int] = ()  # whether each context lowers (-1) or raises (1) it
+    suffix: str = ""  # what tells a latent from the context that it is named after
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Network:
     nodes: dict[int, Node]
     links: Sequence[Link]
     notes: Sequence[str]
+    vocabulary: Vocabulary
 
 
 def network(findings: Findings, highlight: Collection[str] = ()) -> Network:
@@ -67,21 +71,33 @@ def network(findings: Findings, highlight: Collection[str] = ()) -> Network:
         notes.append(f"Not drawn: {counted(len(loose), 'feature')} that none of these lines touch.")
     else:
         loose = set()
+    notes = [findings.vocabulary.say(note) for note in notes]
     notes += _boxless_contexts(findings, {label for node in nodes for label in node.contexts})
-    return Network({k: node for k, node in enumerate(nodes) if k not in loose}, links, notes)
+    return Network(
+        {k: node for k, node in enumerate(nodes) if k not in loose},
+        links,
+        notes,
+        findings.vocabulary,
+    )
 
 
 def _nodes(findings: Findings, highlight: Sequence[str]) -> list[Node]:
     names = list(dict.fromkeys([*findings.nodes, *findings.total.columns]))
     if unknown := [name for name in highlight if name not in names]:
         raise InputError(f"Cannot highlight {listing(unknown)}: the nodes are {listing(names)}.")
-    hits = findings.hits
     settled = findings.hidden["identified"].to_dict()
+
+    def node(name: str, kind: Literal["latent", "feature"]) -> Node:
+        labels = findings.hits[name]
+        pushes = [findings.pushes.get((label, name), 0) for label in labels]
+        identified = kind == "feature" or settled[name]
+        return Node(name, kind, labels, identified, name in highlight, pushes, findings.suffix)
+
     if findings.joins_hidden:
-        return [Node(k, "latent", hits[k], settled[k], k in highlight) for k in findings.nodes]
+        return [node(name, "latent") for name in findings.nodes]
     return [
-        *(Node(name, "feature", hits[name], True, name in highlight) for name in findings.nodes),
-        *(Node(k, "confounder", (), settled[k], k in highlight) for k in findings.total.columns),
+        *(node(name, "feature") for name in findings.nodes),
+        *(Node(k, "confounder", (), settled[k], k in highlight) for k in findings.hidden.index),
     ]
 
 
@@ -137,6 +153,7 @@ def _boxless_contexts(findings: Findings, boxed: Collection[str]) -> list[str]:
     contexts = findings.contexts
     rest = contexts[~contexts.index.isin([findings.control, *boxed])]
     return [
-        f"No box for {counted(len(group), 'context')} ({status}): {some_names(list(group.index))}."
+        findings.vocabulary.say(f"No box for {counted(len(group), 'context')} ({status}): ")
+        + f"{some_names(list(group.index))}."
         for status, group in rest.groupby("status", observed=True)
     ]

@@ -1,4 +1,4 @@
-"""What `print(findings)` shows: a screenful, whatever the model's size."""
+"""What `print(model)` shows: a screenful, whatever the model's size."""
 
 import pandas as pd
 

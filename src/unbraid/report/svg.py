@@ -2,10 +2,11 @@
 
 import re
 from html import escape
+from urllib.parse import quote
 
 import numpy as np
 
-from unbraid.report.drawing import BASELINE, DASHES, PAPER, Box, Cells, Drawing, Line, Mark, Text
+from unbraid.report.drawing import BASELINE, DASHES, PAPER, Box, Drawing, Line, Mark, Text
 
 FONTS = "'Helvetica Neue', Helvetica, Arial, 'Liberation Sans', sans-serif"
 _ANCHORS = {"left": "start", "center": "middle", "right": "end"}
@@ -16,6 +17,11 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 def xml_text(text: str) -> str:
     """Spell out the characters that XML 1.0 cannot hold in any form."""
     return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def view_address(kind: str, name: str) -> str:
+    """The fragment at which the report shows one context, feature, hidden variable or edge."""
+    return f"#{kind}/{quote(name, safe='')}"
 
 
 def to_svg(drawing: Drawing, description: str) -> str:
@@ -32,10 +38,12 @@ def to_svg(drawing: Drawing, description: str) -> str:
 def _element(mark: Mark) -> str:
     match mark:
         case Box():
+            corners = f' rx="{mark.radius:g}"' if mark.radius else ""
+            stroke = f' stroke="{mark.stroke}"' if mark.stroke != "none" else ""
             return (
                 f'<rect x="{mark.x:.1f}" y="{mark.y:.1f}" width="{mark.width:.1f}" '
-                f'height="{mark.height:.1f}" rx="{mark.radius:g}" fill="{mark.fill}" '
-                f'stroke="{mark.stroke}"{_DASHED * mark.dashed}/>'
+                f'height="{mark.height:.1f}" fill="{mark.fill}"{corners}{stroke}'
+                f"{_DASHED * mark.dashed}/>"
             )
         case Line():
             start, *rest = (f"{x:.1f},{y:.1f}" for x, y in mark.points)
@@ -46,13 +54,12 @@ def _element(mark: Mark) -> str:
             )
         case Text():
             return _text(mark)
-        case Cells():
-            return _cells(mark)
         case Drawing():
             moved = f' transform="translate({mark.x:.1f} {mark.y:.1f})"' if mark.x or mark.y else ""
             nodes = f' data-nodes="{" ".join(map(str, mark.nodes))}"' if mark.nodes else ""
             tip = f"<title>{escape(xml_text(mark.tip))}</title>" if mark.tip else ""
-            return f"<g{moved}{nodes}>{tip}{''.join(map(_element, mark.marks))}</g>\n"
+            view = f' data-view="{view_address(*mark.subject)}"' if mark.subject else ""
+            return f"<g{moved}{nodes}{view}>{tip}{''.join(map(_element, mark.marks))}</g>\n"
 
 
 def _text(mark: Text) -> str:
@@ -62,19 +69,4 @@ def _text(mark: Text) -> str:
         f'<text x="{mark.x:.1f}" y="{mark.y + BASELINE * mark.size:.1f}" fill="{mark.colour}" '
         f'font-size="{mark.size:g}" text-anchor="{_ANCHORS[mark.align]}"{weight}{turned}>'
         f"{escape(xml_text(mark.text))}</text>"
-    )
-
-
-def _cells(mark: Cells) -> str:
-    """One path a colour, and none for white: a large grid is mostly white."""
-    paths = [
-        f'<path fill="{colour}" d="'
-        + "".join(f"M{x} {y}h1v1h-1z" for y, x in np.argwhere(mark.shades == shade).tolist())
-        + '"/>'
-        for shade in np.unique(mark.shades)
-        if (colour := mark.palette[shade]) != PAPER
-    ]
-    return (
-        f'<g transform="matrix({mark.width:g} 0 0 {mark.height:g} {mark.x:.1f} {mark.y:.1f})" '
-        f'shape-rendering="crispEdges">{"".join(paths)}</g>'
     )

@@ -16,6 +16,7 @@ from unbraid.fit.confounded.targets import Targets, design_of
 from unbraid.fit.stability import check_bootstrap, match_features, with_stability
 from unbraid.measure.preparation import Preparation
 from unbraid.model.confounded import ConfoundedModel
+from unbraid.model.findings.measured import with_measured
 
 # The tensor method's default cut on weight, in standard deviations, for samples and exact moments.
 CUTS = {False: 0.05, True: 1e-6}
@@ -96,6 +97,7 @@ def fit_confounded(
     refit = partial(
         _fit, targets=model.settings["fit"]["targets"], options=options, control=model.control
     )
+    model = with_measured(model, experiment)
     return with_stability(model, experiment, refit, match_features, n=bootstrap, seed=seed)
 
 

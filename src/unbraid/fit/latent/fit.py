@@ -17,6 +17,7 @@ from unbraid.latent.detect.scope import Scope, find_scope
 from unbraid.latent.detect.screening import screen, screen_central
 from unbraid.latent.estimate import LatentOptions, estimate, find_control
 from unbraid.limits import MAX_LATENTS, MIN_ROWS
+from unbraid.model.findings.measured import with_measured
 from unbraid.model.latent import LatentModel
 
 
@@ -61,6 +62,7 @@ def fit_latent(
     check_bootstrap(experiment, bootstrap)
     model = _fit(experiment, options)
     refit = partial(_fit, options=options, control=model.control)
+    model = with_measured(model, experiment)
     return with_stability(model, experiment, refit, match_latents, n=bootstrap, seed=seed)
 
 

@@ -1,6 +1,6 @@
 """What the findings of both models share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,12 @@ import pandas as pd
 
 from unbraid.base.arrays import Floats
 from unbraid.base.errors import counted
+from unbraid.base.vocabulary import BULK, GENERAL, SINGLE_CELL, Vocabulary
 from unbraid.model.base import FITTED, NO_EFFECT, SEVERAL_TARGETS, TOO_FEW_ROWS, Model
+
+FEWEST_CELLS = 10  # in a typical context; counts with fewer rows than this are of bulk samples
+SINGLE_CELL_SOURCES = (".h5ad", ".h5mu", ".zarr", ".mtx", ".mtx.gz", "<AnnData>", "<MuData>")
+ROUNDING = 1e-9  # share of a total effect below which its indirect part is rounding error
 
 
 def common_fields(model: Model) -> dict[str, Any]:
@@ -17,9 +22,15 @@ def common_fields(model: Model) -> dict[str, Any]:
     def having(*statuses: str) -> list[str]:
         return list(model.contexts.index[model.contexts["status"].isin(statuses)])
 
+    vocabulary = vocabulary_for(
+        model.preparation.normalize == "counts",
+        model.settings.get("read") or {},
+        model.contexts["rows"],
+    )
     used = {"normalize": model.preparation.normalize, "control": model.control}
     return {
         "kind": model.kind,
+        "vocabulary": vocabulary.sparing([*model.contexts.index, *model.features]),
         "headline": model.headline(),
         "description": _description(model),
         "verdict": model.verdict,
@@ -34,8 +45,40 @@ def common_fields(model: Model) -> dict[str, Any]:
         "fitted": having(FITTED),
         "inert": having(NO_EFFECT),
         "untested": having(TOO_FEW_ROWS),
+        "measured": model.measured,
         "nodes": model.nodes,
     }
+
+
+def vocabulary_for(counts: bool, read: Mapping[str, Any], rows: pd.Series) -> Vocabulary:
+    """Counts, and the containers of single-cell data, hold genes. `rows` is by context."""
+    if not counts and not str(read.get("source")).endswith(SINGLE_CELL_SOURCES):
+        return GENERAL
+    return SINGLE_CELL if rows.astype(float).median() >= FEWEST_CELLS else BULK
+
+
+def explained_edges(edges: pd.DataFrame, ancestry: bool) -> pd.DataFrame:
+    """Add each edge's `direct`, `indirect` and `total` effect, and a `reason` if it has none."""
+    ends, names = pd.factorize(np.concatenate([edges["cause"], edges["effect"]]))
+    cause, effect = np.split(ends, 2)
+    weights = np.zeros((len(names), len(names)))
+    weights[cause, effect] = edges["weight"]
+    total = np.linalg.inv(np.eye(len(names)) - weights)[cause, effect]
+    edges = with_paths(edges, edges["weight"].to_numpy(float), total)
+    if "reason" in edges:
+        return edges
+    settled = (
+        "that the cause is upstream"
+        if ancestry
+        else "that it exists, its direction and that it is direct"
+    )
+    reasons = f"The interventions settle {settled}.", "Other graphs explain the data as well."
+    return edges.assign(reason=np.where(edges["identified"].to_numpy(bool), *reasons))
+
+
+def with_paths(pairs: pd.DataFrame, direct: Floats, total: Floats) -> pd.DataFrame:
+    indirect = np.where(np.abs(total - direct) <= ROUNDING * np.abs(total), 0.0, total - direct)
+    return pairs.assign(direct=direct, indirect=indirect, total=total)
 
 
 def spreads(variances: Floats) -> Floats:

@@ -1,0 +1,218 @@
+"""Bars, heat maps and scatter plots on real matplotlib axes, at the sizes that journals print."""
+
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from unbraid.base.arrays import Floats
+from unbraid.base.plaintext import shortened
+from unbraid.report.drawing import (
+    ACCENT,
+    ACCENT_WASH,
+    FAINT,
+    INK,
+    MUTED,
+    NEGATIVE,
+    PAPER,
+    POSITIVE,
+    text_width,
+)
+from unbraid.report.figure import POINTS_AN_INCH, NotebookFigure
+from unbraid.report.maps import HeatMap
+
+PAGE_WIDTH = 7.2  # inches: two columns of a journal
+TEXT = 7.0  # points: the least that journals accept
+TITLE = 8.0
+LINE = 0.135  # inches for one label at that size
+NUMBERED_CELL = 0.33  # inches: the narrowest cell that holds a number
+SMALLEST_Q = 1e-300
+
+_AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}  # a name may hold a $
+_DIVERGING = LinearSegmentedColormap.from_list("unbraid", [NEGATIVE, PAPER, POSITIVE])
+
+
+def panels(
+    count: int, columns: int, height: float, ax: Axes | None, width: float = PAGE_WIDTH
+) -> tuple[Figure, list[Axes]]:
+    """`count` axes, each `height` inches high, on a new figure or in the place of `ax`."""
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    if ax is None:
+        figure = NotebookFigure((width, rows * height), facecolor=PAPER, layout="constrained")
+        grid = figure.add_gridspec(rows, columns)
+        return figure, [figure.add_subplot(grid[k]) for k in range(count)]
+    if count == 1:
+        return ax.figure.figure, [ax]
+    ax.set_axis_off()
+    # Each inset leaves room for its labels at the left, its title above and its scale below.
+    across, down = 1 / columns, 1 / rows
+    corners = [(k % columns * across, 1 - (k // columns + 1) * down) for k in range(count)]
+    bounds = [(x + 0.35 * across, y + 0.2 * down, 0.6 * across, 0.62 * down) for x, y in corners]
+    return ax.figure.figure, [ax.inset_axes(box) for box in bounds]
+
+
+def inches(ax: Axes) -> tuple[float, float]:
+    return ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi
+
+
+def message(text: str, ax: Axes | None) -> Figure:
+    """In place of a figure with nothing to show."""
+    figure, [ax] = panels(1, 1, 0.5, ax)
+    ax.set_axis_off()
+    ax.text(0, 0.5, text, fontsize=TITLE, color=MUTED, **_AS_TYPED)
+    return figure
+
+
+def bars(ax: Axes, values: pd.Series, label: str, title: str = "", colour: str = "") -> None:
+    """A bar a name, from the top. Without `colour`, red is up and blue is down."""
+    numbers = values.to_numpy(float)
+    ax.barh(
+        range(len(values)),
+        numbers,
+        0.7,
+        color=colour or [POSITIVE if x > 0 else NEGATIVE for x in numbers],
+    )
+    ax.axvline(0, color=INK, linewidth=0.6)
+    _name_rows(ax, values.index)
+    _finish(ax, label, title=title)
+
+
+def boxes(ax: Axes, groups: Mapping[str, Floats], label: str) -> None:
+    """Quartiles, with whiskers at the 5th and 95th percentiles."""
+    statistics = [
+        dict(zip(("whislo", "q1", "med", "q3", "whishi"), quantiles, strict=True))
+        for quantiles in (np.nanpercentile(v, [5, 25, 50, 75, 95]) for v in groups.values())
+    ]
+    thin = {"linewidth": 0.6, "color": ACCENT}
+    ax.bxp(
+        statistics,
+        range(len(groups)),
+        widths=0.65,
+        orientation="horizontal",
+        patch_artist=True,
+        showfliers=False,
+        showcaps=False,
+        boxprops={"facecolor": ACCENT_WASH, "edgecolor": ACCENT, "linewidth": 0.6},
+        whiskerprops=thin,
+        medianprops={"linewidth": 1.2, "color": INK},
+    )
+    ax.axvline(0, color=FAINT, linewidth=0.6, zorder=0)
+    _name_rows(ax, groups)
+    _finish(ax, label)
+
+
+def volcano(
+    ax: Axes, effects: pd.DataFrame, named: Sequence[str], level: float, label: str, title: str
+) -> None:
+    """`effects` has a row a feature, with `estimate` and `q_value`."""
+    x = effects["estimate"]
+    y = pd.Series(-np.log10(np.maximum(effects["q_value"], SMALLEST_Q)), effects.index)
+    colours = np.where(effects["q_value"] <= level, np.where(x > 0, POSITIVE, NEGATIVE), FAINT)
+    ax.scatter(x, y, s=7, c=colours.tolist(), linewidths=0)
+    ax.axhline(-np.log10(level), color=FAINT, linewidth=0.6, linestyle="--")
+    reach = 1.1 * np.abs(x).max() or 1.0
+    ax.set_xlim(-reach, reach)
+    _finish(ax, label, "\N{MINUS SIGN}log10 q", title)
+    # A label moves up, on a thin line, until it is clear of those below it.
+    taken: list[tuple[float, float, float]] = []
+    ax.set_ylim(top=1.15 * ax.get_ylim()[1])
+    for name in sorted(named, key=lambda name: y[name]):
+        left, height = ax.transData.transform((x[name], y[name])) * POINTS_AN_INCH / ax.figure.dpi
+        width = text_width(shortened(name), TEXT)
+        side = -1 if (x[name] < 0) == (abs(x[name]) < 0.6 * reach) else 1
+        start, lift = left + 5 * side - width * (side < 0), 0.0
+        while any(
+            abs(height + lift - h) < TEXT + 1 and a < start + width and start < b
+            for a, b, h in taken
+        ):
+            lift += 2
+        taken.append((start, start + width, height + lift))
+        ax.annotate(
+            shortened(name),
+            (x[name], y[name]),
+            (5 * side, lift),
+            textcoords="offset points",
+            fontsize=TEXT,
+            ha="left" if side > 0 else "right",
+            va="center",
+            arrowprops={
+                "arrowstyle": "-",
+                "color": FAINT,
+                "linewidth": 0.4,
+                "shrinkA": 0,
+                "relpos": (side < 0, 0.5),
+            }
+            if lift
+            else None,
+            **_AS_TYPED,
+        )
+
+
+def heat_map(shown: HeatMap, ax: Axes | None) -> Figure:
+    values, say = shown.values, shown.vocabulary.say
+    rows, columns = ([shortened(name) for name in axis] for axis in values.axes)
+    margins = [
+        max(text_width(name, TEXT) for name in names) / POINTS_AN_INCH for names in (rows, columns)
+    ]
+    width = min(PAGE_WIDTH, max(3.5, margins[0] + 1.2 + 0.55 * len(columns)))
+    cell = (inches(ax)[0] if ax else width - margins[0] - 1.2) / len(columns)
+    upright = margins[1] > cell
+    height = (
+        max(LINE * 1.1 * len(rows), 1.0)
+        + (margins[1] if upright else LINE)
+        + 0.45
+        + LINE * len(shown.notes)
+    )
+    figure, [ax] = panels(1, 1, height, ax, width)
+
+    numbers, limit = values.to_numpy(float), shown.limit
+    image = ax.imshow(
+        numbers, cmap=_DIVERGING, vmin=-limit, vmax=limit, aspect="auto", interpolation="none"
+    )
+    scale = ax.figure.colorbar(image, ax=ax, fraction=0.04, pad=0.02, aspect=25, extend="both")
+    scale.set_label(shown.unit, fontsize=TEXT)
+    scale.ax.tick_params(labelsize=TEXT, length=2)
+    for i, j in np.argwhere(~np.isnan(numbers)).tolist() if cell >= NUMBERED_CELL else []:
+        colour = PAPER if abs(numbers[i, j]) > 0.7 * limit else INK
+        text = f"{numbers[i, j]:+.1f}".replace("-", "\N{MINUS SIGN}")
+        ax.text(j, i, text, color=colour, fontsize=TEXT, ha="center", va="center")
+    for label, name in shown.framed:
+        if label in values.index and name in values.columns:
+            corner = (
+                values.columns.tolist().index(name) - 0.5,
+                values.index.tolist().index(label) - 0.5,
+            )
+            ax.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor=INK, linewidth=0.6))
+    ax.set_xticks(range(len(columns)), columns, rotation=90 * upright, **_AS_TYPED)
+    _name_rows(ax, values.index)
+    down, across = (say(kind).capitalize() for kind in shown.kinds)
+    if down == across:
+        down, across = f"{down} (cause)", f"{across} (effect)"
+    letters = int((inches(ax)[0] + 0.5) * POINTS_AN_INCH / (0.55 * TEXT))
+    _finish(ax, "\n".join([across, *textwrap.wrap(" ".join(shown.notes), letters)]), down)
+    ax.spines[:].set(visible=True, color=FAINT)
+    return figure
+
+
+def _name_rows(ax: Axes, names: Iterable[str]) -> None:
+    labels = [shortened(name) for name in names]
+    ax.set_yticks(range(len(labels)), labels, **_AS_TYPED)
+    ax.set_ylim(len(labels) - 0.5, -0.5)
+    ax.tick_params(axis="y", length=0)
+
+
+def _finish(ax: Axes, across: str, down: str = "", title: str = "") -> None:
+    ax.set_xlabel(across, fontsize=TEXT, **_AS_TYPED)
+    ax.set_ylabel(down, fontsize=TEXT, **_AS_TYPED)
+    ax.set_title(title, fontsize=TITLE, **_AS_TYPED)
+    ax.tick_params(labelsize=TEXT, width=0.6)
+    ax.xaxis.get_offset_text().set_fontsize(TEXT)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[:].set_linewidth(0.6)

@@ -1,0 +1,79 @@
+"""Findings in words. A latent's sign is a convention, so these say what contexts do to features."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from unbraid.base.findings import Findings
+from unbraid.base.plaintext import some_names
+
+NAMED_FEATURES = 4
+NAMED_CONTEXTS = 5
+
+
+def title(findings: Findings, name: str) -> str:
+    """A node's or a hidden variable's name, with what tells it from a feature or a context."""
+    return f"{name} {findings.suffix}".rstrip()
+
+
+def edge_name(cause: str, effect: str) -> str:
+    return f"{cause} → {effect}"
+
+
+def about_hidden(findings: Findings, name: str) -> str:
+    """What the contexts of a hidden variable do to its top features."""
+    top = findings.notable_features(name, NAMED_FEATURES)
+    labels = findings.hits[name] if findings.joins_hidden else []
+    if not (push := findings.push(name) if labels else 0):
+        hit = f"It is hit by {some_names(labels, NAMED_CONTEXTS)}. " if labels else ""
+        if findings.joins_hidden and not labels:
+            hit = findings.vocabulary.say("No context hits it. ")
+        return f"{hit}A rise in it {_moves(top)}."
+    against = [label for label in labels if findings.pushes.get((label, name)) == -push]
+    alike = [label for label in labels if label not in against]
+    sentence = f"{_subject(findings, alike)} {_moves(push * top)}."
+    return f"{sentence} {_subject(findings, against)} does the opposite." if against else sentence
+
+
+def about_edge(findings: Findings, cause: str, effect: str, weight: float, finding: bool) -> str:
+    """What an edge means for the features."""
+    push, sign = findings.push(cause), 1 if weight > 0 else -1
+    if not findings.joins_hidden:
+        verb = "raises" if (push or 1) * sign > 0 else "lowers"
+        claim = f"{'Lowering' if push < 0 else 'Raising'} {cause} directly {verb} {effect}."
+    elif findings.ancestry:
+        names = some_names(list(findings.notable_features(effect, NAMED_FEATURES).index))
+        claim = f"What hits the {title(findings, cause)} reaches {names}, perhaps through others."
+    else:
+        top = findings.notable_features(effect, NAMED_FEATURES)
+        subject = f"A rise in the {title(findings, cause)}"
+        if push:
+            subject = _subject(findings, findings.hits[cause][:1])
+        through = f"through the {title(findings, effect)}"
+        claim = f"{subject}, {through}, {_moves((push or 1) * sign * top)}."
+        if alike := push * sign * findings.push(effect):
+            own = _lowered(_subject(findings, findings.hits[effect][:1]))
+            claim += f" That is {'' if alike > 0 else 'the opposite of '}what {own} does."
+    return claim if finding else f"If it is real: {_lowered(claim)}"
+
+
+def _subject(findings: Findings, labels: Sequence[str]) -> str:
+    names = some_names(labels, NAMED_CONTEXTS)
+    if 1 < len(labels) <= NAMED_CONTEXTS:
+        names = f"{some_names(labels[:-1], NAMED_CONTEXTS)} or {some_names(labels[-1:])}"
+    return f"{'Perturbing' if findings.vocabulary.words else 'Applying'} {names}"
+
+
+def _moves(changes: pd.Series) -> str:
+    """The direction of the top feature comes first."""
+    clauses = {
+        "raises": list(changes.index[changes > 0]),
+        "lowers": list(changes.index[changes < 0]),
+    }
+    verbs = ("raises", "lowers") if len(changes) and changes.iloc[0] > 0 else ("lowers", "raises")
+    said = [f"{verb} {some_names(clauses[verb])}" for verb in verbs if clauses[verb]]
+    return ", and ".join(said) or "moves nothing that was measured"
+
+
+def _lowered(sentence: str) -> str:
+    return sentence[0].lower() + sentence[1:]

@@ -153,7 +153,7 @@ def test_encoding_and_delimiter_override(save):
         (b"PK\x03\x04" + bytes(50), "truncated or corrupt"),
         (b"\xd0\xcf\x11\xe0" + bytes(600), "truncated or corrupt"),
         (b"\x89HDF\r\n\x1a\n" + bytes(50), "truncated or corrupt"),
-        (np.random.default_rng(0).bytes(4000), "`encoding`"),
+        (np.random.default_rng(0).bytes(4000), "binary file in no format"),
         (CSV.replace("label", "labels"), "no column 'label'. Close to it: 'labels'"),
     ],
     ids=range(10),

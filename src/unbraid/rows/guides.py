@@ -16,7 +16,7 @@ from unbraid.base.arrays import Ints
 from unbraid.base.errors import InputError, counted, listing
 from unbraid.base.names import find, key, suggestion
 from unbraid.rows import passes
-from unbraid.rows.joining import listed
+from unbraid.rows.joining import listed, open_keyed
 from unbraid.rows.labels import LEFT_OUT, POOLED, LabelRule, matching
 from unbraid.sources.dispatch import open_source
 from unbraid.sources.matrices import GUIDE_TYPE
@@ -70,7 +70,7 @@ def with_guides(
         )
     else:
         origin = None if isinstance(guides, str | os.PathLike) else "`guides`"
-        calls = read(open_source(guides, plain, origin))
+        calls = read(open_keyed(guides, plain, origin=origin))
     names = None if calls.rows is None else row_names(source)
     calls = _oriented(calls, names)
     info = _row_info(calls, _pairing(source, names, calls), rule)

@@ -1,16 +1,23 @@
 """Labels that come from outside the source: a table keyed by row name, or one label a row."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from unbraid.base.errors import InputError
-from unbraid.base.names import text
+from unbraid.base.names import find, key, text
 from unbraid.rows import passes
 from unbraid.sources.dispatch import open_source
-from unbraid.sources.row_info import RowInfo, attached, join_table
+from unbraid.sources.numbers import HEAD_ROWS
+from unbraid.sources.row_info import (
+    RowInfo,
+    as_text,
+    attached,
+    id_columns,
+    join_table,
+)
 from unbraid.sources.source import Block, Request, Source
 from unbraid.sources.tables import label_table
 
@@ -18,12 +25,36 @@ from unbraid.sources.tables import label_table
 def open_labelled(data: Any, request: Request, labels: Any, client: Any) -> Source:
     """`labels` is a table of row names that holds the contexts, and perhaps other roles."""
     if labels is None:
-        return open_source(data, request)
+        return (open_keyed if request.row_names else open_source)(data, request)
     table, origin = label_table(labels, request)
     asked = replace(request, optional=frozenset(request.tags) - {"context"})
     supplied = asked.located([text(name) for name in table.columns], origin)
     own = replace(request, optional=request.optional.union(supplied), row_names=True)
-    return join_table(listed(open_source(data, own), client), table, asked, origin)
+    roles = set(map(key, request.tags.values()))
+    ids = [heading for heading in id_columns(table) if heading and key(heading) not in roles]
+    return join_table(listed(open_keyed(data, own, ids), client), table, asked, origin)
+
+
+def open_keyed(
+    data: Any, request: Request, ids: Sequence[str] = (), origin: str | None = None
+) -> Source:
+    """A source whose rows are to be looked up. If they are only numbered, a column names them.
+
+    That is one of `ids`, which head the other table's, or else any whose text never repeats.
+    """
+    source = open_source(data, request, origin)
+    own = [*source.text_columns, *source.annotations, *source.columns]
+    shared = [name for name, at in zip(ids, find(ids, own), strict=True) if at]
+    if not (candidates := shared or source.id_columns) or _has_names(source):
+        return source
+    return open_source(data, replace(request, key=candidates[0]), origin)
+
+
+def _has_names(source: Source) -> bool:
+    known = next((part for part in source.parts if part.size), None)
+    first = known or passes.first_block(source)
+    names = None if first is None else first.names
+    return names is not None and not as_text(names[:HEAD_ROWS]).str.isdecimal().all()
 
 
 def join_sequences(

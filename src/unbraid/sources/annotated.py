@@ -25,7 +25,10 @@ def annotated_source(data: Any, request: Request, origin: str) -> Source:
 
 def _anndata_source(adata: Any, info: RowInfo, request: Request, origin: str) -> Source:
     matrix, var = _layer(adata, request, origin)
-    if request.row_names or isinstance(adata.obs, pd.DataFrame):  # else they cost time to read
+    if request.key is not None:
+        keyed = RowInfo.of_table(adata.obs, Request(tags={"key": request.key}), origin)
+        info = replace(info, names=pd.Index(keyed.tags["key"].each(str, object)))
+    elif request.row_names or isinstance(adata.obs, pd.DataFrame):  # else they cost time to read
         info = replace(info, names=adata.obs.index)
     return matrix_source(
         matrix,

@@ -1,5 +1,6 @@
-"""Cell Ranger's `.h5`: genes x cells by column, which is cells x genes by row."""
+"""Cell Ranger's `outs/` and its `.h5`, which holds genes x cells by column: cells by row."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from unbraid.sources.row_info import RowInfo
 from unbraid.sources.source import Matrix, Request, Source
 from unbraid.sources.stores import opened
 
+FILTERED = re.compile(r"outs|(sample_)?filtered_(feature|gene)_bc_matri(x|ces)(_h5)?(\.h5)?")
 # The columns of `var`, and where they are from version 3 on and before it.
 FEATURE_COLUMNS = {
     "name": ("features/name", "gene_names"),
@@ -23,6 +25,18 @@ FEATURE_COLUMNS = {
     "feature_types": ("features/feature_type",),
     "target_gene_name": ("features/target_gene_name",),
 }
+
+
+def filtered_matrix(entries: list[Location]) -> Location | None:
+    """The way to the matrix of called cells, if these are the entries of a run or its `outs/`."""
+    found = [entry for entry in entries if FILTERED.fullmatch(entry.name.name)]
+    return max(found, key=lambda entry: entry.name.suffix == ".h5", default=None)
+
+
+def guide_call_files(matrix: Location) -> list[Location]:
+    """The tables in `outs/crispr_analysis/`."""
+    folders = [outs / "crispr_analysis" for outs in (matrix.parent, matrix.parent.parent)]
+    return [file for folder in folders if folder.path.is_dir() for file in folder.contents()]
 
 
 def matrix_groups(location: Location) -> list[str]:

@@ -48,6 +48,7 @@ def combine(sources: Sequence[Source], request: Request, origin: str) -> Source:
         auxiliary={
             new: model.auxiliary[old] for new, old in enumerate(kept) if old in model.auxiliary
         },
+        id_columns=model.id_columns,
         described=model.described,
         annotations=model.annotations,
         companions=model.companions,

@@ -2,9 +2,10 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+from urllib.parse import unquote
 
 import pandas as pd
 
@@ -12,18 +13,30 @@ from unbraid import limits
 from unbraid.base.errors import InputError, listing
 from unbraid.base.names import text
 from unbraid.sources.annotated import annotated_source
-from unbraid.sources.cell_ranger import cell_ranger_source, matrix_groups
+from unbraid.sources.cell_ranger import (
+    cell_ranger_source,
+    filtered_matrix,
+    guide_call_files,
+    matrix_groups,
+)
 from unbraid.sources.combine import combine, labelled
-from unbraid.sources.frames import dask_frame_source, frame_source, parquet_source
+from unbraid.sources.frames import (
+    Keys,
+    dask_frame_source,
+    feather_source,
+    frame_source,
+    parquet_source,
+)
 from unbraid.sources.location import TABLE_SUFFIXES, Location
 from unbraid.sources.market import market_source
 from unbraid.sources.matrices import array_source
 from unbraid.sources.row_info import join_table
 from unbraid.sources.source import Request, Source, is_dask
-from unbraid.sources.stores import open_store
-from unbraid.sources.tables import grid_source, label_table, table_beside
+from unbraid.sources.stores import detached, open_store
+from unbraid.sources.tables import grid_source, has_columns, label_table
 
-ZARR_MARKERS = (".zgroup", "zarr.json")
+MATRIX_SUFFIXES = {".mtx", ".h5"}
+NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"  # the folder of rows whose key is missing
 
 
 def open_source(data: Any, request: Request, origin: str | None = None) -> Source:
@@ -53,46 +66,86 @@ def open_source(data: Any, request: Request, origin: str | None = None) -> Sourc
         return dask_frame_source(data, request, origin or "the DataFrame")
     if hasattr(data, "to_pandas"):
         return open_source(data.to_pandas(), request, origin)
-    return array_source(data, request, origin or "the array")
+    return array_source(detached(data), request, origin or "the array")
 
 
 def _open_location(location: Location, request: Request) -> Source:
     kind = location.kind()
-    zarr = kind == "folder" and any((location.path / name).exists() for name in ZARR_MARKERS)
-    if zarr or (kind == "hdf5" and not matrix_groups(location)):
+    if kind == "zarr" or (kind == "hdf5" and not matrix_groups(location)):
         return annotated_source(open_store(location), request, location.origin)
     if kind in ("folder", "zip"):
         return _open_folder(location, request)
     _refuse_layer(request, location.origin)
     if kind in ("hdf5", "market"):
         source = (cell_ranger_source if kind == "hdf5" else market_source)(location, request)
-        if not request.required:
-            return source
-        table, origin = label_table(table_beside(location, request), request)
-        return join_table(source, table, request, origin)
-    return (parquet_source if kind == "parquet" else grid_source)(location, request)
+        return _with_table_beside(source, location, request) if request.required else source
+    if kind == "parquet":
+        return parquet_source(location, request)
+    return (feather_source if kind == "feather" else grid_source)(location, request)
+
+
+def _with_table_beside(source: Source, matrix: Location, request: Request) -> Source:
+    """Join the one table near a bare matrix that has the label columns and names its rows."""
+    wanted, joined, errors = list(request.required.values()), {}, []
+    for file in [*matrix.siblings(), *guide_call_files(matrix)]:
+        if file.name.suffix.lower() in TABLE_SUFFIXES and has_columns(file, wanted, request):
+            try:
+                table, origin = label_table(file, request)
+                joined[file.name.name] = join_table(source, table, request, origin)
+            except InputError as error:
+                errors.append(error)
+    if len(joined) == 1:
+        return next(iter(joined.values()))
+    if errors and not joined:
+        raise errors[0]
+    raise InputError(
+        f"{matrix.origin} holds no labels, and beside it "
+        f"{listing(joined) + ' all have' if joined else 'no table has'} the column "
+        f"{listing(wanted)}. Name the table of cells and their labels with `labels`."
+    )
 
 
 def _open_folder(folder: Location, request: Request) -> Source:
-    files = folder.contents()
-    matrices = [file for file in files if file.name.suffix.lower() == ".mtx"]
-    if len(matrices) > 1 or any(matrix.member for matrix in matrices):
+    files, folders = folder.contents(), folder.folders()
+    if (filtered := filtered_matrix([*files, *folders])) is not None:
+        return _open_location(filtered, request)
+    if found := list(_partitions(folder, ())):
+        sources = [parquet_source(file, request, keys) for file, keys in found]
+        return combine(sources, request, folder.origin)
+    matrices = [file for file in files if MATRIX_SUFFIXES & {s.lower() for s in file.name.suffixes}]
+    if len(matrices) > 1 or (len(folders) > 1 and not files):
         raise InputError(
-            f"{folder.origin} holds {listing(file.name for file in matrices)}. "
-            "Give the path of one matrix, outside any archive."
+            f"{folder.origin} holds {listing(file.name for file in matrices or folders)}. "
+            "Give the path of one, or a list of them."
         )
-    if matrices or len(files) == 1:
-        return _open_location((matrices or files)[0], request)
-    tables = [file for file in files if file.name.suffix.lower() in {*TABLE_SUFFIXES, ".h5ad"}]
+    if len(only := matrices or files or folders) == 1:
+        return _open_location(only[0], request)
+    tables = [
+        file for file in files if file.name.suffix.lower() in {*TABLE_SUFFIXES, ".h5ad", ".h5mu"}
+    ]
     if any(file.name.suffix.lower() != ".txt" for file in tables):
         tables = [file for file in tables if file.name.suffix.lower() != ".txt"]  # read-me files
     if not tables:
         raise InputError(f"{folder.origin} holds no table, .h5ad or Matrix Market file.")
     source = _open_files(tables, request, folder.origin)
-    if others := [file.name for file in files if file not in tables]:
+    if others := [file.name for file in [*files, *folders] if file not in tables]:
         note = f"Left out files that are not tables: {listing(others)}."
         return replace(source, notes=(*source.notes, note))
     return source
+
+
+def _partitions(folder: Location, keys: Keys) -> Iterator[tuple[Location, Keys]]:
+    """The Parquet files below folders named as in `guide=A`, with what those names say."""
+    if keys:
+        yield from (
+            (file, keys)
+            for file in folder.contents()
+            if file.kind() == "parquet" and file.name.name[0] != "_"
+        )
+    for inner in folder.folders():
+        name, equals, value = map(unquote, inner.path.name.partition("="))
+        if equals:
+            yield from _partitions(inner, (*keys, (name, "" if value == NO_PARTITION else value)))
 
 
 def _open_files(files: Sequence[Location], request: Request, origin: str) -> Source:

@@ -1,8 +1,8 @@
-"""Tables whose columns already have types: pandas, Dask and Parquet."""
+"""Tables whose columns already have types: pandas, Dask, Parquet and Feather."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -15,15 +15,16 @@ from unbraid.sources.numbers import HEAD_ROWS, Cells, holds_numbers
 from unbraid.sources.row_info import RowInfo
 from unbraid.sources.source import BLOCK_CELLS, Block, Part, Request, Source, reading
 
+Keys = tuple[tuple[str, str], ...]
+
 MAX_PARQUET_PARTS = 64  # each reads the footer, which grows with the number of row groups
 
 
 def frame_source(frame: pd.DataFrame, request: Request, origin: str) -> Source:
     frame = _with_levels(frame, request.tags.values())
     layout = _layout(frame.head(HEAD_ROWS), request, origin)
-    part = Part(
-        partial(_blocks, layout, origin, 0), frame.copy(deep=False), len(frame), frame.index
-    )
+    names = frame.index if layout.key is None else pd.Index(frame.iloc[:, layout.key])
+    part = Part(partial(_blocks, layout, origin, 0), frame.copy(deep=False), len(frame), names)
     named = not isinstance(frame.columns, pd.RangeIndex)
     return layout.source(origin, [part], named=named, in_memory=True, local=True)
 
@@ -37,22 +38,65 @@ def dask_frame_source(frame: Any, request: Request, origin: str) -> Source:
     return layout.source(origin, parts)
 
 
-def parquet_source(location: Location, request: Request) -> Source:
-    """Each part is a run of row groups."""
+def parquet_source(location: Location, request: Request, keys: Keys = ()) -> Source:
+    """Each part is a run of row groups. `keys` are the columns that a partition's path gives."""
     import pyarrow.parquet as pq
 
     with location.open() as stream, reading(location.origin, pa.ArrowException):
         file = pq.ParquetFile(stream)
         sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
-        head = next(file.iter_batches(HEAD_ROWS), file.schema_arrow.empty_table()).to_pandas()
-    layout = _layout(_with_levels(head, request.tags.values()), request, location.origin)
+        head = next(file.iter_batches(HEAD_ROWS), file.schema_arrow.empty_table())
+        layout = _layout(_frame(head, keys, request.tags.values()), request, location.origin)
     starts = np.cumsum([0, *sizes]).tolist()
     groups, step = range(len(sizes)), len(sizes) // MAX_PARQUET_PARTS + 1
-    parts = [
-        Part(partial(_row_groups, layout, list(groups[i : i + step]), starts[i]), location)
-        for i in groups[::step]
-    ]
+    parts = []
+    for i in groups[::step]:
+        batches = partial(_row_groups, list(groups[i : i + step]), _block_rows(layout))
+        parts.append(Part(partial(_arrow_blocks, batches, layout, keys, starts[i]), location))
     return layout.source(location.origin, parts)
+
+
+def feather_source(location: Location, request: Request) -> Source:
+    with location.open() as stream, reading(location.origin, pa.ArrowException):
+        head = next(_record_batches(stream), None) or pa.ipc.open_file(stream).schema.empty_table()
+        layout = _layout(
+            _frame(head[:HEAD_ROWS], (), request.tags.values()), request, location.origin
+        )
+    part = Part(partial(_arrow_blocks, _record_batches, layout, (), 0), location)
+    return layout.source(location.origin, [part])
+
+
+def _row_groups(groups: list[int], rows: int, stream: IO[bytes]) -> Any:
+    import pyarrow.parquet as pq
+
+    file = pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
+    return file.iter_batches(rows, groups, use_threads=False)
+
+
+def _record_batches(stream: IO[bytes]) -> Iterator[Any]:
+    file = pa.ipc.open_file(stream)
+    return map(file.get_batch, range(file.num_record_batches))
+
+
+def _arrow_blocks(
+    batches: Callable[[IO[bytes]], Any], layout: Layout, keys: Keys, start: int, location: Location
+) -> Iterator[Block]:
+    with location.open() as stream, reading(location.origin, pa.ArrowException):
+        for batch in batches(stream):
+            frame = _frame(batch, keys, [layout.names[i] for i in layout.tags.values()])
+            if isinstance(frame.index, pd.RangeIndex):
+                frame.index = pd.RangeIndex(start, start + len(frame))
+                if layout.row_names is not None:
+                    frame.index = pd.Index(frame.iloc[:, layout.row_names])
+            yield from _blocks(layout, location.origin, start, frame)
+            start += len(frame)
+
+
+def _frame(batch: Any, keys: Keys, labels: Iterable[str]) -> pd.DataFrame:
+    frame = batch.to_pandas(use_threads=False)
+    for name, value in keys:
+        frame[name] = pd.Categorical.from_codes(np.zeros(len(frame), int), pd.Index([value]))
+    return _with_levels(frame, labels)
 
 
 def _with_levels(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
@@ -90,7 +134,8 @@ def _blocks(layout: Layout, origin: str, offset: int, frame: pd.DataFrame) -> It
         info = RowInfo.of_columns(columns, layout.quantities, origin)
         positions = pd.RangeIndex(offset + start, offset + start + len(rows))
         values = _values(measured)
-        yield info.onto(Block(values, {}, origin, positions, rows.index, words=words))
+        names = rows.index if layout.key is None else pd.Index(rows.iloc[:, layout.key])
+        yield info.onto(Block(values, {}, origin, positions, names, words=words))
 
 
 def _values(frame: pd.DataFrame) -> Any:
@@ -101,24 +146,6 @@ def _values(frame: pd.DataFrame) -> Any:
     ):
         return values
     return frame.to_numpy(float, na_value=np.nan)
-
-
-def _row_groups(
-    layout: Layout, groups: list[int], start: int, location: Location
-) -> Iterator[Block]:
-    import pyarrow.parquet as pq
-
-    with location.open() as stream, reading(location.origin, pa.ArrowException):
-        file = pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
-        for batch in file.iter_batches(_block_rows(layout), groups, use_threads=False):
-            frame = batch.to_pandas(use_threads=False)
-            frame = _with_levels(frame, [layout.names[i] for i in layout.tags.values()])
-            if isinstance(frame.index, pd.RangeIndex):
-                frame.index = pd.RangeIndex(start, start + len(frame))
-                if layout.row_names is not None:
-                    frame.index = pd.Index(frame.iloc[:, layout.row_names])
-            yield from _blocks(layout, location.origin, start, frame)
-            start += len(frame)
 
 
 def _block_rows(layout: Layout) -> int:

@@ -42,7 +42,7 @@ class Grid:
     first_line: int
     head: Any  # the first rows, as `Chunk.cells`
     chunks: Callable[[], Iterator[Chunk]]
-    likely_decimal: str | None = None
+    delimiter: str = ","
     notes: tuple[str, ...] = ()
 
     def with_booleans(self) -> "Grid":
@@ -77,24 +77,69 @@ def open_grid(location: Location, request: Request, holding: Collection[str]) ->
             if (size := size + len(line)) > HEAD_CHARACTERS and len(lines) > SNIFF_LINES:
                 break
     if any("\0" in line for line in lines):
-        raise InputError(
-            f"{location.origin} is not a table in any format that unbraid reads. "
-            "Export it as CSV, Parquet or .h5ad, or name its `encoding`."
-        )
+        raise InputError(f"{location.origin} is not {encoding} text. Name its `encoding`.")
     delimiter = request.delimiter or _delimiter(lines, holding, location.origin)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
-    with reading(location.origin, csv.Error):
-        numbered = [(row, reader.line_num) for row in reader]
+    padded = delimiter == " " and _is_padded(lines)
+    reader = csv.reader(
+        map(_unpadded, lines) if padded else lines,
+        delimiter=delimiter,
+        skipinitialspace=delimiter != " ",
+    )
+    numbered: list[tuple[list[str], int]] = []
+    try:
+        numbered.extend((row, reader.line_num) for row in reader)
+    except csv.Error:  # a field past the size limit
+        raise _open_quote(location.origin, numbered[-1][1] + 1 if numbered else 1) from None
     rows = [row for row, _ in numbered]
     index, names = find_header(rows, holding, location.origin)
-    skip, width = numbered[index][1], len(names)
+    named = max((i + 1 for i, name in enumerate(names) if name), default=len(names))
+    form = TextForm(location.origin, delimiter, padded, numbered[index][1], len(names), named)
+    fitted = [row for row in map(form.fitted, rows[index + 1 :]) if row is not None]
     return Grid(
         origin=location.origin,
         names=names,
-        first_line=skip + 1,
-        head=_chunk([row for row in rows[index + 1 :] if len(row) == width], width).cells,
-        chunks=partial(_text_chunks, location, encoding, delimiter, skip, width),
-        likely_decimal="," if delimiter == ";" else None,
+        first_line=form.skip + 1,
+        head=_chunk(fitted, form.width).cells,
+        chunks=partial(_text_chunks, location, encoding, form),
+        delimiter=delimiter,
+    )
+
+
+@dataclass(frozen=True)
+class TextForm:
+    """How the lines of a text file are cut into fields."""
+
+    origin: str
+    delimiter: str
+    padded: bool  # whether runs of spaces align the columns
+    skip: int  # lines, up to the end of the header
+    width: int
+    named: int  # fields up to the last that has a heading
+
+    def fitted(self, row: list[str]) -> list[str] | None:
+        """The row at the table's width, if only trailing separators set it apart."""
+        if len(row) < self.named or any(cell.strip() for cell in row[self.width :]):
+            return None
+        return (row + [""] * (self.width - len(row)))[: self.width]
+
+
+def _is_padded(lines: list[str]) -> bool:
+    """Whether spaces align the columns. Otherwise two in a row are an empty field."""
+    rows = [
+        _QUOTED.sub("x", line).rstrip("\n") for line in lines[len(lines) // 2 :] if line.strip()
+    ]
+    words, spaces = {len(row.split()) for row in rows}, {row.count(" ") for row in rows}
+    return any("  " in row for row in rows) and len(words) <= len(spaces)
+
+
+def _unpadded(content: str) -> str:
+    return re.sub(r'(?m)("[^"\n]*")|^ +| +$| (?= )', r"\1", content)
+
+
+def _open_quote(origin: str, line: int) -> InputError:
+    return InputError(
+        f"{origin}, line {line}, opens a quote that takes in the rows below it. "
+        "Remove that quote, or close it."
     )
 
 
@@ -105,7 +150,7 @@ def _delimiter(lines: list[str], holding: Collection[str], origin: str) -> str:
     headers = "".join(line for line in lines if heading and heading.search(line))
     candidates = "".join(mark for mark in DELIMITERS if mark in headers) or DELIMITERS
     # Titles are at the top and footers at the end, so the lines just before the end are rows.
-    unquoted = _QUOTED.sub("x", "".join(lines)).splitlines(keepends=True)
+    unquoted = _unpadded(_QUOTED.sub("x", "".join(lines))).splitlines(keepends=True)
     rows = [line for line in unquoted if not _DECORATION.fullmatch(line)]
     sample = rows[len(rows) // 2 : -1][-SNIFF_LINES:] or rows[-1:]
     outline = re.sub(rf"[^{candidates}\n]+", "", "".join(sample))
@@ -122,12 +167,10 @@ def _delimiter(lines: list[str], holding: Collection[str], origin: str) -> str:
         ) from None
 
 
-def _text_chunks(
-    location: Location, encoding: str, delimiter: str, skip: int, width: int
-) -> Iterator[Chunk]:
+def _text_chunks(location: Location, encoding: str, form: TextForm) -> Iterator[Chunk]:
     with location.open_text(encoding) as lines:
         position = 0
-        for _ in range(skip):
+        for _ in range(form.skip):
             lines.readline()
         while content := lines.read(CHUNK_CHARACTERS) + lines.readline():
             quotes = content.count('"')
@@ -136,13 +179,15 @@ def _text_chunks(
                     break
                 line = lines.readline()
                 content, quotes = content + line, quotes + line.count('"')
-            yield _parsed(content, delimiter, width, position, skip, location.origin)
+            yield _parsed(_unpadded(content) if form.padded else content, form, position)
             position += content.count("\n")
         if not position:
-            yield _chunk([], width)  # so that a file with no rows is still listed as a context
+            yield _chunk([], form.width)  # so that a file with no rows is still listed as a context
 
 
-def _parsed(content: str, delimiter: str, width: int, start: int, skip: int, origin: str) -> Chunk:
+def _parsed(content: str, form: TextForm, start: int) -> Chunk:
+    """`start` counts the lines between the header and `content`."""
+    delimiter, width = form.delimiter, form.width
     if delimiter != " " and f'{delimiter} "' in content:
         content = content.replace(f'{delimiter} "', f'{delimiter}"')
     ragged: list[Any] = []
@@ -163,15 +208,44 @@ def _parsed(content: str, delimiter: str, width: int, start: int, skip: int, ori
         ),
         pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
+    records = len(cells) + len(ragged)
+    positions = np.delete(np.arange(records), [row.number - 1 for row in ragged])
+    if records < content.count("\n") + (not content.endswith("\n")):
+        _refuse_swallowed_rows(content, form, start)
+    mended = {}
     for row in ragged:
         if not _DECORATION.fullmatch(row.text.replace(delimiter, " ")):
-            raise InputError(
-                f"{origin}, line {skip + start + row.number}, has {row.actual_columns} fields "
-                f"where the header has {width}: {row.text[:60]!r}. Mend or remove that line; "
-                f"if the fields are not separated by {delimiter!r}, give `delimiter`."
-            )
-    positions = np.delete(np.arange(len(cells) + len(ragged)), [row.number - 1 for row in ragged])
+            if (fields := form.fitted(next(csv.reader([row.text], delimiter=delimiter)))) is None:
+                raise InputError(
+                    f"{form.origin}, line {form.skip + start + row.number}, has "
+                    f"{row.actual_columns} fields where the header has {width}: {row.text[:60]!r}. "
+                    f"Mend or remove that line; if the fields are not separated by {delimiter!r}, "
+                    "give `delimiter`."
+                )
+            mended[row.number - 1] = fields
+    if mended:
+        positions = np.append(positions, list(mended))
+        cells = pa.concat_tables([cells, _table(list(mended.values()), width)])
+        cells, positions = cells.take(positions.argsort()), np.sort(positions)
     return _without_blank_rows(cells, start + positions)
+
+
+def _refuse_swallowed_rows(content: str, form: TextForm, start: int) -> None:
+    """A quoted cell may have several lines, but not lines that are rows of the table."""
+    mark = re.escape(form.delimiter)
+    for cell in re.finditer(rf'(?<![^{mark}\n])"((?:[^"]|"")*+)("|\Z)', content):
+        if "\n" in cell[1]:
+            # The lines from the opening quote's to the closing one's, if it were no quote.
+            first = content.rfind("\n", 0, cell.start()) + 1
+            last = content.find("\n", cell.end())
+            lines = content[first : None if last < 0 else last].strip("\n").split("\n")
+            if (
+                sum(form.named <= line.count(form.delimiter) + 1 <= form.width for line in lines)
+                > 1
+            ):
+                raise _open_quote(
+                    form.origin, form.skip + start + content.count("\n", 0, first) + 1
+                )
 
 
 def _without_blank_rows(cells: Any, positions: Any) -> Chunk:
@@ -183,10 +257,13 @@ def _without_blank_rows(cells: Any, positions: Any) -> Chunk:
     return Chunk(cells.filter(~blank), pd.Index(positions[~blank]))
 
 
-def _chunk(rows: list[list[str]], width: int) -> Chunk:
+def _table(rows: list[list[str]], width: int) -> Any:
     columns = list(zip(*rows, strict=True)) or [()] * width
-    cells = pa.table({str(i): pa.array(columns[i], pa.string()) for i in range(width)})
-    return _without_blank_rows(cells, np.arange(len(rows)))
+    return pa.table({str(i): pa.array(columns[i], pa.string()) for i in range(width)})
+
+
+def _chunk(rows: list[list[str]], width: int) -> Chunk:
+    return _without_blank_rows(_table(rows, width), np.arange(len(rows)))
 
 
 def _sheet(location: Location, name: str | None, holding: Collection[str]) -> Grid:

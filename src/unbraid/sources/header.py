@@ -53,5 +53,6 @@ def _names(header: Sequence[str], data: Sequence[Sequence[str]]) -> list[str]:
     width = median_high([len(row) for row in data] or [len(names)])
     if width == len(names) + 1:
         # R gives row names no heading; other programs end every data row with a separator.
-        return ["", *names] if any(row[-1].strip() for row in data) else [*names, ""]
+        filled = any(row[-1].strip() for row in data if len(row) == width)
+        return ["", *names] if filled else [*names, ""]
     return names if any(names[width:]) else names[:width]

@@ -4,30 +4,47 @@ import bz2
 import codecs
 import gzip
 import io
+import lzma
 import math
 import os
+import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+import pyarrow as pa
+
 from unbraid.base.errors import InputError
 from unbraid.sources.source import reading
 
-MAGIC = {
-    b"\x89HDF": "hdf5",
-    b"MuData (": "hdf5",  # in a block that comes before the mark of HDF5
-    b"PAR1": "parquet",
-    b"\xd0\xcf\x11\xe0": "workbook",
-    b"PK\x03\x04": "zip",
-    b"%%MatrixMarket": "market",
+FORMATS = {
+    rb"\x89HDF|MuData \(": "hdf5",
+    rb"PAR1": "parquet",
+    rb"ARROW1": "feather",
+    rb"\xd0\xcf\x11\xe0": "workbook",
+    rb"PK\x03\x04": "zip",
+    rb"%%MatrixMarket": "market",
 }
-DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open}
+DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9]1AY&SY": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+    rb"\x28\xb5\x2f\xfd": lambda raw: io.BufferedReader(pa.input_stream(raw, "zstd")),
+    rb"\x04\x22\x4d\x18": lambda raw: io.BufferedReader(pa.input_stream(raw, "lz4")),
+}
+MAGIC_BYTES = 16
 WORKBOOK_MEMBERS = {"[Content_Types].xml", "mimetype"}  # of .xlsx and of .ods
-TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".xls", ".xlsx", ".ods"}
-COMPRESSED_SUFFIXES = {".gz", ".bz2"}
+ZARR_MARKERS = (".zgroup", "zarr.json")
+TABLE_SUFFIXES = {
+    *(".csv", ".tsv", ".tab", ".txt", ".xls", ".xlsx", ".ods"),
+    *(".parquet", ".pq", ".feather", ".arrow"),
+}
+COMPRESSED_SUFFIXES = {".gz", ".bz2", ".xz", ".zst", ".lz4"}
+CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1e]")
+BINARY_SHARE = 0.01  # of bytes that are control characters; a tenth of random bytes are
 # Tables are not prose, so their style says nothing: the first that is valid is taken.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 SNIFF_BYTES = 1 << 16
@@ -55,12 +72,12 @@ class Location:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The decompressed bytes."""
-        with reading(self.origin), ExitStack() as stack:
+        with reading(self.origin, lzma.LZMAError), ExitStack() as stack:
             stream: Any = stack.enter_context(self.path.open("rb"))
             if self.member is not None:
                 stream = stack.enter_context(zipfile.ZipFile(stream).open(self.member))
             for magic, decompress in DECOMPRESSORS.items():
-                if stream.peek(len(magic)).startswith(magic):
+                if re.match(magic, stream.peek(MAGIC_BYTES)):
                     stream = stack.enter_context(decompress(stream))
             yield stream
 
@@ -76,7 +93,10 @@ class Location:
 
         with self.open() as stream:
             start = stream.read(SNIFF_BYTES)
-        if len(start) == SNIFF_BYTES:
+        wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if not wide and len(CONTROL_BYTE.findall(start)) > BINARY_SHARE * len(start):
+            raise self._not_text(start)
+        if len(start) == SNIFF_BYTES and not wide:
             start = start.rstrip(bytes(range(128, 256)))  # the cut may fall inside a character
         matches = from_bytes(start, cp_isolation=ENCODINGS, threshold=math.inf)
         if not (valid := [name for match in matches for name in match.could_be_from_charset]):
@@ -86,36 +106,66 @@ class Location:
             )
         return min(valid, key=ENCODINGS.index)
 
-    def siblings(self) -> list["Location"]:
-        """The other files in the same folder."""
-        folder = Location(self.path.parent, str(Path(self.origin).parent))
-        return [file for file in folder.contents() if file.path != self.path]
+    def _not_text(self, start: bytes) -> InputError:
+        if re.match(rb"\0?([\t-~]\0){8}", start):
+            return InputError(f"{self.origin} looks like UTF-16 with no mark. Name its `encoding`.")
+        if start[257:262] == b"ustar":
+            return InputError(
+                f"{self.origin} is a tar archive. Extract it, and give what it holds."
+            )
+        return InputError(
+            f"{self.origin} is a binary file in no format that unbraid reads. "
+            "Export it as .h5ad, Parquet or CSV."
+        )
 
     def kind(self) -> str:
-        """One of the values of `MAGIC`, "folder" or "text"."""
+        """One of the values of `FORMATS`, "folder", "zarr" or "text"."""
         if self.path.is_dir():
-            return "folder"
+            return "zarr" if any((self.path / m).exists() for m in ZARR_MARKERS) else "folder"
         with self.open() as stream:
-            start = stream.read(max(map(len, MAGIC)))
-            kind = next((kind for magic, kind in MAGIC.items() if start.startswith(magic)), "text")
-            if kind == "zip" and WORKBOOK_MEMBERS & set(zipfile.ZipFile(stream).namelist()):
-                return "workbook"
-        return kind
+            start = stream.read(MAGIC_BYTES)
+        kind = next((kind for magic, kind in FORMATS.items() if re.match(magic, start)), "text")
+        if kind == "zip" and WORKBOOK_MEMBERS & set(self._members()):
+            return "workbook"
+        return "zarr" if kind == "zip" and self.zarr_root() is not None else kind
+
+    def zarr_root(self) -> str | None:
+        """Where in an archive a Zarr store starts."""
+        marks = [m.rpartition("/") for m in self._members()]
+        return min((root for root, _, name in marks if name in ZARR_MARKERS), key=len, default=None)
 
     def contents(self) -> list["Location"]:
         """The files in a folder or archive, less those that systems and editors leave there."""
         if self.path.is_dir():
-            found = [
-                Location(path, str(Path(self.origin, path.name)))
-                for path in sorted(self.path.iterdir())
-                if path.is_file()
-            ]
+            found = [self / path.name for path in sorted(self.path.iterdir()) if path.is_file()]
         else:
-            with self.open() as stream:
-                members = sorted(zipfile.ZipFile(stream).namelist())
             found = [
                 Location(self.path, f"{self.origin}: {PurePosixPath(member).name}", member)
-                for member in members
+                for member in self._members()
                 if not member.endswith("/")
             ]
         return [file for file in found if not file.name.name.startswith((".", "~$"))]
+
+    def folders(self) -> list["Location"]:
+        paths = sorted(self.path.iterdir()) if self.path.is_dir() else []
+        return [self / path.name for path in paths if path.is_dir() and path.name[0] not in "._"]
+
+    def siblings(self) -> list["Location"]:
+        """The other files in the same folder, on disk or in the archive."""
+        if self.member is None:
+            return [file for file in self.parent.contents() if file.path != self.path]
+        archive = Location(self.path, self.origin.rpartition(": ")[0])
+        folder = PurePosixPath(self.member).parent
+        files = [file for file in archive.contents() if file != self]
+        return [file for file in files if PurePosixPath(str(file.member)).parent == folder]
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.path.parent, str(Path(self.origin).parent))
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(self.path / name, str(Path(self.origin, name)))
+
+    def _members(self) -> list[str]:
+        with self.open() as stream:
+            return sorted(zipfile.ZipFile(stream).namelist())

@@ -1,5 +1,6 @@
 """Matrix Market files, with the names of their rows and columns in files beside them."""
 
+import csv
 import io
 import re
 from collections.abc import Iterator
@@ -13,10 +14,14 @@ from unbraid.sources.location import Location
 from unbraid.sources.matrices import matrix_source
 from unbraid.sources.regroup import Entries, regroup
 from unbraid.sources.row_info import RowInfo
-from unbraid.sources.source import Request, Source
+from unbraid.sources.source import Request, Source, reading
 
-CELL_FILE = re.compile(r"(barcode|cell|cell_?name|obs|obs_name)s?", re.IGNORECASE)
-GENE_FILE = re.compile(r"(feature|gene|gene_?name|var|var_name)s?", re.IGNORECASE)
+# How the stems of the files of names end, likeliest first.
+CELL_FILES = (r"(barcode|cell|cell_?name|obs|obs_name)s?", r"meta_?data")
+GENE_FILES = (r"(feature|gene|gene_?name|var|var_name)s?",)
+_WORD = r"barcode|bc|cell|obs|sample|well|gene|feature|var|symbol|ensembl|name|id|index|row|col"
+HEADING = re.compile(rf"|0|x|v1|unnamed: 0|([\W_]?({_WORD})s?)+", re.IGNORECASE)
+SYMBOLS = re.compile(r"(gene|feature)?.?(short.)?(name|symbol)s?", re.IGNORECASE)
 CHUNK_ENTRIES = 1_000_000
 
 
@@ -25,23 +30,18 @@ def market_source(location: Location, request: Request) -> Source:
 
     with location.open() as stream:
         *sizes, layout, field, symmetry = mminfo(_header(stream))  # type: ignore[arg-type]
-    cell_file, gene_file = (_beside(location, pattern) for pattern in (CELL_FILE, GENE_FILE))
-    cells, features = _names(cell_file, request), _names(gene_file, request)
-    turned = _is_turned(location, sizes, (len(cells), len(features)), cell_file)
-    shape = (sizes[1], sizes[0]) if turned else (sizes[0], sizes[1])
-    cells, features = cells.tail(shape[0]), features.tail(shape[1])  # less any heading
+    cell_file, gene_file = _beside(location, CELL_FILES), _beside(location, GENE_FILES)
+    cells, genes = _names(cell_file, request), _names(gene_file, request)
+    turned = _is_turned(location, sizes, (len(cells), len(genes)), cell_file)
     matrix: Any
     if layout == "coordinate" and field in ("real", "integer") and symmetry == "general":
-        matrix = regroup(_entries(location, sizes, turned), shape, sizes[2])
+        matrix = regroup(_entries(location, sizes, turned), (len(cells), len(genes)), sizes[2])
     else:
         with location.open() as stream:
-            matrix = mmread(stream).T if turned else mmread(stream)
-    # Cell Ranger lists id, symbol and type; a plain list has the name alone.
-    var = features.rename(columns={0: "gene_ids", 2: "feature_types"})
-    by_symbol = features.shape[1] > 1 and gene_file.name.suffix.lower() == ".tsv"
-    var.index = pd.Index(features[1 if by_symbol else 0])
-    info = RowInfo(names=pd.Index(cells[0]).rename(None))
-    return matrix_source(matrix, info, var, request, location.origin)
+            matrix = mmread(io.StringIO(stream.read().decode()))  # type: ignore[arg-type]
+        matrix = matrix.T if turned else matrix
+    info = RowInfo(names=pd.Index(cells.iloc[:, 0]).rename(None))
+    return matrix_source(matrix, info, _var(genes, gene_file), request, location.origin)
 
 
 def _header(stream: IO[bytes]) -> io.StringIO:
@@ -54,17 +54,14 @@ def _header(stream: IO[bytes]) -> io.StringIO:
     return io.StringIO("".join(lines))
 
 
-def _beside(location: Location, pattern: re.Pattern[str]) -> Location:
+def _beside(location: Location, endings: tuple[str, ...]) -> Location:
     """The name file whose name starts most like the matrix's."""
-    found = [
-        file
-        for file in location.siblings()
-        if re.search(rf"(^|[\W_]){pattern.pattern}$", file.name.stem, re.IGNORECASE)
-    ]
-    if not found:
-        what = "barcodes.tsv or cells.csv" if pattern is CELL_FILE else "features.tsv or genes.csv"
-        raise InputError(f"{location.origin} needs a file of names beside it, such as {what}.")
-    return max(found, key=lambda file: _shared_start(file.name.name, location.name.name))
+    files = location.siblings()
+    for ending in endings:
+        if found := [f for f in files if re.search(rf"(?i)(^|[\W_]){ending}$", f.name.stem)]:
+            return max(found, key=lambda file: _shared_start(file.name.name, location.name.name))
+    what = "barcodes.tsv or cells.csv" if endings is CELL_FILES else "features.tsv or genes.csv"
+    raise InputError(f"{location.origin} needs a file of names beside it, such as {what}.")
 
 
 def _shared_start(first: str, second: str) -> int:
@@ -72,29 +69,53 @@ def _shared_start(first: str, second: str) -> int:
 
 
 def _names(file: Location, request: Request) -> pd.DataFrame:
+    """The names in the first column, less any heading and any column that numbers the lines.
+
+    A heading is known by its words and never by the count of lines, which may be wrong.
+    """
     separator = "," if file.name.suffix.lower() == ".csv" else "\t"
-    with file.open_text(request.encoding) as lines:
-        return pd.read_csv(lines, sep=separator, header=None, dtype=str, keep_default_na=False)
+    with file.open_text(request.encoding) as lines, reading(file.origin, csv.Error):
+        first, *rows = [row for row in csv.reader(lines, delimiter=separator) if any(row)] or [[]]
+    if not first:
+        raise InputError(f"{file.origin} is empty. List a name on each line.")
+    table = pd.DataFrame(rows or [first]).fillna("")
+    first = [""] * (table.shape[1] - len(first)) + first[: table.shape[1]]  # as R heads row names
+    counting = [j for j in table if len(rows) > 1 and _counts_up(table[j])]
+    kept = [j for j in range(table.shape[1]) if j not in counting] or [0]
+    # A list that is nothing but numbers starts with 0, which is also pandas' heading.
+    numbered = kept[0] in counting and _counts_up(pd.Series([first[0], table[0][0]]))
+    if rows and not numbered and (not first[0] or HEADING.fullmatch(first[kept[0]].strip())):
+        return table[kept].set_axis([first[j].strip() for j in kept], axis=1)
+    return pd.DataFrame([first, *rows]).fillna("")[kept].set_axis(range(len(kept)), axis=1)
+
+
+def _counts_up(column: "pd.Series[str]") -> bool:
+    return bool(column.str.isdecimal().all() and (np.diff(column.astype(float)) == 1).all())
+
+
+def _var(genes: pd.DataFrame, file: Location) -> pd.DataFrame:
+    """Cell Ranger lists id, symbol and type; other programs have a heading, or the name alone."""
+    if symbols := [j for j, heading in enumerate(genes) if SYMBOLS.fullmatch(str(heading))]:
+        position = symbols[0]
+    else:
+        position = int(genes.shape[1] > 1 and file.name.suffix.lower() == ".tsv")
+    var = genes.rename(columns={0: "gene_ids", 2: "feature_types"})
+    return var.set_axis(pd.Index(genes.iloc[:, position]))
 
 
 def _is_turned(
     location: Location, sizes: list[int], listed: tuple[int, int], cell_file: Location
 ) -> bool:
-    """Whether the rows are genes. Each list may be one longer than its side, for a heading."""
-    cells, features = listed
-    excess = {
-        turned: (cells - sizes[turned], features - sizes[not turned]) for turned in (False, True)
-    }
-    fits = {turned: sum(extra) for turned, extra in excess.items() if set(extra) <= {0, 1}}
-    if not fits:
+    """Whether the rows are genes."""
+    cells, genes = listed
+    if sorted(listed) != sorted(sizes[:2]):
         raise InputError(
             f"{location.origin} is {sizes[0]:,} x {sizes[1]:,}, but the files beside it name "
-            f"{cells:,} cells and {features:,} genes. Use the name files written with it."
+            f"{cells:,} cells and {genes:,} genes. Use the name files written with it; if one "
+            "starts with a heading, remove that line."
         )
-    if len(fits) == 1:
-        return next(iter(fits))
-    if exact := [turned for turned, extra in fits.items() if not extra and sizes[0] != sizes[1]]:
-        return exact[0]
+    if cells != genes:
+        return sizes[0] == genes
     if "barcodes" in cell_file.name.stem.lower():
         return True
     raise InputError(

@@ -99,6 +99,24 @@ def matrix_source(
 
 def array_source(array: Any, request: Request, origin: str) -> Source:
     """A bare matrix, with no labels of its own."""
+    if request.required:
+        raise InputError(
+            f"An array has no column {next(iter(request.required.values()))!r}. "
+            "Give its values themselves, one for each row."
+        )
+    named = request.feature_names is not None
+    stored = isinstance(array, DiskMatrix) or _is_zarr(array)
+    return matrix_source(
+        array if stored else _checked(array, origin), RowInfo(), None, request, origin, named=named
+    )
+
+
+def _is_zarr(matrix: Any) -> bool:
+    """An array or a `sparse_dataset`. Unlike those of HDF5, their handles can go to workers."""
+    return type(getattr(matrix, "group", matrix)).__module__.startswith("zarr")
+
+
+def _checked(array: Any, origin: str) -> Any:
     if not (is_dask(array) or is_sparse(array)):
         try:
             array = np.ma.filled(array.astype(float), np.nan) if np.ma.isMA(array) else array
@@ -116,13 +134,7 @@ def array_source(array: Any, request: Request, origin: str) -> Source:
             f"{origin} must be real, with a row a sample and a column a feature, "
             f"but it has shape {array.shape} and type {array.dtype}."
         )
-    if request.required:
-        raise InputError(
-            f"An array has no column {next(iter(request.required.values()))!r}. "
-            "Give its values themselves, one for each row."
-        )
-    named = request.feature_names is not None
-    return matrix_source(array, RowInfo(), None, request, origin, named=named)
+    return array
 
 
 def feature_names(var: pd.DataFrame, request: Request, origin: str) -> tuple[str, ...]:
@@ -166,7 +178,7 @@ def _spans(matrix: Any) -> Spans:
         return _disk_spans(matrix)
     if is_dask(matrix):
         return _dask_spans(matrix)
-    if hasattr(matrix, "store") or hasattr(matrix, "group"):  # of Zarr, whose handles pickle
+    if _is_zarr(matrix):
         return _disk_spans(DiskMatrix(partial(nullcontext, matrix)))
     matrix = matrix.tocsr() if is_sparse(matrix) else np.asarray(matrix)
     whole = [Span(0, matrix.shape[0], _slices, matrix)]

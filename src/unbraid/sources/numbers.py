@@ -22,6 +22,16 @@ DATE = r"\d\.\d\d?\.\d"
 HEAD_ROWS = 200  # room for any title, and enough rows to tell numbers from text
 
 
+class Marks(NamedTuple):
+    """What is known of how a table writes its numbers."""
+
+    decimal: str | None = None
+    delimiter: str = ","  # among semicolons, commas mark decimals; among commas, points do
+
+
+UNKNOWN_MARKS = Marks()
+
+
 class Cells(NamedTuple):
     """A table's text, listed a column at a time: one call to Arrow then serves every column."""
 
@@ -53,21 +63,18 @@ class Cells(NamedTuple):
         """For each column, whether it holds nothing but missing values."""
         return np.asarray(self._table(_blank(_tidy(self.strings))).all(axis=0))
 
-    def parse(
-        self, origin: str, decimal: str | None = None, likely: str | None = None
-    ) -> tuple[Floats, Bools | None]:
-        """The numbers, and where stray words stand among them, if any do. Both give NaN.
-
-        `decimal` is the decimal mark if it is known. Otherwise the cells decide, and if they
-        cannot (1,234), `likely` does.
-        """
-        if decimal != ",":
+    def parse(self, origin: str, marks: Marks = UNKNOWN_MARKS) -> tuple[Floats, Bools | None]:
+        """The numbers, and where stray words stand among them, if any do. Both give NaN."""
+        if marks.decimal != ",":
             try:
-                return self._floats(self.strings), None
+                values = self._floats(self.strings)
             except pa.ArrowInvalid:
                 pass
+            else:
+                if marks.decimal or not self._doubtful_points(self.strings, marks).any():
+                    return values, None
         plain = _tidy(self.strings)
-        mark = decimal or _decimal_mark(plain, origin, likely)
+        mark = self.marks(origin, marks).decimal or "."
         separator = r"[,' ]" if mark == "." else r"[.' ]"
         grouped = _matches(plain, rf"^[+-]?[1-9]\d{{0,2}}({separator}\d{{3}})+([{mark}]\d*)?$")
         if grouped.any():
@@ -77,6 +84,45 @@ class Cells(NamedTuple):
         valid = _matches(plain, NUMBER)
         stray = self._table(~valid & ~_blank(plain))
         return self._floats(pc.if_else(valid, plain, None)), stray if stray.any() else None
+
+    def marks(self, origin: str, known: Marks) -> Marks:
+        """With the decimal mark that the cells show, unless they are all whole numbers."""
+        return known._replace(decimal=known.decimal or self._decimal_mark(origin, known))
+
+    def _decimal_mark(self, origin: str, marks: Marks) -> str | None:
+        plain = _tidy(self.strings)
+        commas = plain.filter(_matches(plain, r"^[+-]?[\d.' ]*,[\d,]*\d(\.\d*)?(e[+-]?\d+)?$"))
+        thousands = _matches(commas, r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$").sum()
+        millions = _matches(plain, r"^[+-]?[1-9]\d{0,2}(\.\d{3}){2,}$").sum()
+        points = _matches(plain, r"^[+-]?\d*\.(\d{1,2}|\d{4,})$|^[+-]?0\.|,\d+[.,]|\.\d*e").sum()
+        if len(commas) - thousands + millions > points:
+            return ","
+        if points:
+            return "."
+        if not len(
+            doubtful := commas if len(commas) else plain.filter(self._doubtful_points(plain, marks))
+        ):
+            return None
+        if marks.delimiter != ";":
+            raise InputError(
+                f"In {origin}, the {'comma' if len(commas) else 'point'} in "
+                f"{doubtful[0].as_py()!r} could mark decimals or thousands. "
+                "Say which mark is for decimals with `decimal`: ',' or '.'."
+            )
+        return ","
+
+    def _doubtful_points(self, strings: Any, marks: Marks) -> Bools:
+        """Cells such as 1.234 in a column with 567 too, if no point plainly marks decimals.
+
+        A program that always writes three decimals would have written 567.000.
+        """
+        characters = np.frombuffer(strings.buffers()[2] or b"", np.uint8)
+        if marks.delimiter == "," or not (characters == ord(".")).any():
+            return np.zeros(len(strings), dtype=bool)
+        pointed = pc.match_substring(strings, ".").to_numpy(zero_copy_only=False)
+        grouped = _matches(strings, r"^[+-]?[1-9]\d{0,2}\.\d{3}$")
+        bare = self._table(_matches(strings, r"^[+-]?[1-9]\d{0,2}$")).any(axis=0)
+        return np.asarray(grouped & np.repeat(bare, self.shape[0]) & (pointed == grouped).all())
 
     def first_words(self, stray: Bools | None) -> dict[int, tuple[int, str]]:
         """Each column's first stray word, with its row."""
@@ -117,24 +163,6 @@ def column_numbers(table: "pd.DataFrame | pd.Series[Any]", origin: str) -> tuple
     values[:, ~typed], words = Cells.of_frame(frame.loc[:, ~typed]).parse(origin)
     stray[:, ~typed] = False if words is None else words
     return values.reshape(table.shape), stray.reshape(table.shape)
-
-
-def _decimal_mark(cells: Any, origin: str, likely: str | None) -> str:
-    commas = cells.filter(_matches(cells, r"^[+-]?[\d.' ]*,[\d,]*\d(\.\d*)?(e[+-]?\d+)?$"))
-    if not len(commas):
-        return "."
-    thousands = _matches(commas, r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$").sum()
-    points = _matches(cells, r"^[+-]?\d*\.(\d{1,2}|\d{4,})$|^[+-]?0\.|,\d+[.,]").sum()
-    if len(commas) - thousands > points:
-        return ","
-    if points:
-        return "."
-    if likely is None:
-        raise InputError(
-            f"In {origin}, the comma in {commas[0].as_py()!r} could mark decimals or thousands. "
-            "Say which with `decimal`: ',' or '.'."
-        )
-    return likely
 
 
 def _tidy(cells: Any) -> Any:

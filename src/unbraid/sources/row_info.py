@@ -12,8 +12,10 @@ import pyarrow as pa
 from unbraid.base.arrays import Floats, Ints
 from unbraid.base.errors import InputError, listing
 from unbraid.base.names import text
-from unbraid.sources.numbers import Cells
+from unbraid.sources.numbers import UNKNOWN_MARKS, Cells, Marks
 from unbraid.sources.source import Block, Matrix, Request, Source, Tags
+
+FRACTION = r"-?\d*[.,]\d+"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +32,7 @@ class RowInfo:
         """From the columns of a DataFrame, or of a table on disk, that `request` names."""
         found = request.located([text(name) for name in table.columns], origin)
         columns = {role: pd.Series(table[table.columns[i]]) for role, i in found.items()}
-        return cls.of_columns(columns, request.quantities, origin, request.decimal)
+        return cls.of_columns(columns, request.quantities, origin, Marks(request.decimal))
 
     @classmethod
     def of_columns(
@@ -38,7 +40,7 @@ class RowInfo:
         columns: Mapping[str, Any],
         quantities: Collection[str],
         origin: str,
-        decimal: str | None = None,
+        marks: Marks = UNKNOWN_MARKS,
     ) -> "RowInfo":
         """Each column is labels, unless its role is among `quantities` and it holds numbers."""
         tags, numbers = {}, {}
@@ -48,7 +50,7 @@ class RowInfo:
                 continue
             codes, names = tags[role] = Tags.of(values)
             if role in quantities and not isinstance(values.dtype, pd.CategoricalDtype):
-                parsed, stray = Cells(pa.array(names), (len(names), 1)).parse(origin, decimal)
+                parsed, stray = Cells(pa.array(names), (len(names), 1)).parse(origin, marks)
                 if stray is None:
                     numbers[role] = parsed[codes, 0]
                     del tags[role]
@@ -128,7 +130,7 @@ def join_table(source: Source, table: pd.DataFrame, request: Request, origin: st
         raise InputError(f"The rows of {source.origin} have no names to look up in {origin}.")
     if names.empty:
         return source
-    keys = _best_keys(table, names)
+    keys = _best_keys(table, names, f"{origin} and {source.origin}")
     facts = [*(tags.codes for tags in info.tags.values()), *info.numbers.values(), keys]
     distinct = ~pd.DataFrame(dict(enumerate(facts))).duplicated().to_numpy() & keys.isin(names)
     keys = keys[distinct]
@@ -145,6 +147,37 @@ def join_table(source: Source, table: pd.DataFrame, request: Request, origin: st
     return attached(source, info[distinct].looked_up(keys.get_indexer(names)))
 
 
-def _best_keys(table: pd.DataFrame, names: "pd.Index[str]") -> "pd.Index[str]":
-    candidates = [table.index, *(table.iloc[:, i] for i in range(table.shape[1]))]
-    return max(map(as_text, candidates), key=lambda keys: (names.isin(keys).sum(), keys.is_unique))
+def id_columns(table: pd.DataFrame) -> dict[str, "pd.Index[str]"]:
+    """The columns, and the index, that could name a table's rows. Row numbers cannot."""
+    columns: list[tuple[Any, Any]] = [(table.index.name or "", table.index), *table.items()]
+    texts = {
+        text(heading): as_text(column)
+        for heading, column in columns
+        if column.dtype.kind in "iuOUT"
+    }
+    return {
+        heading: keys
+        for heading, keys in texts.items()
+        if keys.is_unique and not are_row_numbers(keys) and not keys.str.fullmatch(FRACTION).any()
+    }
+
+
+def _best_keys(table: pd.DataFrame, names: "pd.Index[str]", both: str) -> "pd.Index[str]":
+    """The column that holds most of `names`."""
+    columns = [as_text(c) for c in (table.index, *(column for _, column in table.items()))]
+    if not names.str.isdecimal().all():
+        return max(columns, key=lambda keys: (names.isin(keys).sum(), keys.is_unique))
+    # Whole numbers match by chance, and row numbers always do.
+    ids, numbered = list(id_columns(table).values()), are_row_numbers(names)
+    if shared := [k for k in ids if (k.isin(names).all() if numbered else k.isin(names).any())]:
+        return max(shared, key=lambda keys: names.isin(keys).sum())
+    if numbered and not ids and len(names) == len(table):
+        return names  # neither has names, so they go in order
+    if not numbered and names.is_unique:  # numbers that stayed with their rows in a subset
+        for keys in filter(are_row_numbers, columns):
+            if names.isin(keys).all():
+                return keys
+    raise InputError(
+        f"{both} have no ids in common, and row numbers do not pair them safely. "
+        "Give both a column of ids with one heading."
+    )

@@ -120,6 +120,7 @@ class Source:
     columns: tuple[str, ...]  # the numeric ones
     parts: tuple[Part, ...]
     text_columns: tuple[str, ...] = ()
+    id_columns: tuple[str, ...] = ()  # those of `text_columns` whose first rows all differ
     described: tuple[str, ...] = ()  # the columns that have a role, and so are no features
     annotations: tuple[str, ...] = ()  # the columns of an AnnData's `obs`
     var: Any = None  # an AnnData's table of features, indexed by `columns`
@@ -151,6 +152,7 @@ class Request:
     booleans: bool = False  # whether True and False are numbers
     features: Sequence[str] | None = None  # if given, other columns may differ between files
     ignore: Sequence[str] = ()
+    key: str | None = None  # the column that names the rows, in place of any names they have
     row_names: bool = False  # whether they are needed, where they cost time to read
     layer: str | None = None
     layer_optional: bool = False

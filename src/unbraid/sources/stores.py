@@ -6,7 +6,7 @@ paths and no open file, so that workers can be sent them.
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -23,17 +23,21 @@ from unbraid.sources.source import reading
 def opened(location: Location) -> Iterator[Any]:
     """The root group."""
     with reading(location.origin, RuntimeError, IndexError):
-        if location.path.is_dir():
-            import zarr
-
-            yield zarr.open_group(location.path, mode="r")
-        elif location.name.name == location.path.name:
+        if location.member or location.name.name != location.path.name:
+            raise InputError(f"{location.origin} cannot be read compressed. Decompress it first.")
+        if location.kind() == "hdf5":
             import h5py
 
             with h5py.File(location.path, "r") as root:
                 yield root
+            return
+        import zarr
+
+        if location.path.is_dir():
+            yield zarr.open_group(location.path, mode="r")
         else:
-            raise InputError(f"{location.origin} cannot be read compressed. Decompress it first.")
+            with closing(zarr.storage.ZipStore(location.path, mode="r")) as store:
+                yield zarr.open_group(store, mode="r", path=location.zarr_root())
 
 
 @dataclass(frozen=True)
@@ -143,6 +147,7 @@ def open_store(location: Location) -> Any:
         return StoredAnnData(root)
     import anndata  # before version 0.7, tables were records, and their categories were in `uns`
 
-    with reading(location.origin), warnings.catch_warnings():
+    with opened(location) as store, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return (anndata.read_zarr if location.path.is_dir() else anndata.read_h5ad)(location.path)
+        is_zarr = location.kind() == "zarr"
+        return anndata.read_zarr(store) if is_zarr else anndata.read_h5ad(location.path)

@@ -1,7 +1,7 @@
 """Table files as sources, and whole as DataFrames."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,12 +10,12 @@ import pandas as pd
 import pyarrow as pa
 
 from unbraid.base.arrays import Bools
-from unbraid.base.errors import InputError, listing
+from unbraid.base.errors import InputError
 from unbraid.base.names import find
 from unbraid.sources.grid import Grid, open_grid
 from unbraid.sources.layout import Layout, lay_out
-from unbraid.sources.location import TABLE_SUFFIXES, Location
-from unbraid.sources.numbers import Cells
+from unbraid.sources.location import Location
+from unbraid.sources.numbers import Cells, Marks
 from unbraid.sources.row_info import RowInfo
 from unbraid.sources.source import Block, Part, Request, Source, stray_word
 
@@ -39,7 +39,10 @@ def grid_source(location: Location, request: Request) -> Source:
         i for i in np.flatnonzero(~numeric).tolist() if len(grid.head[i].unique()) == len(grid.head)
     ]
     layout = lay_out(grid.names, numeric.tolist(), request, grid.origin, empty.tolist(), unique)
-    part = Part(partial(_blocks, layout, request.decimal), grid)
+    quantities = [i for role, i in layout.tags.items() if role in layout.quantities and numeric[i]]
+    head = Cells.of_arrow(grid.head.select([*layout.numeric, *quantities]))
+    marks = head.marks(grid.origin, Marks(request.decimal, grid.delimiter))
+    part = Part(partial(_blocks, layout, marks), grid)
     return layout.source(grid.origin, [part], notes=grid.notes)
 
 
@@ -66,9 +69,9 @@ def read_table(
         if len(files := location.contents()) != 1:
             raise InputError(f"{location.origin} holds {len(files)} files. Give one table.")
         (location,) = files
-    if location.kind() == "parquet":
+    if (kind := location.kind()) in ("parquet", "feather"):
         with location.open() as stream:
-            frame = pd.read_parquet(stream)
+            frame = pd.read_parquet(stream) if kind == "parquet" else pd.read_feather(stream)
         return frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index()
     request = Request(encoding=encoding, delimiter=delimiter, sheet=sheet)
     grid = open_grid(location, request, holding)
@@ -78,7 +81,7 @@ def read_table(
     chunks = list(grid.chunks())
     cells = pa.concat_tables([chunk.cells for chunk in chunks])
     used = np.flatnonzero(numeric).tolist()
-    values, words = _numbers(cells, used, grid, decimal)
+    values, words = _numbers(cells, used, grid.origin, Marks(decimal, grid.delimiter))
     filled = ~_kinds(grid.head)[1]
     positions = np.concatenate([chunk.positions for chunk in chunks])
     for column, (row, word) in words.items():
@@ -106,23 +109,14 @@ def label_table(labels: Any, request: Request) -> tuple[pd.DataFrame, str]:
     return table, location.origin
 
 
-def table_beside(location: Location, request: Request) -> Location:
-    """The one table next to a bare matrix that has the label columns."""
-    wanted, found = list(request.required.values()), []
-    for file in location.siblings():
-        if file.name.suffix.lower() in TABLE_SUFFIXES:
-            try:
-                if all(find(wanted, open_grid(file, request, wanted).names)):
-                    found.append(file)
-            except InputError:
-                continue
-    if len(found) != 1:
-        beside = listing(file.name for file in found) + " all have" if found else "no table has"
-        raise InputError(
-            f"{location.origin} holds no labels, and beside it {beside} the column "
-            f"{listing(wanted)}. Name the table of cells and their labels with `labels`."
-        )
-    return found[0]
+def has_columns(location: Location, wanted: Sequence[str], request: Request) -> bool:
+    """Whether a file is a table with all of these headings."""
+    try:
+        if location.kind() in ("parquet", "feather"):
+            return all(find(wanted, list(map(str, read_table(location).columns))))
+        return all(find(wanted, open_grid(location, request, wanted).names))
+    except InputError:
+        return False
 
 
 def _kinds(table: Any) -> tuple[Bools, Bools]:
@@ -131,22 +125,22 @@ def _kinds(table: Any) -> tuple[Bools, Bools]:
     return cells.numeric(), cells.empty()
 
 
-def _numbers(table: Any, columns: list[int], grid: Grid, decimal: str | None) -> Any:
+def _numbers(table: Any, columns: list[int], origin: str, marks: Marks) -> Any:
     cells = Cells.of_arrow(table.select(columns))._replace(shape=(len(table), len(columns)))
-    values, stray = cells.parse(grid.origin, decimal, grid.likely_decimal)
+    values, stray = cells.parse(origin, marks)
     return values, cells.first_words(stray)
 
 
-def _blocks(layout: Layout, decimal: str | None, grid: Grid) -> Iterator[Block]:
+def _blocks(layout: Layout, marks: Marks, grid: Grid) -> Iterator[Block]:
     for cells, positions in grid.chunks():
-        values, words = _numbers(cells, layout.numeric, grid, decimal)
+        values, words = _numbers(cells, layout.numeric, grid.origin, marks)
         columns = {
             role: (
                 cells[i] if role in layout.quantities else cells[i].dictionary_encode()
             ).to_pandas()
             for role, i in layout.tags.items()
         }
-        info = RowInfo.of_columns(columns, layout.quantities, grid.origin, decimal)
+        info = RowInfo.of_columns(columns, layout.quantities, grid.origin, marks)
         names = None
         if layout.row_names is not None:
             name = grid.names[layout.row_names] or None

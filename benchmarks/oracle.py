@@ -18,7 +18,9 @@ def oracle_fit(experiment, truth):
     contexts = moments[[experiment.contexts.index(label) for label in hitting]]
     control = moments[[experiment.contexts.index(truth.control)]]
     nodes, identity = np.arange(d), np.eye(d)
-    problem = Problem(control, contexts, contexts.counts, nodes, nodes, d, False, np.ones(d, bool))
+    problem = Problem(
+        control, contexts, contexts.counts, nodes, nodes, d, "perfect", np.ones(d), np.zeros(d)
+    )
     weights = identity - truth.B0 / np.diag(truth.B0)
     start = State(
         identity, np.zeros(d), weights, weights != 0, identity, identity < 0, identity, np.ones(d)

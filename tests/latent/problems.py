@@ -8,7 +8,7 @@ from unbraid.latent.likelihood.objective import Problem, State, geometry
 from unbraid.numerics.moments import Moments
 
 
-def random_state(rng, *, soft=False, noisy=False, width=5):
+def random_state(rng, *, soft=False, noisy=False, partial=False, width=5):
     """Three targets, of which the last has two contexts, and a fourth node that nothing hits."""
     nodes = np.array([0, 1, 2, 2])
     target = nodes if soft else np.arange(3)
@@ -31,8 +31,10 @@ def random_state(rng, *, soft=False, noisy=False, width=5):
     )
     mechanism = np.arange(4) if soft else nodes
     contexts = moments[1:]
+    cuts = np.array([1, 1, 1, 0.6 if partial else 1])
+    kind = "soft" if soft else "auto"
     problem = Problem(
-        moments[:1], contexts, contexts.counts, mechanism, target, 4, soft, np.ones(4, bool)
+        moments[:1], contexts, contexts.counts, mechanism, target, 4, kind, cuts, np.zeros(4)
     )
     return problem, state
 
@@ -42,9 +44,11 @@ def laws(problem, state, shifts, variances):
     shape, width = geometry(problem, state), len(state.offset)
     loadings = (np.sqrt(state.reliability)[:, None] * shape.directions @ np.eye(4, width)).T
     noise = np.eye(width) - loadings @ loadings.T
-    for row, shift, variance in zip(problem.mechanism, shifts, variances, strict=True):
+    for row, cut, shift, variance in zip(
+        problem.mechanism, problem.cuts, shifts, variances, strict=True
+    ):
         node, terms, spread = problem.target[row], np.eye(4), np.ones(4)
-        terms[node] = 2 * terms[node] - shape.total[row]
+        terms[node] -= cut * (shape.total[row] - terms[node])
         spread[node] = variance
         yield loadings[:, node] * shift, noise + loadings @ (terms * spread) @ terms.T @ loadings.T
 

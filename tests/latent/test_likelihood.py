@@ -13,7 +13,13 @@ from unbraid.latent.likelihood.optimum import optimise
 from unbraid.latent.likelihood.steps import stepped
 from unbraid.latent.likelihood.valley import descend, weight_information
 
-KINDS = [{}, {"noisy": True}, {"soft": True}, {"soft": True, "noisy": True}]
+KINDS = [
+    {},
+    {"noisy": True},
+    {"soft": True},
+    {"soft": True, "noisy": True},
+    {"noisy": True, "partial": True},
+]
 
 
 def gradient_after(problem, state, step):

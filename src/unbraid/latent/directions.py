@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unbraid.base.arrays import Floats
-from unbraid.latent.algebra import dots, unit
+from unbraid.latent.algebra import TINY, applied, dots, unit
 from unbraid.numerics.moments import Moments
 
 SWEEPS = 30
@@ -63,6 +63,17 @@ def starting_directions(values: Floats, shifts: Floats) -> Floats:
     starts[:, :2, -1] += np.sqrt(share)[:, None]
     starts[:, 2] = shifts
     return unit(np.where(dots(starts, starts)[..., None] > 0, starts, starts[:, :1]))
+
+
+def best_cuts(q: Floats, b: Floats, covariances: Floats) -> tuple[Floats, Floats]:
+    """The share `c` for which `q + c (b - q)` varies least, and one row's information on it.
+
+    `b` is the readout of a target with direction `q`, if its context cuts it wholly.
+    """
+    along = applied(covariances, parents := b - q)
+    spread, shared = dots(parents, along) + TINY, dots(q, along)
+    least = dots(q, applied(covariances, q)) - shared**2 / spread
+    return -shared / spread, spread / np.maximum(least, TINY)
 
 
 def pooled(moments: Moments) -> Moments:

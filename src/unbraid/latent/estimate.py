@@ -25,7 +25,7 @@ class LatentOptions:
     """The options of `fit_latent`."""
 
     method: str = "likelihood"
-    interventions: str = "perfect"
+    interventions: str = "auto"
     n_latents: int | None = None
     fdr: float = 0.01
     gamma: float = 0.99
@@ -57,7 +57,9 @@ def estimate(screening: Screening, ranks: Ints, options: LatentOptions) -> Laten
             screening, active, ranks, most=most, gamma=options.gamma, soft=options.soft
         )
         no_doubt = np.zeros(found.weights.shape, bool)
-        solution = identified(found, held.contexts[detected], no_doubt, soft=options.soft)
+        solution = identified(
+            found, held.contexts[detected], no_doubt, options.interventions, no_doubt[0]
+        )
     else:
         solution, structure = _by_likelihood(screening, active, detected, options)
     solution = solution.padded_to(options.n_latents or 0)
@@ -70,7 +72,6 @@ def estimate(screening: Screening, ranks: Ints, options: LatentOptions) -> Laten
         strict=True,
     ):
         whole[held.contexts[hit]] = part[hit]
-    several = [] if structure is None else held.contexts[active][structure.set_aside].tolist()
     results = ContextResults(
         control=screening.scope.control,
         q_values=q,
@@ -78,7 +79,6 @@ def estimate(screening: Screening, ranks: Ints, options: LatentOptions) -> Laten
         explained=explained,
         fit_p_values=p_values,
         distortion=distortion,
-        several=frozenset(several),
     )
     converged = structure is None or not structure.fit.stranded
     return LatentEstimate(in_features(solution, screening.scope), results, converged)
@@ -109,7 +109,7 @@ def _q_values(screening: Screening, options: LatentOptions) -> Floats:
     active = q[contexts] < options.fdr
     alone = contexts[active & (family_wise[contexts] >= options.fdr)]
     if len(alone):
-        groups = group_contexts(weigh(screening, active), options.soft)
+        groups = group_contexts(weigh(screening, active), options.interventions)
         accompanied = [k for group in groups if len(group.members) > 1 for k in group.members]
         alone = np.setdiff1d(alone, contexts[active][accompanied])
         q[alone] = family_wise[alone]
@@ -123,7 +123,9 @@ def _by_likelihood(
         everything = screening.baseline(active)
         return no_latents(everything.means[0], everything.covariances[0]), None
     weighed = weigh(screening, active)
-    structure = find_structure(weighed, soft=options.soft, n_latents=options.n_latents)
+    structure = find_structure(
+        weighed, interventions=options.interventions, n_latents=options.n_latents
+    )
     contexts = screening.held.contexts[active]
     return read_off(weighed, structure, contexts, detected[active]), structure
 

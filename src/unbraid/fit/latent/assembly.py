@@ -52,7 +52,7 @@ def assemble(
         columns=["context", "latent", "intercept", "variance"],
     ).astype({"intercept": float, "variance": float})
     fitted = (contexts["status"] != TOO_FEW_ROWS).to_numpy()
-    shifts = (experiment.means[fitted] - solution.mean) @ solution.unmixing.T
+    shifts = (experiment.means[fitted] - solution.mean) @ solution.readout.T
     return LatentModel(
         control=labels[results.control],
         preparation=experiment.preparation,

@@ -25,7 +25,7 @@ def fit_latent(
     experiment: Experiment,
     *,
     method: str = "likelihood",
-    interventions: str = "perfect",
+    interventions: str = "auto",
     n_latents: int | None = None,
     fdr: float = 0.01,
     gamma: float = 0.99,
@@ -37,8 +37,9 @@ def fit_latent(
     Args:
         experiment: from `unbraid.read`. If it names no control, one is found.
         method: "likelihood", or "projection" for the algorithm of Squires et al. (2023).
-        interventions: "perfect" if a context cuts its target from its causes; "soft" if it only
-            changes how they act, which identifies ancestry but not direct edges.
+        interventions: "auto" lets a context cut its target from its causes wholly, partly or not
+            at all. "perfect" asserts whole cuts, as the paper does, and so identifies more edges.
+            "soft" lets it change how they act in any way, which identifies only ancestry.
         n_latents: by default as many as the data show. One for each context other than the
             control skips the tests and the grouping.
         fdr: the false discovery rate at which a context is said to have an effect.
@@ -49,8 +50,10 @@ def fit_latent(
     require_experiment(experiment)
     if method not in ("likelihood", "projection"):
         raise InputError(f"`method` must be 'likelihood' or 'projection', not {method!r}.")
-    if interventions not in ("perfect", "soft"):
-        raise InputError(f"`interventions` must be 'perfect' or 'soft', not {interventions!r}.")
+    if interventions not in ("auto", "perfect", "soft"):
+        raise InputError(
+            f"`interventions` must be 'auto', 'perfect' or 'soft', not {interventions!r}."
+        )
     if not isinstance(n_latents, Integral | None):
         raise InputError(f"`n_latents` must be a whole number, not {n_latents!r}.")
     size = None if n_latents is None else int(n_latents)

@@ -77,7 +77,10 @@ def fisher(problem: Problem, state: State, at: Evaluation) -> Fisher:
     shape, r = geometry(problem, state), len(state.offset)
     summed, counts, root = problem.membership, problem.contexts.counts, np.sqrt(state.reliability)
     own, axes = np.eye(r)[problem.target], np.eye(problem.n_nodes, r)
-    coupling, rows = shape.coupling @ axes, summed @ problem.weights
+    rows = summed @ problem.weights
+    # A mechanism's contexts are given their mean cut, which leaves out a little information.
+    cut = summed @ (problem.weights * problem.cuts) / rows
+    coupling = cut[:, None] * shape.coupling @ axes
     energy = summed @ (problem.weights * at.variances + counts * at.shifts**2)
     return Fisher(
         target=problem.target,
@@ -90,7 +93,7 @@ def fisher(problem: Problem, state: State, at: Evaluation) -> Fisher:
         shift=summed @ (counts * at.shifts),
         unhit_rows=counts.sum() + problem.baseline.counts[0] - summed @ counts @ own,
         all_rows=problem.rows,
-        reach=shape.reach * root[problem.target],
+        reach=shape.reach * root[problem.target] * cut,
         sources=shape.sources * root @ axes,
         cosines=shape.directions @ shape.directions.T,
     )

@@ -91,8 +91,11 @@ def with_noise(problem: Problem, fit: Optimum, feature_noise: Floats | None) -> 
     # A context cannot take away more variance than its target had.
     shape = geometry(problem, state)
     lengthwise = dots(shape.pull, directions[problem.target])
-    taken = 1 + shape.coupling**2 @ (1 / reliability) - dots(shape.pull, shape.pull)
-    taken = (taken + lengthwise**2 - 2 * lengthwise)[problem.mechanism] - fit.at.variances
+    by_parents = (
+        shape.coupling**2 @ (1 / reliability) - dots(shape.pull, shape.pull) + lengthwise**2
+    )
+    cuts, each = problem.cuts, problem.mechanism
+    taken = 1 + cuts**2 * by_parents[each] - 2 * cuts * lengthwise[each] - fit.at.variances
     np.maximum.at(reliability, problem.target[problem.mechanism], np.minimum(taken, 1))
     overlap = np.where(state.overlapping | state.overlapping.T, state.overlap, resting)
     reliability = _feasible(reliability, unit(overlap))

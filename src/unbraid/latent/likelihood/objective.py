@@ -2,8 +2,9 @@
 
 `u = V x + offset` is standard normal in the control. Node `t` has a unit direction `q_t`, along
 which its own noise term moves `u`. A context that hits `t` leaves everything orthogonal to `q_t`
-alone, and gives `b' u` a new mean and variance, where `b = q_t + (sum_j K_tj q_j, less its part
-along q_t)` and `K` holds the total effects on `t`. With those two profiled out, the objective is
+alone, and gives `b' u` a new mean and variance, where `b = q_t + c_k (sum_j K_tj q_j, less its
+part along q_t)`, `c_k` is the context's cut and `K` holds the total effects on `t`. With that mean
+and variance profiled out, the objective is
 
     -N log|det V| + 1/2 sum |u|^2 + 1/2 sum_k n_k (log Var_k(b' u) - E_k (q_t' u)^2)
 
@@ -25,17 +26,27 @@ PRIOR_ROWS = 0.1  # of pooled covariance, so that a feature that is 0 in the con
 
 @dataclass(frozen=True)
 class Problem:
-    """The data. A mechanism is one replacement for a node's equation: with perfect interventions
-    node `t` has just mechanism `t`, and with soft ones each context has its own."""
+    """The data. A mechanism is one replacement for a node's equation: node `t` has just mechanism
+    `t`, but with soft interventions each context has its own."""
 
     baseline: Moments  # one context: the control and those with no effect
-    contexts: Moments
+    contexts: Moments  # with the rows that each mean is worth, given its misfit
     weights: Floats  # (K,) rows that each covariance is worth, given its tails and misfit
     mechanism: Ints  # (K,) of each context
     target: Ints  # (M,) node of each mechanism
     n_nodes: int
-    soft: bool
-    pinned: Bools  # (d,) nodes whose direction is known well enough to carry an edge
+    interventions: str
+    cuts: Floats  # (K,) the share of its mechanism's parents that each context takes away
+    surcharges: Floats  # (d,) on each edge at a node whose direction is loose
+
+    @property
+    def soft(self) -> bool:
+        return self.interventions == "soft"
+
+    @cached_property
+    def edge_surcharges(self) -> Floats:
+        """(M, d)."""
+        return self.surcharges[self.target, None] + self.surcharges
 
     @cached_property
     def rows(self) -> float:
@@ -83,7 +94,12 @@ class Geometry:
     scale: Floats  # (M, d) turns total effects into K
     coupling: Floats  # (M, d) K
     pull: Floats  # (M, d) rows sum_j K_tj q_j
-    readouts: Floats  # (M, d) rows b
+    readouts: Floats  # (M, d) rows b, for a whole cut
+
+    def context_readouts(self, problem: Problem) -> Floats:
+        """(K, d) rows b, for each context's own cut."""
+        q = self.directions[problem.target[problem.mechanism]]
+        return q + problem.cuts[:, None] * (self.readouts[problem.mechanism] - q)
 
 
 @dataclass(frozen=True)
@@ -121,7 +137,7 @@ def evaluate(problem: Problem, state: State) -> Evaluation:
     shape, d = geometry(problem, state), problem.n_nodes
     whitening, contexts, weights = state.whitening, problem.contexts, problem.weights
     along = shape.directions[problem.target]
-    q, b = along[problem.mechanism], shape.readouts[problem.mechanism]
+    q, b = along[problem.mechanism], shape.context_readouts(problem)
     pairs = np.stack([q, b], axis=1).reshape(-1, d) @ whitening[:d]
     products = pairs.reshape(len(q), 2, -1) @ contexts.covariances
     products = products.reshape(2 * len(q), -1) @ whitening.T
@@ -144,8 +160,11 @@ def evaluate(problem: Problem, state: State) -> Evaluation:
     by_q = -weights[:, None] * spread_q
     by_whitening = scatter + misses.T * counts @ means - problem.rows * np.eye(len(whitening))
     by_whitening[:d] += b.T @ by_b + q.T @ by_q
-    by_q = problem.membership @ (by_q[:, :d] - (contexts.counts * shifts)[:, None] * means[:-1, :d])
-    by_weights, by_overlap = _chain(problem, state, shape, by_q, problem.membership @ by_b[:, :d])
+    by_whole = problem.cuts[:, None] * by_b[:, :d]
+    by_q = by_q[:, :d] + by_b[:, :d] - by_whole - (counts[:-1] * shifts)[:, None] * means[:-1, :d]
+    by_weights, by_overlap = _chain(
+        problem, state, shape, problem.membership @ by_q, problem.membership @ by_whole
+    )
     return Evaluation(
         float(value), by_whitening, counts @ misses, by_weights, by_overlap, variances, shifts
     )

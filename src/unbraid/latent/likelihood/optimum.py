@@ -27,6 +27,7 @@ from unbraid.numerics.moments import Moments
 TOLERANCE = 0.02  # nats; a link costs five or more
 LONGEST_STEP = 0.5  # in any one parameter, all of which are of order 1
 MAX_ITERATIONS = 250
+FEWEST_ROWS = 500  # for the charge, which with fewer would let noise pass
 REFRESH = 15  # iterations between preconditioners
 
 
@@ -51,7 +52,8 @@ def edge_charges(problem: Problem, n_edges: int) -> Floats:
     """
     pairs, taken = max(len(problem.target) * (problem.n_nodes - 1), 12), np.arange(n_edges + 1)
     odds = np.maximum((pairs - 2 * taken) / (taken + 1), 1)
-    return np.log(problem.contexts.counts.sum() / len(problem.target)) + 2 * np.log(odds)
+    rows = max(problem.weights.sum() / len(problem.target), FEWEST_ROWS)
+    return np.log(rows) + 2 * np.log(odds)
 
 
 def link_charge(problem: Problem) -> float:
@@ -83,6 +85,7 @@ def optimise(
         state, at, converged = _quasi_newton(problem, [*other, state], tolerance)
     charges = edge_charges(problem, int(state.edges.sum()))
     paid = charges[:-1].sum() + charges[0] * state.overlapping.sum()
+    paid += problem.edge_surcharges[state.edges].sum()
     coupling = geometry(problem, state).coupling
     stranded = not converged and dots(coupling, coupling).max() > STIFF
     return Optimum(state, at, float(2 * at.value + paid), bool(stranded))

@@ -20,7 +20,6 @@ from unbraid.latent.likelihood.steps import stepped
 # The variance of a latent, in units of its noise, from which these steps beat cheaper ones. Their
 # cost grows so fast with the dimension that the bar does too.
 NARROW = 25
-WORST_DISPERSION = 3  # past this misfit the valley has no floor worth costly steps
 WIDEST = 70  # dimensions; the Hessian of a complete graph then takes 0.4 GB
 MAX_STEPS = 30
 LONGEST_STEP = 2.0
@@ -30,8 +29,8 @@ ROUNDING = 1e-12  # share of a diagonal entry that is added for the factorisatio
 
 def is_narrow(problem: Problem, state: State) -> bool:
     noiseless = (state.reliability == 1).all() and not state.overlapping.any()
-    fits = (problem.weights > problem.contexts.counts / WORST_DISPERSION).all()
-    if problem.soft or not fits or not noiseless or len(state.offset) > WIDEST:
+    whole = not problem.soft and (problem.cuts == 1).all()
+    if not whole or not noiseless or len(state.offset) > WIDEST:
         return False
     total = total_effects(state.weights)
     return bool(dots(total, total).max() > max(NARROW, (len(state.offset) / 4) ** 2))

@@ -62,7 +62,10 @@ def _representatives(
 ) -> tuple[Ints, dict[int, int]]:
     """The place of each latent's strongest context, since the method takes only one, and for each
     other context the one that stands for it."""
-    groups, places = group_contexts(weigh(screening, active), soft), np.flatnonzero(active)
+    groups, places = (
+        group_contexts(weigh(screening, active), "soft" if soft else "perfect"),
+        np.flatnonzero(active),
+    )
     if len(groups) > most:
         raise InputError(
             f"The contexts change {len(groups)} different directions, and the projection method "

@@ -4,40 +4,81 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtri
 
-from unbraid.base.arrays import Bools, Ints
+from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.latent.result.solution import Edge, Solution
+from unbraid.numerics.closure import transitive_closure
 
+EXISTENCE_LEVEL = 0.01  # the chance that noise gives a finding, among all the pairs
 ANCHORING = 0.5  # a mean shift, in its target's noise, that tells the target from its parent
 
+FINDING = "Hitting {effect} loosens its tie to {cause}, and no other path or direction explains it."
+ANCESTRY = "Hitting {effect} changes its tie to {cause}, which is upstream, directly or not."
+FAINT = "Among so many pairs, noise could give one an edge this strong."
+NOT_ISOLATED = "No context with a detectable effect hits {other} alone."
+THROUGH_UNSETTLED = "It may run through {other}, which no context hits alone."
+REVERSIBLE = "The reverse, from {effect} to {cause}, fits almost as well."
+SHORTCUT = "It may only be the longer path through {other}, if cuts along that path are partial."
+THROUGH_UNCUT = "It may run through {other}, whose contexts shift it and may not cut it at all."
 
-def identified(solution: Solution, detected: Ints, doubtful: Bools, *, soft: bool) -> Solution:
-    """`detected` lists the contexts that passed the test for an effect, and `doubtful` (d, d)
-    marks the edges that fit almost as well reversed."""
+
+def identified(
+    solution: Solution, detected: Ints, doubtful: Bools, interventions: str, uncut: Bools
+) -> Solution:
+    """Give each edge its verdict and reason, and each latent its verdict.
+
+    `detected` lists the contexts that passed the test for an effect, `doubtful` (d, d) marks the
+    edges that fit almost as well reversed, and `uncut` (d,) the nodes that may not have been cut.
+    """
     sound, anchored = _sound(solution, set(detected.tolist())), np.zeros(len(doubtful), bool)
     for new in solution.mechanisms:
         anchored[new.node] |= new.intercept**2 > ANCHORING**2 * solution.variances[new.node]
-    linked = np.zeros_like(doubtful)
+    signs = np.zeros(doubtful.shape)
     for edge in solution.edges:
-        linked[edge.effect, edge.cause] = True
-    # An unsettled parent may stand between its child and any of that child's other parents.
-    exposing = linked & ~sound
+        signs[edge.effect, edge.cause] = np.sign(edge.weight)
+    linked, partial = signs != 0, interventions == "auto"
+    upstream, paths = transitive_closure(linked), _signed_paths(signs * partial)
+    sure = -ndtri(EXISTENCE_LEVEL / 2 / max(linked.size - len(linked), 1))
 
     def judged(edge: Edge) -> Edge:
-        cause, effect = f"{{{edge.cause}}}", f"{{{edge.effect}}}"
-        if unsound := [node for node in (edge.cause, edge.effect) if not sound[node]]:
-            doubt = f"No context with a detectable effect hits {{{unsound[0]}}} alone."
-        elif len(between := np.flatnonzero(exposing[edge.effect])):
-            doubt = f"It may run through {{{between[0]}}}, which no context hits alone."
-        elif doubtful[edge.effect, edge.cause]:
-            doubt = f"The reverse, from {effect} to {cause}, fits almost as well."
-        else:
-            finding = f"How {effect} follows {cause} changes in the contexts that hit {effect}."
-            return replace(edge, identified=True, reason=finding)
-        return replace(edge, reason=doubt)
+        j, i = edge.cause, edge.effect
+        cause = np.arange(len(linked)) == j
+        others = linked[i] & ~cause
+        # A parent that is unsettled or uncut may stand between its child and any other parent.
+        hiding = others & uncut & ~upstream[j] & partial
+        doubts = [
+            (cause & (abs(edge.z_score) < sure), FAINT),
+            (~sound & np.isin(range(len(sound)), [i, j]), NOT_ISOLATED),
+            (others & ~sound, THROUGH_UNSETTLED),
+            (doubtful[i] & cause, REVERSIBLE),
+            (others & np.where(signs[i] == signs[i, j], paths[1, :, j], paths[0, :, j]), SHORTCUT),
+            (hiding, THROUGH_UNCUT),
+        ]
+        ends = {"cause": f"{{{j}}}", "effect": f"{{{i}}}"}
+        for nodes, reason in doubts:
+            if nodes.any():
+                return replace(edge, reason=reason.format(other=f"{{{nodes.argmax()}}}", **ends))
+        reason = ANCESTRY if interventions == "soft" else FINDING
+        return replace(edge, identified=True, reason=reason.format(**ends))
 
-    unsettled = linked.any(axis=1) if soft else exposing.any(axis=1) & ~anchored
+    exposed = linked[:, ~sound].any(axis=1) & ~anchored
+    unsettled = linked.any(axis=1) if interventions == "soft" else exposed
     return replace(solution, edges=list(map(judged, solution.edges)), identified=sound & ~unsettled)
+
+
+def _signed_paths(signs: Floats) -> Bools:
+    """(2, d, d): whether a path from the column to the row has an even, or an odd, number of
+    positive edges.
+
+    If the contexts on each node `m` keep a share `g` of its parents, the true weight of an edge is
+    in proportion to a sum over all paths between its ends: of the product of the fitted weights,
+    times `-g / (1 - g)` for each node on the way. Some shares make that sum 0 if and only if its
+    terms differ in sign: if the path and the edge differ in the parity of their positive edges.
+    """
+    even, odd = signs < 0, signs > 0
+    reach = transitive_closure(np.block([[even, odd], [odd, even]]))
+    return reach[:, : len(signs)].reshape(2, *signs.shape)
 
 
 def _sound(solution: Solution, detected: set[int]) -> Bools:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from unbraid.base.arrays import Bools, Floats, Ints
-from unbraid.latent.algebra import dots, power
+from unbraid.latent.algebra import critical, dots, power
+from unbraid.latent.directions import best_cuts
 from unbraid.latent.likelihood.objective import geometry
 from unbraid.latent.result.identification import identified
 from unbraid.latent.result.solution import Edge, Mechanism, Solution, noise_factors
@@ -67,7 +68,20 @@ def read_off(active: Active, structure: Structure, contexts: Ints, detected: Boo
         ],
         identified=np.ones(d, bool),
     )
-    return identified(solution, contexts[detected], structure.doubtful, soft=problem.soft)
+    uncut = _only_shifted(structure)
+    return identified(
+        solution, contexts[detected], structure.doubtful, problem.interventions, uncut
+    )
+
+
+def _only_shifted(structure: Structure) -> Bools:
+    """(d,) nodes with no parent and no change of variance: nothing shows that they were cut."""
+    problem, fit = structure.problem, structure.fit
+    node, d = problem.target[problem.mechanism], problem.n_nodes
+    rows = 1 / (1 / problem.weights + 1 / problem.baseline.counts[0])
+    changed = np.bincount(node, rows * np.log(fit.at.variances) ** 2 / 2, d)
+    parents = np.bincount(problem.target, fit.state.edges.sum(axis=1), d)
+    return (changed < critical(np.bincount(node, minlength=d))) & (parents == 0)
 
 
 def _mechanisms(
@@ -84,16 +98,24 @@ def _mechanisms(
     nodes = structure.targets[k]
     lengths = np.linalg.norm(loadings[nodes], axis=1)
     q = loadings[nodes] / lengths[:, None]
-    shifts = np.linalg.lstsq(loadings[nodes].T, moments.means[0])[0]
+    problem, own = structure.problem, np.eye(len(total))[nodes]
     # The part of its parents' effect that the context takes away from each target's noise term.
-    cut = total[nodes].copy()
-    if structure.problem.soft and k in structure.members:
-        cut[0] = cuts[structure.members.index(k)]
-    weights = (total[nodes] - cut) @ innovations
-    cut[np.arange(len(nodes)), nodes] = 0
+    cut = total[nodes] - own
+    if k in structure.members:
+        place = structure.members.index(k)
+        cut[0] = cuts[place] - own[0] if problem.soft else problem.cuts[place] * cut[0]
+    elif problem.interventions == "auto":
+        shares, information = best_cuts(
+            q, q + _across(lengths[:, None] * (cut @ loadings), q), moments.covariances[0]
+        )
+        partial = moments.counts[0] * information * (1 - shares) ** 2 > critical(1)
+        cut *= np.where(partial, np.clip(shares, 0, 1), 1)[:, None]
+    weights = (total[nodes] - own - cut) @ innovations
     pull = lengths[:, None] * (cut @ loadings)
     lengthwise = dots(pull, q)
-    b = pull + q * (1 - lengthwise)[:, None]
+    b = q + _across(pull, q)
+    # The readouts are the targets themselves, so their means are known best.
+    shifts = np.linalg.lstsq(b @ loadings[nodes].T, b @ moments.means[0])[0]
     left = dots(b @ moments.covariances[0], b) + dots(pull, pull) - lengthwise**2 + 2 * lengthwise
     variances = np.maximum(1 - dots(cut, cut) + (left - 1) / lengths**2, LEAST_VARIANCE)
     means = total[:, nodes] @ shifts
@@ -101,6 +123,11 @@ def _mechanisms(
         Mechanism(label, node, float(means[node] - row @ means), float(variance), row)
         for node, variance, row in zip(nodes, variances, weights, strict=True)
     ]
+
+
+def _across(vectors: Floats, directions: Floats) -> Floats:
+    """Each vector less its part along its own unit direction."""
+    return vectors - dots(vectors, directions)[:, None] * directions
 
 
 def _standard_errors(structure: Structure, total: Floats, leading: Ints) -> tuple[Floats, Floats]:

@@ -1,12 +1,15 @@
 """Latents that no context hits. One shows when a target is cut from a parent that is no target."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from unbraid.base.arrays import Floats
 from unbraid.latent.algebra import applied, critical, dots, unit
 from unbraid.latent.directions import changes, pooled, shrunk
 from unbraid.latent.likelihood.objective import Problem, geometry
-from unbraid.latent.likelihood.optimum import Optimum, link_charge
+from unbraid.latent.likelihood.optimum import Optimum, link_charge, optimise
+from unbraid.latent.search.links import select_links
 from unbraid.numerics.moments import joined
 
 VISIBLE = 0.1  # a smaller effect, in the child's noise, is within the misfit of any real data
@@ -25,7 +28,7 @@ def next_hidden(problem: Problem, fit: Optimum) -> tuple[Floats, bool]:
     parent = b * variance[:, None] - q
     beyond = np.maximum(dots(parent[:, d:], parent[:, d:]), dots(q[:, d:], q[:, d:]))
     promise = np.bincount(node, problem.weights) * beyond / np.minimum(variance, 1)
-    promise *= problem.pinned[: len(promise)]
+    promise -= problem.surcharges[: len(promise)]
     best = int(promise.argmax())
     others = np.arange(len(q[best])) < d
     others[best] = False
@@ -33,8 +36,18 @@ def next_hidden(problem: Problem, fit: Optimum) -> tuple[Floats, bool]:
     return unit(np.where(others, 0, parent[best]) @ state.whitening), bool(worth)
 
 
-def is_supported(problem: Problem, fit: Optimum, without: Optimum) -> bool:
-    """Whether the last node pays for its direction, and visibly drives another."""
-    price = critical(len(fit.state.offset) - problem.n_nodes) + link_charge(problem)
-    visible = np.abs(geometry(problem, fit.state).coupling[:, -1]).max() > VISIBLE
-    return bool(visible and fit.criterion < without.criterion - price)
+def is_supported(problem: Problem, fit: Optimum, misfit_share: float) -> bool:
+    """Whether the last node visibly drives another, and pays for its direction.
+
+    `misfit_share` is the part of a covariance's error that is not sampling.
+    """
+    state, others = fit.state, np.arange(problem.n_nodes) < problem.n_nodes - 1
+    if np.abs(geometry(problem, state).coupling[:, -1]).max() < VISIBLE:
+        return False
+    # The direction was the best of the spare ones, and all the misfit in them may lie along it.
+    spare = len(state.offset) - problem.n_nodes
+    price = critical(spare) * (1 + (spare + 1) * misfit_share) + link_charge(problem)
+    barred = replace(problem, surcharges=np.where(others, problem.surcharges, np.inf))
+    cut = replace(state, edges=state.edges & others, weights=state.weights * others)
+    without = select_links(barred, optimise(barred, cut, before=state))
+    return bool(fit.criterion < without.criterion - price)

@@ -80,7 +80,7 @@ def _moved(problem: Problem, state: State, child: int, parent: int) -> State | N
         hopeless = loss > (HOPELESS * link_charge(problem) if generous else CLEAR)
         return None if hopeless else _reversed(problem, state, child, parent, angle)
     edges = state.edges.copy()
-    edges[:, child] = problem.pinned[problem.target]
+    edges[:, child] = True
     edges[problem.target == child] = False
     return replace(state, edges=edges, weights=state.weights * edges)
 
@@ -147,7 +147,7 @@ def reread(problem: Problem, fit: Optimum) -> Optimum:
         node = np.argmin(
             np.where(waiting[:hit], cost @ waiting - waiting[:hit] @ cost[:, :hit], np.inf)
         )
-        edges[node], waiting[node] = ~waiting & problem.pinned & problem.pinned[node], False
+        edges[node], waiting[node] = ~waiting, False
     if not (state.edges & ~edges).any():
         return fit
     system = np.eye(d)

@@ -9,61 +9,74 @@ from unbraid.latent.likelihood.information import Links
 from unbraid.latent.likelihood.noise import with_noise
 from unbraid.latent.likelihood.objective import Problem
 from unbraid.latent.likelihood.optimum import Optimum, ancestry, information_on, optimise
+from unbraid.latent.search.calibration import context_cuts, context_misfits
 from unbraid.latent.search.links import select_links
-from unbraid.latent.search.misfit import robust_edges, stray_dispersion
 from unbraid.latent.search.orders import reorder, reread
-from unbraid.latent.start.active import Active, worth
+from unbraid.latent.start.active import Active
+from unbraid.latent.start.first_guess import with_misfit
 
 FINAL_TOLERANCE = 1e-3  # nats a parameter, times rows: exact moments then give 1e-9
 NOISY = 0.8  # a reliability low enough to have misled the first order
-NOISE_ROUNDS = 5
-STILL = 0.003  # a change of overlap that no sample here would show
+ROUNDS = 5
+STILL = 0.3  # standard errors
+MOST_ROWS = 10_000  # past these, a round would only chase the error of the noise variances
+STILL_WEIGHT = 0.8  # what a context is worth is known no better than this ratio
 
 
-def searched(
-    active: Active, problem: Problem, fit: Optimum, members: list[int]
-) -> tuple[Problem, Optimum]:
-    """Select links, allowing for noise. Misfit may lower the weights of the problem's contexts."""
+def searched(active: Active, problem: Problem, fit: Optimum) -> tuple[Problem, Optimum]:
+    """Select links, allowing for noise and cuts."""
     if fit.stranded:
         return problem, fit
     noise = active.noise_model.covariance(problem, fit.state, rough=True)
     if noise is not None:
         fit = optimise(problem, with_noise(problem, fit, noise))
-    fit = select_links(problem, fit)
-    if misfits := active.misfits(members):
-        dispersion = np.maximum(active.dispersion[members], stray_dispersion(problem, fit))
-        problem = replace(problem, weights=worth(problem.contexts.counts, dispersion))
-    if misfits or noise is not None or fit.state.overlapping.any():
-        fit = _denoised(active, problem, fit, 1 if misfits else NOISE_ROUNDS)
-    return problem, fit
-
-
-def _denoised(active: Active, problem: Problem, fit: Optimum, rounds: int) -> Optimum:
-    """The noise is read from the nodes' directions, which it moves in turn."""
-    rough = True
-    for left in reversed(range(rounds)):
-        before, rough = fit.state, rough and left > 0
-        noise = active.noise_model.covariance(problem, before, rough=rough)
-        fit = select_links(problem, optimise(problem, with_noise(problem, fit, noise)))
-        if not problem.soft and fit.state.reliability.min() < NOISY:
-            fit = reread(problem, fit)
-        if np.abs(fit.state.resting_overlap - before.resting_overlap).max() < STILL:
-            if not rough or active.noise_model.features is None:
-                break
-            rough = False
-    return fit
+    return _calibrated(active, problem, select_links(problem, fit))
 
 
 def finished(
     active: Active, problem: Problem, fit: Optimum, members: list[int]
-) -> tuple[Optimum, Bools]:
-    """Settle the order and converge. Also returns the pairs whose direction is in doubt."""
+) -> tuple[Problem, Optimum, Bools]:
+    """Allow for the misfit that the graph leaves, settle the order, and converge.
+
+    Also returns the pairs whose direction is in doubt.
+    """
+    for _ in range(ROUNDS):
+        new = with_misfit(problem, active, members, context_misfits(active, problem, fit, members))
+        if (new.weights > STILL_WEIGHT * problem.weights).all():
+            break
+        problem, fit = new, select_links(new, optimise(new, fit.state))
     moved, doubtful = reorder(problem, fit)
-    if (moved.state.edges != fit.state.edges).any() and moved.state.reliability.min() < 1:
-        moved, doubtful = reorder(problem, _denoised(active, problem, moved, NOISE_ROUNDS))
-    if active.misfits(members):
-        moved = robust_edges(problem, moved)
-    return _converged(problem, moved), doubtful
+    if (moved.state.edges != fit.state.edges).any():
+        problem, again = _calibrated(active, problem, moved)
+        if again is not moved:
+            moved, doubtful = reorder(problem, again)
+    return problem, _converged(problem, moved), doubtful
+
+
+def _calibrated(active: Active, problem: Problem, fit: Optimum) -> tuple[Problem, Optimum]:
+    """Noise and cuts are read from a fit, which they move in turn."""
+    rough = True
+    for left in reversed(range(ROUNDS)):
+        before, rough = fit.state, rough and left > 0
+        noise = active.noise_model.covariance(problem, before, rough=rough)
+        state = with_noise(problem, fit, noise)
+        cuts = context_cuts(problem, fit) if problem.interventions == "auto" else problem.cuts
+        moved = max(
+            np.abs(cuts - problem.cuts).max(),
+            np.abs(state.resting_overlap - before.resting_overlap).max(),
+            np.abs(state.reliability - before.reliability).max(),
+        )
+        # No sample of these rows would show a change that is small beside its standard error.
+        if moved > STILL / np.sqrt(min(problem.weights.mean(), MOST_ROWS)):
+            problem = replace(problem, cuts=cuts)
+            fit = select_links(problem, optimise(problem, state))
+            if not problem.soft and fit.state.reliability.min() < NOISY:
+                fit = reread(problem, fit)
+        elif rough and active.noise_model.features is not None:
+            rough = False
+        else:
+            break
+    return problem, fit
 
 
 def _converged(problem: Problem, fit: Optimum) -> Optimum:

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unbraid.base.arrays import Bools, Floats
-from unbraid.latent.algebra import dots, polar
+from unbraid.latent.algebra import polar
 from unbraid.latent.likelihood.objective import Problem
 from unbraid.latent.likelihood.optimum import Optimum, optimise
 from unbraid.latent.search.hidden import is_supported, next_hidden
 from unbraid.latent.search.refine import finished, searched
 from unbraid.latent.search.targets import find_targets
-from unbraid.latent.start.active import Active, worth
-from unbraid.latent.start.first_guess import first_state, softened
+from unbraid.latent.start.active import Active
+from unbraid.latent.start.first_guess import first_state, posed, softened
 from unbraid.latent.start.grouping import (
     Group,
     alone,
@@ -21,12 +21,8 @@ from unbraid.latent.start.grouping import (
     ordered,
     stacked,
 )
-from unbraid.latent.start.order import PRECISE
 
 BELONGS = 0.5  # share of a context's change that a node must explain for it to join the fit
-# Evidence for each spare dimension. With less, a node could turn to make an edge out of noise;
-# to keep it from making one out of misfit, it must be `PRECISE`.
-PINNED = 4.0
 
 
 @dataclass(frozen=True)
@@ -35,71 +31,49 @@ class Structure:
     fit: Optimum
     members: list[int]  # the contexts in `problem`, as indices of the active ones
     targets: list[list[int]]  # each context's nodes, strongest first
-    set_aside: Bools  # (K,) contexts that one target cannot explain
     doubtful: Bools  # (d, d) pairs whose edge fits almost as well reversed
 
 
-def find_structure(active: Active, *, soft: bool, n_latents: int | None) -> Structure:
+def find_structure(active: Active, *, interventions: str, n_latents: int | None) -> Structure:
     width, size = active.contexts.width, len(active.noise)
     if n_latents == size:
         groups = [alone(active.each, int(k)) for k in np.argsort(-active.each.gains)]
     else:
-        groups = group_contexts(active, soft)
+        groups = group_contexts(active, interventions)
     hidden = np.zeros((0, width))
-    problem, fit, members = _fit_groups(active, groups, hidden, soft, n_latents)
+    problem, fit, members = _fit_groups(active, groups, hidden, interventions, n_latents)
     if fit.stranded:
         return _structure(active, problem, fit, members, np.zeros((problem.n_nodes,) * 2, bool))
+    misfit_share = float(np.mean(1 - active.noise[members] / active.dispersion[members]))
     while problem.n_nodes < min(n_latents or width, width):
         direction, promising = next_hidden(problem, fit)
         if not promising:
             break
         d = problem.n_nodes
         known = np.vstack([fit.state.whitening[d - len(hidden) : d], direction])
-        trial = _fit_groups(active, groups, polar(known), soft, n_latents)
-        if trial[0].n_nodes <= d or not is_supported(trial[0], trial[1], fit):
+        trial = _fit_groups(active, groups, polar(known), interventions, n_latents)
+        if trial[0].n_nodes <= d or not is_supported(trial[0], trial[1], misfit_share):
             break
         hidden, (problem, fit, members) = known, trial
     return _settled(active, problem, fit, members)
 
 
 def _fit_groups(
-    active: Active, groups: list[Group], hidden: Floats, soft: bool, n_latents: int | None
+    active: Active, groups: list[Group], hidden: Floats, interventions: str, n_latents: int | None
 ) -> tuple[Problem, Optimum, list[int]]:
     keep_all = n_latents is not None and len(groups) <= n_latents
     order = ordered(active, groups, hidden, keep_all=keep_all)
     if n_latents is not None and len(order.groups) > n_latents:
         strongest = sorted((groups[g] for g in order.groups), key=lambda group: -group.gain)
-        return _fit_groups(active, strongest[:n_latents], hidden, soft, n_latents)
+        return _fit_groups(active, strongest[:n_latents], hidden, interventions, n_latents)
     groups = [groups[g] for g in order.groups]
     node_of = {k: node for node, group in enumerate(groups) for k in group.members}
-    problem = _problem(active, node_of, len(groups) + len(hidden), soft)
+    problem = posed(active, node_of, len(groups) + len(hidden), interventions)
     state, dense = first_state(
         problem, order.axes, hidden, stacked(groups), group_noise(active, groups)
     )
     problem = softened(problem, state, active.each, members := list(node_of))
-    return *searched(active, problem, optimise(problem, state, before=dense), members), members
-
-
-def _problem(active: Active, node_of: dict[int, int], n_nodes: int, soft: bool) -> Problem:
-    members, nodes = list(node_of), np.array(list(node_of.values()))
-    contexts = active.contexts[members]
-    by_mean = contexts.counts * dots(contexts.means, contexts.means)
-    by_spread = np.maximum(active.each.gains[members] - by_mean, 0) / active.dispersion[members]
-    gains = by_mean / active.kurtosis[members] + by_spread - 2 * contexts.width
-    spare = contexts.width - n_nodes
-    need = PRECISE * max(spare, 1) if active.misfits(members) else PINNED * spare
-    pinned = np.ones(n_nodes, bool)
-    pinned[: nodes.max() + 1] = np.bincount(nodes, gains) > need
-    return Problem(
-        active.baseline,
-        contexts,
-        worth(contexts.counts, active.dispersion[members]),
-        np.arange(len(nodes)) if soft else nodes,
-        nodes if soft else np.arange(nodes.max() + 1),
-        n_nodes,
-        soft,
-        pinned,
-    )
+    return *searched(active, problem, optimise(problem, state, before=dense)), members
 
 
 def _settled(active: Active, problem: Problem, fit: Optimum, members: list[int]) -> Structure:
@@ -107,12 +81,12 @@ def _settled(active: Active, problem: Problem, fit: Optimum, members: list[int])
     before = _nodes(problem, members)
     if (node_of := _reassigned(active, problem, fit, before)) != before:
         old, members = problem, list(node_of)
-        problem = _problem(active, node_of, old.n_nodes, old.soft)
+        problem = posed(active, node_of, old.n_nodes, old.interventions)
         rows = [old.target.tolist().index(node) for node in problem.target]
         state = replace(fit.state, weights=fit.state.weights[rows], edges=fit.state.edges[rows])
         problem = softened(problem, state, active.each, members)
-        problem, fit = searched(active, problem, optimise(problem, state), members)
-    fit, doubtful = finished(active, problem, fit, members)
+        problem, fit = searched(active, problem, optimise(problem, state))
+    problem, fit, doubtful = finished(active, problem, fit, members)
     return _structure(active, problem, fit, members, doubtful)
 
 
@@ -127,7 +101,7 @@ def _reassigned(
     if len(before) == len(active.noise) == len(set(before.values())):
         return before
     targets, explained = find_targets(problem, fit, active, {})
-    belongs = (explained > BELONGS * active.each.gains) & ~active.outliers
+    belongs = explained > BELONGS * active.each.gains
     belongs[list(before)] = True
     node_of = {k: nodes[0] for k, nodes in enumerate(targets) if len(nodes) == 1 and belongs[k]}
     while deserted := set(before.values()) - set(node_of.values()):
@@ -139,9 +113,8 @@ def _structure(
     active: Active, problem: Problem, fit: Optimum, members: list[int], doubtful: Bools
 ) -> Structure:
     node_of = _nodes(problem, members)
-    if len(members) == len(active.noise) and (fit.stranded or not active.misfits(members)):
+    if len(members) == len(active.noise) and (fit.stranded or not active.misfit.any()):
         targets = [[node_of[k]] for k in range(len(members))]
     else:
         targets = find_targets(problem, fit, active, node_of)[0]
-    set_aside = active.outliers & ~np.isin(np.arange(len(targets)), members)
-    return Structure(problem, fit, members, targets, set_aside, doubtful)
+    return Structure(problem, fit, members, targets, doubtful)

@@ -28,7 +28,7 @@ def find_targets(
     if problem.soft:
         variances = _given_ancestors(q, spread, ancestry(problem, state.edges)[:hit, :hit])
     else:
-        variances = dots(shape.readouts @ spread, shape.readouts)
+        variances = _given_parents(q, shape.readouts, spread, problem.interventions == "auto")
     shifts, by_chance = whitened.means[:, :d], noise / whitened.counts
     gains = dots(q @ spread, q) + (shifts @ q.T) ** 2 - np.log(variances) - 1
     first = np.array([known.get(k, best) for k, best in enumerate(gains.argmax(axis=1))])
@@ -43,6 +43,14 @@ def find_targets(
         for k in range(len(gain))
     ]
     return targets, whitened.counts * gain
+
+
+def _given_parents(q: Floats, b: Floats, spread: Floats, partial: bool) -> Floats:
+    """(K, nodes): each context's variance along a node's readout, at its best cut if `partial`."""
+    along = (b - q) @ spread
+    parents, shared = dots(along, b - q) + TINY, dots(along, q)
+    cuts = np.clip(-shared / parents, 0, 1) if partial else 1.0
+    return np.maximum(dots(q @ spread, q) + cuts * (2 * shared + cuts * parents), TINY)
 
 
 def _given_ancestors(q: Floats, spread: Floats, above: Bools) -> Floats:

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from unbraid.base.arrays import Bools, Floats
-from unbraid.latent.algebra import applied, critical, dots
+from unbraid.latent.algebra import applied, dots
 from unbraid.latent.detect.screening import Screening
 from unbraid.latent.detect.workspace import Workspace
 from unbraid.latent.directions import Changes, changes, shrunk
 from unbraid.latent.likelihood.noise import NoiseModel
-from unbraid.latent.start.order import PRECISE
+from unbraid.numerics.misfit import misfit_size
 from unbraid.numerics.moments import Moments
-
-FAR = 3.0  # times the noise
 
 
 @dataclass(frozen=True)
@@ -25,29 +23,15 @@ class Active:
     baseline: Moments
     contexts: Moments
     each: Changes
-    kurtosis: Floats
-    noise: (
-        Floats  # (K,) how far chi-squares exceed their size for Gaussian rows and a known control
-    )
-    dispersion: Floats  # (K,) the same for a covariance's entries, misfit included
+    kurtosis: Floats  # (K,)
+    noise: Floats  # (K,) chi-squares over their size for Gaussian rows and a known control
+    misfit: Floats  # (K,) its size in each covariance, where one target would leave that alone
     noise_model: NoiseModel
 
-    def misfits(self, contexts: list[int]) -> bool:
-        """Whether any of these strays from every one-target model by more than noise."""
-        return bool((self.dispersion > self.kurtosis)[contexts].any())
-
     @property
-    def outliers(self) -> Bools:
-        """Contexts that stray far where most precise ones do not, so not by ordinary misfit."""
-        precise = self.each.gains > PRECISE * self.contexts.width * self.noise
-        exact = self.dispersion[precise] <= self.kurtosis[precise]
-        mostly_exact = int(exact.sum()) >= max(2 * int(np.sum(~exact)), 2)
-        return (self.dispersion > FAR * self.kurtosis) & mostly_exact
-
-
-def worth(counts: Floats, dispersion: Floats) -> Floats:
-    """The rows that each covariance counts for. At none, the likelihood would have flat ridges."""
-    return np.maximum(counts / dispersion, 1.0)
+    def dispersion(self) -> Floats:
+        """(K,) as `noise`, but with the misfit."""
+        return self.noise + self.contexts.counts * self.misfit**2
 
 
 def weigh(screening: Screening, active: Bools) -> Active:
@@ -71,7 +55,7 @@ def weigh(screening: Screening, active: Bools) -> Active:
         each,
         kurtosis,
         kurtosis * (1 + contexts.counts / rows),
-        _leftover_dispersion(each, known, kurtosis),
+        _own_misfit(each, known, kurtosis),
         _noise_model(screening.scope.workspace).mapped(whitening),
     )
 
@@ -86,16 +70,11 @@ def _noise_model(workspace: Workspace) -> NoiseModel:
     )
 
 
-def _leftover_dispersion(each: Changes, control_rows: float, kurtosis: Floats) -> Floats:
-    """By what factor each covariance strays, where one target would leave it alone, beyond noise.
-
-    An edge is read from entries of the same matrix, so it must stand out from this too.
-    """
+def _own_misfit(each: Changes, control_rows: float, kurtosis: Floats) -> Floats:
     moments, q = each.moments, each.candidates[:, 0]
     change = moments.covariances - np.eye(moments.width)
     along = applied(change, q)
     square = np.einsum("kij,kij->k", change, change) - 2 * dots(along, along) + dots(q, along) ** 2
     degrees = moments.width * (moments.width - 1) / 2
-    statistic = square / 2 / (1 / moments.counts + 1 / control_rows)
-    strays = statistic > critical(degrees) * kurtosis
-    return np.where(strays, statistic / max(degrees, 1), kurtosis)
+    sampling = degrees * kurtosis * (1 / moments.counts + 1 / control_rows)
+    return misfit_size(square / 2, sampling, degrees)

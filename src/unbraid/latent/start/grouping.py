@@ -6,7 +6,7 @@ import numpy as np
 
 from unbraid.base.arrays import Floats
 from unbraid.latent.algebra import applied, critical, dots, unit
-from unbraid.latent.directions import Changes, changes, pooled
+from unbraid.latent.directions import Changes, best_cuts, changes, pooled
 from unbraid.latent.start.active import Active
 from unbraid.latent.start.order import Order, causal_order, shifted
 from unbraid.numerics.moments import joined
@@ -30,18 +30,42 @@ class Group:
         return float(self.whole.gains[0])
 
 
-def group_contexts(active: Active, soft: bool) -> list[Group]:
-    """Group the contexts. Those that only move other groups' latents may be left out."""
-    ranked = np.argsort(-active.each.gains, kind="stable")
-    everyone = ranked[~active.outliers[ranked]].tolist()
-    groups, strained = _merge(active, everyone, soft, lenient=True)
-    if not strained:
-        return groups
-    # A double hit can pass for its stronger target, so set those aside before being lenient.
-    groups, _ = _merge(active, everyone, soft, lenient=False)
-    order = ordered(active, groups, np.zeros((0, active.contexts.width)), keep_all=False)
-    kept = {k for g in order.groups for k in groups[g].members}
-    return _merge(active, [k for k in everyone if k in kept], soft, lenient=True)[0]
+def group_contexts(active: Active, interventions: str) -> list[Group]:
+    """Add each context in turn, strongest first, to the group whose direction it shares."""
+    each, noise, dispersion = active.each, active.noise, active.dispersion
+    soft = interventions == "soft"
+    degrees = (each.moments.width - 1) * (1 if soft else 2)
+    by_mean = 1 + each.moments.counts * dots(each.moments.means, each.moments.means)
+    # With no shift, a soft or partial intervention on a child can mimic one on its parent.
+    moved = shifted(each, noise)
+    mergeable = moved | (not soft)
+    shifts, sure = unit(each.moments.means), shifted(each, SURE * noise)
+    groups: list[Group] = []
+    for k in np.argsort(-each.gains, kind="stable").tolist():
+        options = []
+        for index in _promising(each, k, groups, noise[k]) if mergeable[k] else []:
+            group, leader = groups[index], groups[index].members[0]
+            apart = sure[k] and sure[leader] and abs(shifts[k] @ shifts[leader]) < APART
+            if apart or not mergeable[leader]:
+                continue
+            members = [*group.members, k]
+            merged = _group(each, members, interventions if moved[members].all() else "perfect")
+            explained = merged.gain - group.gain
+            by_misfit = critical(degrees) * dispersion[merged.members].max()
+            allowed = max(
+                critical(degrees) * noise[k],
+                min(by_misfit, SAME_TARGET / (1 / group.gain + 1 / each.gains[k])),
+                degrees * noise[k]
+                + SAME_TARGET / (1 / by_mean[group.members].sum() + 1 / by_mean[k]),
+            )
+            cost = each.gains[k] - explained
+            if cost < allowed and explained > min(critical(2) * noise[k], each.gains[k] / 2):
+                options.append((cost, index, merged))
+        if options:
+            _, index, groups[index] = min(options, key=lambda option: option[0])
+        else:
+            groups.append(alone(each, k))
+    return groups
 
 
 def ordered(active: Active, groups: list[Group], known: Floats, *, keep_all: bool) -> Order:
@@ -50,47 +74,6 @@ def ordered(active: Active, groups: list[Group], known: Floats, *, keep_all: boo
 
 def group_noise(active: Active, groups: list[Group]) -> Floats:
     return np.array([active.noise[group.members].max() for group in groups])
-
-
-def _merge(
-    active: Active, contexts: list[int], soft: bool, *, lenient: bool
-) -> tuple[list[Group], bool]:
-    """Add each context in turn to the group whose direction it shares.
-
-    Also says whether any merge cost more than noise explains, which only `lenient` allows.
-    """
-    each, noise = active.each, active.noise
-    degrees = (each.moments.width - 1) * (1 if soft else 2)
-    by_mean = 1 + each.moments.counts * dots(each.moments.means, each.moments.means)
-    # With no shift, a soft intervention on a child can mimic one on its parent.
-    mergeable = shifted(each, noise) | (not soft)
-    sure, pinned = unit(each.moments.means), shifted(each, SURE * noise)
-    groups: list[Group] = []
-    strained = False
-    for k in contexts:
-        options = []
-        for index in _promising(each, k, groups, noise[k]) if mergeable[k] else []:
-            if (
-                abs(sure[k] @ sure[leader := groups[index].members[0]])
-                < APART * pinned[[k, leader]].all()
-            ):
-                continue
-            group, merged = groups[index], _group(each, [*groups[index].members, k], soft)
-            explained, allowed = merged.gain - group.gain, critical(degrees) * noise[k]
-            if lenient:
-                shared = 1 / (1 / by_mean[group.members].sum() + 1 / by_mean[k])
-                misfit = critical(degrees) * active.dispersion[merged.members].max()
-                misfit = min(misfit, SAME_TARGET / (1 / group.gain + 1 / each.gains[k]))
-                allowed = max(allowed, misfit, degrees * noise[k] + SAME_TARGET * shared)
-            fits = each.gains[k] - explained < allowed and mergeable[group.members[0]]
-            if fits and explained > min(critical(2) * noise[k], each.gains[k] / 2):
-                options.append((each.gains[k] - explained, index, merged))
-        if options:
-            cost, index, groups[index] = min(options, key=lambda option: option[0])
-            strained |= cost > critical(degrees) * noise[k]
-        else:
-            groups.append(alone(each, k))
-    return groups, strained
 
 
 def alone(each: Changes, k: int) -> Group:
@@ -125,20 +108,23 @@ def _promising(each: Changes, k: int, groups: list[Group], noise: float) -> list
     return [int(index) for index in np.argsort(-gains)[:MOST_TRIES] if enough[index]]
 
 
-def _group(each: Changes, members: list[int], soft: bool) -> Group:
-    """Perfect interventions on one latent share the readout `b` as well as the direction."""
+def _group(each: Changes, members: list[int], interventions: str) -> Group:
+    """Unless they are soft, contexts on one latent share its readout too, but for their cuts."""
     moments = each.moments[members]
     together = changes(pooled(moments))
     q = together.candidates[0]
     spread = moments.covariances[:, None]
     second = dots(q, applied(spread, q)) + (moments.means @ q.T) ** 2
-    if soft:
+    if interventions == "soft":
         log_variance = -np.log(
             dots((q @ each.vectors[members]) ** 2, 1 / each.values[members, None])
         )
     else:
         b = q @ together.vectors[0] / together.values[0] @ together.vectors[0].T
-        log_variance = np.log(dots(b, applied(spread, b)) / dots(b, q) ** 2)
+        b = b / dots(b, q)[:, None]
+        if interventions == "auto":
+            b = q + np.maximum(best_cuts(q, b, spread)[0], 0)[..., None] * (b - q)
+        log_variance = np.log(dots(b, applied(spread, b)))
     gains = moments.counts @ (second - log_variance - 1)
     ranked = q[None, np.argsort(-gains, kind="stable")]
     return Group(members, replace(together, candidates=ranked, gains=gains.max(keepdims=True)))

@@ -91,7 +91,7 @@ class LatentTransformer(_Transformer):
         *,
         normalize: str = "auto",
         method: Any = "likelihood",
-        interventions: Any = "perfect",
+        interventions: Any = "auto",
         n_latents: int | None = None,
         fdr: float = 0.01,
         gamma: float = 0.99,

@@ -46,7 +46,7 @@ _bootstrap = click.option(
 )
 @click.option(
     "--interventions",
-    type=click.Choice(["perfect", "soft"]),
+    type=click.Choice(["auto", "perfect", "soft"]),
     help="Soft ones leave their target's causes acting, and show only ancestry [perfect].",
 )
 @click.option("--n-latents", type=POSITIVE, help="By default, as many as the data show.")

@@ -61,8 +61,8 @@ def in_small_blocks(monkeypatch):
         "sources.regroup.BLOCK_CELLS": 200,
         "sources.market.CHUNK_ENTRIES": 300,
         "sources.grid.CHUNK_CHARACTERS": 700,
-        "measure.residuals.DENSE_CELLS": 150,
-        "measure.residuals.HELD_CELLS": 0,
+        "measure.measurement.DENSE_CELLS": 150,
+        "measure.moments.HELD_CELLS": 0,
         "experiment.read.HELD_CELLS": 0,
         "measure.moments.KEPT_COVARIANCE_CELLS": 0,
     }.items():

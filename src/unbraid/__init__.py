@@ -8,6 +8,7 @@ from unbraid.base.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from unbraid import metrics, plot, simulate, survival, theory
+    from unbraid.experiment.effects import Effects, effects
     from unbraid.experiment.experiment import Experiment
     from unbraid.experiment.read import read
     from unbraid.fit.check import check
@@ -19,10 +20,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ConfoundedModel",
+    "Effects",
     "Experiment",
     "InputError",
     "LatentModel",
     "check",
+    "effects",
     "fit_confounded",
     "fit_latent",
     "load",
@@ -37,9 +40,11 @@ __all__ = [
 # Names resolve on first use, so that `unbraid --help` imports no numerical library.
 _HOMES = {
     "ConfoundedModel": "model.confounded",
+    "Effects": "experiment.effects",
     "Experiment": "experiment.experiment",
     "LatentModel": "model.latent",
     "check": "fit.check",
+    "effects": "experiment.effects",
     "fit_confounded": "fit.confounded.fit",
     "fit_latent": "fit.latent.fit",
     "load": "model.load",

@@ -4,6 +4,7 @@ from unbraid.base.errors import InputError
 
 MAX_FEATURES = 10_000  # one pooled covariance of this size takes 0.8 GB
 MAX_CONTEXTS = 20_000
+MAX_EFFECTS = 200_000_000  # contexts x features: five tables of 1.6 GB
 MAX_BATCHES = 2_000
 MAX_LATENTS = 300  # the fit holds several latents^3 arrays: 0.2 GB each at this size
 MAX_WORKSPACE_ENTRIES = 40_000_000  # contexts x dimensions^2: 0.3 GB a copy
@@ -40,4 +41,12 @@ def check_batches(count: int) -> None:
         raise InputError(
             f"{count:,} batches is past the limit of {MAX_BATCHES:,}. "
             "Check that `batch` names the column of batches; if so, merge some."
+        )
+
+
+def check_effects(contexts: int, features: int) -> None:
+    if contexts * features > MAX_EFFECTS:
+        raise InputError(
+            f"{contexts:,} contexts x {features:,} features is past the limit of {MAX_EFFECTS:,} "
+            "effects. Choose fewer with `features` or `exclude`."
         )

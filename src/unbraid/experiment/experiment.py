@@ -1,22 +1,28 @@
 """An experiment: labels, per-context moments, and a way to read the rows again."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from unbraid.base.arrays import Floats, Ints
+from unbraid import limits
+from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.base.errors import InputError, counted, listing
 from unbraid.base.names import find, natural, suggestion
 from unbraid.base.omission import Omission
 from unbraid.experiment import given
+from unbraid.experiment.given import GivenMoments
 from unbraid.experiment.options import names
-from unbraid.measure import matching, moments
+from unbraid.experiment.published import GivenEffects, given_effects
+from unbraid.measure import matching
+from unbraid.measure.measurement import Compared, Measurement
+from unbraid.measure.moments import RowMoments
 from unbraid.measure.preparation import Preparation
-from unbraid.measure.residuals import Residuals
-from unbraid.numerics.contrasts import Contrasts, of_means
+from unbraid.measure.values import ValueMeasurement
+from unbraid.numerics.central import most_central
+from unbraid.numerics.contrasts import Contrasts
 from unbraid.rows.halves import halved
 from unbraid.rows.targets import Subjects, Targets, targets_of
 from unbraid.sources.source import Source
@@ -24,27 +30,63 @@ from unbraid.sources.source import Source
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Experiment:
-    """`K` contexts, sorted by label, and `p` features. Covariances divide by the row count."""
+    """`K` contexts, sorted by label, and `p` features. Make one with `unbraid.read`.
+
+    For counts, means and covariances are on the scale of natural-log rates. Covariances divide by
+    the row count, and are not formed until something asks for them.
+
+    Attributes:
+        contexts, features, control: their names.
+        counts: (K,) rows; infinite for exact moments, and NaN for effects that were given.
+        means, variances: (K, p), with covariates removed.
+        pooled: (p, p) the covariance within contexts, weighted by counts (equally if exact).
+        contrasts: each context against the control, with errors. `unbraid.effects` tabulates them.
+        targets, parts: what each context aims at, and the parts of each combination.
+        omissions: whatever was left out or changed.
+
+    >>> import unbraid as ub
+    >>> rows = {"none": [[0.0, 1], [2, 2], [1, 6]], "drug": [[4.0, 2], [6, 3], [5, 4]]}
+    >>> experiment = ub.read({k: np.array(v) for k, v in rows.items()}, control="none")
+    >>> experiment.contexts, experiment.contrasts.estimate[0].tolist()
+    (('drug', 'none'), [4.0, 0.0])
+    """
 
     preparation: Preparation
     contexts: tuple[str, ...]
     control: str | None
-    counts: Floats  # (K,), infinite for exact moments
-    means: Floats  # (K, p)
-    variances: Floats  # (K, p)
-    pooled: Floats  # (p, p) within contexts, weighted by counts (equally if exact)
     omissions: tuple[Omission, ...] = ()
     settings: Mapping[str, Any] | None = None  # the options of `read`, as JSON values
     cumulants: Floats | None = None  # (K, p, p, p, p), only from `from_moments`
     var: Any = None  # the source's table of features, if it has one: a DataFrame by name
     targets: Targets = field(default_factory=dict)  # what contexts aim at, measured or not
     parts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of each combination
-    _covariances: Floats | None = None
-    _rows: Residuals | None = None
+    _known: RowMoments | GivenMoments | GivenEffects
+    _all_columns: Ints | None = None  # of the source, if the features are only the most variable
 
     @property
     def features(self) -> tuple[str, ...]:
         return self.preparation.features
+
+    @property
+    def counts(self) -> Floats:
+        return self._known.counts
+
+    @property
+    def means(self) -> Floats:
+        return self._known.means
+
+    @property
+    def variances(self) -> Floats:
+        return self._moments().variances
+
+    @property
+    def pooled(self) -> Floats:
+        return self._moments().pooled
+
+    @property
+    def counting_variance(self) -> Floats:
+        """(p,) the counting noise that every context's covariance holds; 0 if not counts."""
+        return self._known.counting_variance
 
     @property
     def exact(self) -> bool:
@@ -53,45 +95,81 @@ class Experiment:
 
     @property
     def has_rows(self) -> bool:
-        return self._rows is not None
+        return isinstance(self._known, RowMoments)
 
     @property
     def has_moments(self) -> bool:
-        return True
+        return not isinstance(self._known, GivenEffects)
 
     @property
-    def counting_variance(self) -> Floats:
-        """(p,) the counting noise that every context's covariance holds; 0 if not counts."""
-        return np.zeros(len(self.features))
+    def is_counts(self) -> bool:
+        """Whether means and effects are log rates."""
+        known = self.preparation
+        return known.is_rates or (known.from_effects and known.normalize == "counts")
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether a row may carry several guides. The control then stands for all rows."""
+        return self.has_rows and self._rows().rows.design.pooled
+
+    @property
+    def like_covariances(self) -> bool:
+        """Whether a context with no effect has rows that vary just as the control's do."""
+        return self.has_moments and not self.is_counts and not self.is_pooled
+
+    @property
+    def like_rows(self) -> bool:
+        """Whether, besides, a mean's error is that of so many independent rows."""
+        if not self.has_rows:
+            return self.has_moments
+        found = self._rows().measurement
+        alike = isinstance(found, ValueMeasurement) and found.is_balanced
+        return alike and self.like_covariances and not found.between.shares.any()
 
     @cached_property
     def contrasts(self) -> Contrasts:
-        """Each context against the control."""
-        if self.control is None:
-            raise InputError("Effects are measured against a control. Name it with `control`.")
-        variance = self.variances / np.maximum(self.counts - 1, 1)[:, None]
-        return of_means(self.means, variance, self.contexts.index(self.control))
+        return self._known.contrasts(self._control())
+
+    @cached_property
+    def shift_p_values(self) -> Floats:
+        """(K,) for any change of the mean, allowing for the whole design; NaN for the control."""
+        return self._known.shift_p_values(self.contrasts)
+
+    @cached_property
+    def mean_variances(self) -> Floats:
+        """(K, p) the sampling variance of `means`. Unlike `contrasts`, it needs no control."""
+        if self.control is not None:
+            return self.contrasts.variance
+        return self._known.contrasts(most_central(self.means, self.pooled.diagonal())).variance
 
     @property
     def source(self) -> Source:
         """Where the rows are read from."""
-        return self._residuals().rows.source
+        return self._rows().rows.source
 
     @property
     def client(self) -> Any:
         """The Dask client that passes over rows run on."""
-        return None if self._rows is None else self._rows.rows.client
+        return self._rows().rows.client if self.has_rows else None
 
     def on(self, client: Any) -> "Experiment":
         """The same experiment, with its passes over rows run on `client`, or here if None."""
-        residuals = self._residuals()
-        return replace(self, _rows=replace(residuals, rows=replace(residuals.rows, client=client)))
+        known = self._rows()
+        found = replace(known.measurement, rows=replace(known.measurement.rows, client=client))
+        return replace(self, _known=replace(known, measurement=found))
 
-    def covariances(self, basis: Floats | None = None) -> Floats:
-        """Each context's covariance of `x @ basis`, (K, r, r). May take a pass over the rows."""
-        if self._covariances is None:
-            return moments.covariances(self._residuals(), basis)
-        return self._covariances if basis is None else basis.T @ self._covariances @ basis
+    def against(self, control: str) -> "Experiment":
+        """The same with this context as its control."""
+        label = self.contexts[self._index(control)]
+        return self if label == self.control else replace(self, control=label)
+
+    def covariances(self, basis: Floats | None = None, contexts: Any = None) -> Floats:
+        """The covariance of `x @ basis` in each context, or in those at the distinct indices
+        `contexts`, (K, r, r). It may take a pass over the rows."""
+        everyone = np.arange(len(self.contexts))
+        return self._moments().covariances(
+            basis, everyone if contexts is None else everyone[contexts]
+        )
 
     def summarize(
         self, function: Callable[[Floats, Ints], tuple[Floats, ...]], basis: Floats | None = None
@@ -100,34 +178,63 @@ class Experiment:
 
         `scores` (n, r) is `(x - its context's mean) @ basis`, and `contexts` (n,) holds each row's
         index in `self.contexts`, ascending. `function` must pickle, and leave `scores` unchanged.
+        Scores of counts carry their own context's counting noise, and not the common one.
         """
-        on_block = partial(moments.on_scores, function, basis)
-        return tuple(self._residuals().fold(on_block))
+        return tuple(self._rows().summarize(function, basis))
+
+    def sum_scores(
+        self,
+        function: Callable[[Floats, Any, Floats], tuple[Any, ...]],
+        basis: Floats | None = None,
+    ) -> tuple[Any, ...]:
+        """Sum `function(scores, membership, depths)` over blocks of rows, in one pass.
+
+        `scores` (n, r) is `(x - the control's mean) @ basis` with covariates removed, and for
+        counts `(x / the control's expected count - 1) @ basis`. `membership` is sparse, (n, K), and
+        `depths` (n,) are over the typical depth.
+        """
+        return tuple(self._rows().sum_scores(function, basis, self._control()))
+
+    def without(
+        self, test: Callable[[Floats, Ints], Bools], basis: Floats | None = None
+    ) -> "Experiment":
+        """Measured again without the rows where `test`, called as by `summarize`, is true."""
+        return self._remeasured(self._rows().without(test, basis).measurement)
 
     def subset(self, contexts: Iterable[str]) -> "Experiment":
         """These contexts alone. The control stays the control if it is among them."""
-        kept = sorted({self._index(label) for label in names(contexts)})
-        if not kept:
+        kept = np.array(sorted({self._index(label) for label in names(contexts)}), dtype=np.intp)
+        if not len(kept):
             raise InputError("A subset needs at least one context.")
-        labels, counts = tuple(self.contexts[k] for k in kept), self.counts[kept]
-        part = replace(
+        labels = tuple(self.contexts[k] for k in kept)
+        return replace(
             self,
             contexts=labels,
             control=self.control if self.control in labels else None,
             cumulants=None if self.cumulants is None else self.cumulants[kept],
             targets={label: self.targets[label] for label in labels if label in self.targets},
             parts={label: self.parts[label] for label in labels if label in self.parts},
-            _rows=self._rows and self._rows.subset(kept),
+            _known=self._known.subset(kept),
         )
-        if self._covariances is None:
-            return part._measured(part._residuals())
-        sizes = None if self.exact else counts
-        found = given.moments_of(self._covariances[kept], sizes, self.means[kept])
-        return replace(part, **moment_fields(found))
+
+    def of_features(self, at: Iterable[int]) -> "Experiment":
+        """With the features at these positions, in this order. It reads nothing."""
+        order, cumulants = np.array(list(at), dtype=np.intp), self.cumulants
+        if np.array_equal(order, np.arange(len(self.features))):
+            return self
+        if cumulants is not None:
+            cumulants = cumulants[np.ix_(np.arange(len(self.contexts)), order, order, order, order)]
+        return replace(
+            self,
+            preparation=self.preparation.reordered(order.tolist()),
+            cumulants=cumulants,
+            _known=self._known.of_features(order),
+            _all_columns=None,
+        )
 
     def with_targets(self, targets: Any) -> "Experiment":
         """With `targets`, in any form of `read` but a column of rows, over those that it has."""
-        typed = {} if self._rows is None else self._rows.rows.design.contexts
+        typed = self._rows().rows.design.contexts if self.has_rows else {}
         contexts = {label: self.contexts[k] for label, k in typed.items()}
         subjects = Subjects(
             contexts=contexts | {label: label for label in self.contexts},
@@ -145,34 +252,60 @@ class Experiment:
         A half-sample varies about the full estimate as a bootstrap sample does, and with no row
         repeated, tests keep their level.
         """
-        rows = halved(self._residuals().rows, seed)
-        return self._measured(moments.centre(rows, self._residuals().normalizer))
+        known = self._rows()
+        return self._remeasured(known.measurement.again(halved(known.rows, seed)))
 
     def sorted_by_feature(self) -> "Experiment":
         """The same with its features in the natural order of their names."""
-        at = sorted(range(len(self.features)), key=lambda j: natural(self.features[j]))
-        ordered = self.preparation.reordered(at)
-        if self.cumulants is None:
-            return self.prepared_as(ordered)
-        cumulants = self.cumulants[np.ix_(range(len(self.contexts)), at, at, at, at)]
-        return replace(self.prepared_as(ordered), cumulants=cumulants)
+        features = self.features
+        return self.of_features(sorted(range(len(features)), key=lambda j: natural(features[j])))
 
     def prepared_as(self, preparation: Preparation) -> "Experiment":
         """The same rows with a model's features, in its order, and its normalisation."""
         if preparation == self.preparation:
             return self
-        if self._rows is None:
+        if not self.has_rows:
             at = matching.positions(preparation.features, self.features, "the experiment")
-            covariances, sizes = self.covariances()[:, at[:, None], at], self.counts
-            found = given.moments_of(covariances, None if self.exact else sizes, self.means[:, at])
-            return replace(self, preparation=preparation, cumulants=None, **moment_fields(found))
-        rows, normalizer = matching.rows_as(preparation, self._rows.rows)
-        new = replace(self, preparation=preparation)._measured(moments.centre(rows, normalizer))
-        size = float(new.counts.sum())
-        mean = np.average(new.means, axis=0, weights=new.counts)
-        variance = np.average(new.variances + (new.means - mean) ** 2, axis=0, weights=new.counts)
-        matching.check_scale(preparation, size, mean, variance, rows.source.origin)
-        return new
+            return replace(self.of_features(at), preparation=preparation)
+        known = RowMoments.of(matching.measured_as(preparation, self._rows().rows))
+        return replace(self, preparation=preparation, _known=known, _all_columns=None)
+
+    def compared(self) -> tuple[tuple[str, ...], Floats, Iterator[Compared]]:
+        """`contrasts` on every feature, even those not among the most variable, without holding
+        them: the features, the control's part of the variance, and a few contexts at a time."""
+        control, known = self._control(), self._known
+        if not isinstance(known, RowMoments) or (self._all_columns is None and not known.is_whole):
+            found = self.contrasts
+            whole = (slice(0, len(self.contexts)), found.estimate, found.variance, found.z_scores)
+            return self.features, found.variance[control], iter([whole])
+        measured = known.measurement
+        if self._all_columns is not None:
+            limits.check_effects(len(self.contexts), len(self._all_columns))
+            measured = measured.again(known.rows, self._all_columns)
+        return measured.features, measured.shared_variance(control), measured.compared(control)
+
+    @classmethod
+    def from_effects(
+        cls, estimate: Any, std_error: Any, *, log2: bool = False, targets: Any = None
+    ) -> "Experiment":
+        """An experiment known only by its effects, such as those of a bulk or published screen.
+
+        Args:
+            estimate, std_error: DataFrames of contexts x features, without the control. A pair
+                that is NaN in either is unknown.
+            log2: whether they are log2 fold changes. Models then hold natural logs, as for counts.
+            targets: what each context aims at, as in `read`.
+        """
+        labels, features, known, omissions = given_effects(
+            estimate, std_error, np.log(2) if log2 else 1.0
+        )
+        return cls(
+            preparation=Preparation(features, "counts" if log2 else "none", from_effects=True),
+            contexts=labels,
+            control=labels[known.given.control],
+            omissions=tuple(omissions),
+            _known=known,
+        ).with_targets(targets)
 
     @classmethod
     def from_moments(
@@ -197,7 +330,7 @@ class Experiment:
             contexts=labels,
             control=None,
             cumulants=stacked(cumulants, "cumulants", 4),
-            **moment_fields(found),
+            _known=found,
         )
         if len(controls := names(control)) > 1:
             raise InputError("Moments take one `control`. Pool the controls' moments first.")
@@ -218,7 +351,10 @@ class Experiment:
         return cls.from_moments(covariances, counts=counts, means=means, control=control)
 
     def __repr__(self) -> str:
-        rows = "exact moments" if self.exact else counted(int(self.counts.sum()), "row")
+        if not self.has_moments or self.exact:
+            rows = "exact moments" if self.exact else "effects"
+        else:
+            rows = counted(int(self.counts.max() if self.is_pooled else self.counts.sum()), "row")
         control = "not named" if self.control is None else repr(self.control)
         return "\n".join(
             [
@@ -238,14 +374,29 @@ class Experiment:
             raise InputError(f"The experiment has no context {label!r}. {hint}")
         return found[0]
 
-    def _residuals(self) -> Residuals:
-        if self._rows is None:
-            raise InputError("This needs the rows, and the experiment was made from moments.")
-        return self._rows
+    def _control(self) -> int:
+        if self.control is None:
+            raise InputError("Effects are measured against a control. Name it with `control`.")
+        return self.contexts.index(self.control)
 
-    def _measured(self, residuals: Residuals) -> "Experiment":
-        found, residuals = moments.measure(residuals)
-        return replace(self, _rows=residuals, **moment_fields(found))
+    def _rows(self) -> RowMoments:
+        if not isinstance(self._known, RowMoments):
+            made = "moments" if self.has_moments else "effects"
+            raise InputError(f"This needs the rows, and the experiment was made from {made}.")
+        return self._known
+
+    def _moments(self) -> RowMoments | GivenMoments:
+        if isinstance(self._known, GivenEffects):
+            raise InputError(
+                "This needs the rows or their covariances, and the experiment was made from "
+                "effects. `unbraid.effects` and the default `fit_latent` need only those."
+            )
+        return self._known
+
+    def _remeasured(self, found: Measurement) -> "Experiment":
+        return replace(
+            self, preparation=found.describe(self.preparation), _known=RowMoments.of(found)
+        )
 
 
 def require_experiment(experiment: object) -> None:
@@ -254,13 +405,3 @@ def require_experiment(experiment: object) -> None:
             f"Expected an Experiment, not a {type(experiment).__name__}. "
             "Make one with `unbraid.read(data, context=..., control=...)`."
         )
-
-
-def moment_fields(found: moments.Moments) -> dict[str, Any]:
-    return {
-        "counts": found.counts,
-        "means": found.means,
-        "variances": found.variances,
-        "pooled": found.pooled,
-        "_covariances": found.covariances,
-    }

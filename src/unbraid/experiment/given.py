@@ -1,6 +1,8 @@
 """Moments that the user supplies, checked."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -8,11 +10,14 @@ import numpy as np
 import pandas as pd
 
 from unbraid import limits
-from unbraid.base.arrays import Floats
+from unbraid.base.arrays import Floats, Ints
 from unbraid.base.errors import InputError, listing
 from unbraid.base.names import text, unnamed_features
 from unbraid.measure.matching import positions
-from unbraid.measure.moments import Moments
+from unbraid.measure.shifts import shift_p_values
+from unbraid.measure.units import BetweenUnits
+from unbraid.numerics.contrasts import Contrasts, of_means
+from unbraid.numerics.moments import EXACT_ROWS
 from unbraid.rows.selection import require_distinct
 
 # Asymmetry or negative eigenvalues, in correlations, that rounding or printing can explain.
@@ -21,6 +26,46 @@ SLACK = 1e-4
 SCATTER = 10.0
 DOUBLE = float(np.finfo(float).eps)
 HARMLESS = 1e-12  # a negative eigenvalue that the fits already take for zero
+
+
+@dataclass(frozen=True, eq=False)
+class GivenMoments:
+    counts: Floats
+    means: Floats
+    stack: Floats  # (K, p, p)
+
+    @property
+    def counting_variance(self) -> Floats:
+        return np.zeros(self.means.shape[1])
+
+    @property
+    def variances(self) -> Floats:
+        return np.einsum("kii->ki", self.stack)
+
+    @cached_property
+    def pooled(self) -> Floats:
+        weights = None if np.isinf(self.counts).all() else self.counts
+        return np.average(self.stack, axis=0, weights=weights)
+
+    def covariances(self, basis: Floats | None, contexts: Ints) -> Floats:
+        return self.stack[contexts] if basis is None else basis.T @ self.stack[contexts] @ basis
+
+    def contrasts(self, control: int) -> Contrasts:
+        variance = self.variances / np.maximum(self.counts - 1, 1)[:, None]
+        return of_means(self.means, variance, control)
+
+    def shift_p_values(self, contrasts: Contrasts) -> Floats:
+        rows, units = (
+            min(float(self.counts.sum()), EXACT_ROWS),
+            BetweenUnits.none(*self.means.shape),
+        )
+        return shift_p_values(contrasts, self.pooled, rows, 1 / self.counts, units)
+
+    def subset(self, kept: Ints) -> "GivenMoments":
+        return GivenMoments(self.counts[kept], self.means[kept], self.stack[kept])
+
+    def of_features(self, at: Ints) -> "GivenMoments":
+        return GivenMoments(self.counts, self.means[:, at], self.stack[:, at[:, None], at])
 
 
 def labels_and_features(matrices: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -109,15 +154,13 @@ def covariances_of(
     return stack
 
 
-def moments_of(covariances: Floats, counts: Floats | None, means: Floats | None) -> Moments:
+def moments_of(covariances: Floats, counts: Floats | None, means: Floats | None) -> GivenMoments:
     if counts is not None and (counts < 1).any():
         raise InputError("Each of `counts` must be at least 1. Leave it out for exact moments.")
-    return Moments(
-        counts=np.full(len(covariances), np.inf) if counts is None else counts,
-        means=np.zeros(covariances.shape[:2]) if means is None else means,
-        variances=np.einsum("kii->ki", covariances),
-        pooled=np.average(covariances, axis=0, weights=counts),
-        covariances=covariances,
+    return GivenMoments(
+        np.full(len(covariances), np.inf) if counts is None else counts,
+        np.zeros(covariances.shape[:2]) if means is None else means,
+        covariances,
     )
 
 

@@ -10,15 +10,14 @@ import pandas as pd
 from unbraid.base.errors import InputError
 from unbraid.experiment import options
 from unbraid.experiment.experiment import Experiment
-from unbraid.measure.matching import check_raw, check_scale, normalizer_for
-from unbraid.measure.moments import spread_of
 from unbraid.measure.preparation import Preparation
+from unbraid.measure.scoring import Scorer
 from unbraid.rows import passes
+from unbraid.rows.covariates import role_of
 from unbraid.rows.finite import guarded
 from unbraid.rows.labels import NOT_FINITE
-from unbraid.rows.survey import describe
 from unbraid.sources.dispatch import open_source
-from unbraid.sources.source import Block, is_sparse
+from unbraid.sources.source import Block
 
 
 def project(
@@ -50,6 +49,7 @@ def project_blocks(
     Rows of several files, or of a mapping, are indexed by context and row. `drop_nonfinite` gives
     NaN scores to rows with a missing value. `check=False` takes data on any scale.
     """
+    preparation.require_rows("Scoring rows")
     request = replace(
         options.text_format(encoding, delimiter, decimal, sheet),
         features=preparation.features,
@@ -58,6 +58,7 @@ def project_blocks(
         layer_optional=layer is None,
         feature_names=feature_names,
         name_column=preparation.name_column,
+        **_design_columns(preparation),
     )
     if isinstance(data, Experiment):
         raise InputError(
@@ -68,29 +69,26 @@ def project_blocks(
     elif isinstance(data, np.ndarray) and data.ndim == 1 and data.size:
         data = data[None]
     source = open_source(data, request)
-    normalizer = normalizer_for(preparation, source)
-    weights = readout.to_numpy(float).T
-    centre, seen = mean.to_numpy(float), None
+    scorer = Scorer(preparation, source, mean.to_numpy(float), readout.to_numpy(float), check)
     for block in passes.blocks(source, passes.connect(client)):
         index = _index(block, source.several)
-        block = guarded(normalizer.inputs, source.columns, _any_label, drop_nonfinite, block)
+        block = guarded(scorer.inputs, source.columns, _any_label, drop_nonfinite, block)
         kept = np.ones(len(index), dtype=bool)
         if "context" in block.tags:
             kept = block.tags["context"].each(NOT_FINITE.__ne__, bool)
         scores = np.full((len(index), len(readout)), np.nan)
         if kept.any():
-            raw = block.values if kept.all() else block.values[kept]
-            check_raw(preparation, normalizer, describe(raw), block.origin, strict=check)
-            values = normalizer(raw)
-            if check:
-                seen = spread_of(values) if seen is None else seen + spread_of(values)
-                variance = seen.squares / seen.count
-                check_scale(preparation, seen.count, seen.mean, variance, source.origin)
-            if is_sparse(values):
-                scores[kept] = values @ weights - centre @ weights
-            else:
-                scores[kept] = (values - centre) @ weights
+            scores[kept] = scorer(block, kept)
         yield pd.DataFrame(scores, index=index, columns=readout.index)
+
+
+def _design_columns(preparation: Preparation) -> dict[str, Any]:
+    """The fields of a `Request` for the covariates and the depth, where the data has them."""
+    tags = {role_of(covariate.name): covariate.name for covariate in preparation.covariates}
+    numeric = {role_of(c.name) for c in preparation.covariates if not c.levels}
+    if preparation.depth_column is not None:
+        tags, numeric = tags | {"depth": preparation.depth_column}, numeric | {"depth"}
+    return {"tags": tags, "quantities": frozenset(numeric), "optional": frozenset(tags)}
 
 
 def _any_label(_: str) -> bool:

@@ -6,28 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from unbraid.base.errors import InputError
-from unbraid.base.omission import Omission
 from unbraid.experiment import options
-from unbraid.experiment.experiment import Experiment, moment_fields
+from unbraid.experiment.experiment import Experiment
+from unbraid.experiment.measuring import measured
 from unbraid.experiment.opening import Descriptions, by_name, open_described
-from unbraid.measure import moments
-from unbraid.measure.matching import with_scale
-from unbraid.measure.normalize import Normalizer, description, normalizer_of
+from unbraid.measure.moments import HELD_CELLS
 from unbraid.measure.preparation import Preparation
-from unbraid.measure.residuals import HELD_CELLS, Residuals
-from unbraid.rows import passes, selection
+from unbraid.rows import passes
 from unbraid.rows.design import Plan
 from unbraid.rows.intake import Choices, take_in
 from unbraid.rows.labels import LabelRule
-from unbraid.rows.rows import Rows
-from unbraid.rows.selection import left_out
-from unbraid.rows.survey import Columns
-from unbraid.sources.source import Request, Source
-
-# Past this many multiplications for the pooled covariance, counts and float32 data are multiplied
-# in float32, a block at a time. That halves the time, and its error is far below sampling error.
-SINGLE_PRECISION_WORK = 2e11
 
 
 def read(
@@ -73,8 +61,8 @@ def read(
         features: the names of the columns to use, or a file of them (one a line, or GMT).
         exclude: contexts to leave out, by name, pattern (`"NT-*"`) or regular expression
             (`"re:..."`). One that matches no context leaves out the columns that it matches.
-        normalize: "none", "log", "log1p", "counts" (scale to the mean depth, then log1p) or
-            "auto", which is "counts" for sparse counts and otherwise "none".
+        normalize: "none", "log", "log1p", "counts" (measure each gene's log rate, free of
+            depth) or "auto", which is "counts" for counts and otherwise "none".
         layer: the AnnData layer to use in place of `X`, or "raw". For MuData, also a modality,
             or both, as in "rna:counts".
         batch: one or more categorical covariates, even if their levels are numbers.
@@ -150,78 +138,12 @@ def read(
     client = passes.connect(client)
     data, plan = open_described(source, described, plan, request, client)
     data = data if client is not None or data.in_memory else passes.held(data, HELD_CELLS)
-    rows, facts, selected, omissions = take_in(data, replace(choices, plan=plan), client)
-    normalizer, design = normalizer_of(selected, facts), rows.design
-    if normalize == "auto":
-        omissions.append(Omission(description(normalizer)))
-    normalizer, unvarying = _most_variable(rows, normalizer, choices)
-    found, residuals, flat = _measure(rows, normalizer, facts)
-    return Experiment(
-        preparation=with_scale(_preparation(data, residuals.normalizer, facts, request), found),
-        contexts=design.labels,
-        control=design.control,
-        omissions=(*design.omissions, *omissions, *unvarying, *flat),
-        settings=settings,
-        var=data.var,
-        targets=design.targets,
-        parts=design.parts,
-        _rows=residuals,
-        **moment_fields(found),
-    )
-
-
-def _most_variable(
-    rows: Rows, normalizer: Normalizer, choices: Choices
-) -> tuple[Normalizer, list[Omission]]:
-    names, omissions = normalizer.features(rows.source), []
-    count = selection.how_many(len(names), choices.n_variable, choices.wanted is not None)
-    if count < len(names):
-        aimed = [name for names in rows.design.targets.values() for name in names]
-        targets = aimed if choices.keep_targets else ()
-        variances = moments.overall_variances(rows, normalizer)
-        kept, omission = selection.most_variable(variances, names, count, targets)
-        normalizer, omissions = normalizer.keeping(kept), [omission]
-    selection.require_distinct(normalizer.features(rows.source), rows.source.origin)
-    return normalizer, omissions
-
-
-def _measure(
-    rows: Rows, normalizer: Normalizer, facts: Columns
-) -> tuple[moments.Moments, Residuals, list[Omission]]:
-    if facts.rows * len(normalizer.columns) ** 2 > SINGLE_PRECISION_WORK:
-        normalizer = replace(normalizer, single=True)
-    found, residuals = moments.measure(moments.centre(rows, normalizer))
-    varies = found.varies()
-    if varies.all():
-        return found, residuals, []
-    if not varies.any():
-        raise InputError(
-            f"No feature of {rows.source.origin} varies within a context. Each context needs "
-            "several rows: check that `context` names the column of conditions."
-        )
-    flat = [
-        name
-        for name, kept in zip(normalizer.features(rows.source), varies, strict=True)
-        if not kept
-    ]
-    found, residuals = moments.measure(moments.centre(rows, normalizer.keeping(varies)))
-    return found, residuals, left_out("that the context or batch alone fixes", flat, "feature")
-
-
-def _preparation(
-    source: Source, normalizer: Normalizer, facts: Columns, request: Request
-) -> Preparation:
-    whole = bool(facts.whole[normalizer.columns].all())
-    column = request.feature_names if isinstance(request.feature_names, str) else None
-    preparation = Preparation(
-        normalizer.features(source), normalizer.normalize, request.layer, column, whole=whole
-    )
-    if normalizer.counted is None:
-        return preparation
-    totals = facts.total[normalizer.counted]
+    choices = replace(choices, plan=plan)
+    depth_column = str(depth) if isinstance(depth, str | int) else "depth"
+    column = feature_names if isinstance(feature_names, str) else None
+    preparation = Preparation((), layer=layer, name_column=column)
+    if depth is not None:
+        preparation = replace(preparation, depth_column=depth_column)
     return replace(
-        preparation,
-        depth=normalizer.depth,
-        depth_features=tuple(source.columns[i] for i in np.flatnonzero(normalizer.counted)),
-        depth_shares=tuple(float(f"{share:.3g}") for share in totals / totals.sum()),
+        measured(take_in(data, choices, client), choices, preparation), settings=settings
     )

@@ -8,10 +8,12 @@ import numpy as np
 from unbraid.base.arrays import Floats, Ints
 from unbraid.base.errors import InputError, counted, listing
 from unbraid.base.names import find
-from unbraid.limits import MIN_ROWS
-from unbraid.measure.moments import Moments
+from unbraid.measure.counting import Depth
+from unbraid.measure.counts import measure_counts
+from unbraid.measure.measurement import Measurement
 from unbraid.measure.normalize import Normalizer
 from unbraid.measure.preparation import Preparation
+from unbraid.measure.values import measure_values
 from unbraid.rows.counts import check_range, looks_like_counts
 from unbraid.rows.finite import guarded
 from unbraid.rows.rows import Piece, Rows
@@ -42,63 +44,89 @@ def positions(features: tuple[str, ...], columns: tuple[str, ...], origin: str) 
 
 
 def normalizer_for(preparation: Preparation, source: Source) -> Normalizer:
-    """Columns are matched by name, and those of a bare array by position."""
-    columns = source.columns
-    if not source.named:
-        in_order = preparation.depth_features or preparation.features
-        if len(columns) == len(in_order):
-            columns = in_order
-        elif not set(preparation.features) <= set(columns):  # as when fitted to such an array
-            raise InputError(
-                f"{source.origin} has {counted(len(source.columns), 'column')}, but the model "
-                f"needs {len(in_order):,}: {listing(in_order)}. Give those in order, or name "
-                "the columns with a DataFrame or `feature_names`."
-            )
-    chosen = positions(preparation.features, columns, source.origin)
-    if preparation.normalize != "counts" or preparation.depth is None:
+    """The columns that a model reads, and for all but rates how it normalises them."""
+    names = _names(preparation, source)
+    chosen = positions(preparation.features, names, source.origin)
+    if not preparation.depth_features:
         return Normalizer(chosen, preparation.normalize)
-    genes = preparation.depth_features or preparation.features
-    found = find(genes, columns)
-    shares = np.array(preparation.depth_shares or np.ones(len(genes)))
-    share = float(np.average([bool(at) for at in found], weights=shares))
+    found, share = _depth_genes(preparation, names, source.origin)
+    in_depth = np.isin(np.arange(len(names)), [i for at in found for i in at])
+    return Normalizer(chosen, "counts", (preparation.depth or 1.0) * share, in_depth)
+
+
+def depth_for(preparation: Preparation, source: Source) -> Depth:
+    """A model's measure of depth, on these columns. Genes that they lack are made up for."""
+    nothing = np.zeros(0, dtype=np.intp)
+    if not preparation.depth_weights:
+        return Depth(None, nothing, nothing, preparation.depth)
+    found, share = _depth_genes(preparation, _names(preparation, source), source.origin)
+    weights = np.zeros(len(source.columns))
+    for at, weight in zip(found, preparation.depth_weights, strict=True):
+        weights[at] = weight / share
+    return Depth(weights, np.unique([i for at in found for i in at]), np.flatnonzero(weights))
+
+
+def _names(preparation: Preparation, source: Source) -> tuple[str, ...]:
+    """Columns are matched by name, and those of a bare array by position."""
+    in_order = preparation.depth_features or preparation.features
+    if not source.named and len(source.columns) == len(in_order):
+        return in_order
+    # A model that was fitted to a bare array has that array's names.
+    if source.named or set(preparation.features) <= set(source.columns):
+        return source.columns
+    raise InputError(
+        f"{source.origin} has {counted(len(source.columns), 'column')}, but the model "
+        f"needs {len(in_order):,}: {listing(in_order)}. Give those in order, or name "
+        "the columns with a DataFrame or `feature_names`."
+    )
+
+
+def _depth_genes(
+    preparation: Preparation, names: tuple[str, ...], origin: str
+) -> tuple[list[list[int]], float]:
+    """Where each gene of the depth is, and the share of the depth that is there."""
+    genes = preparation.depth_features
+    found = find(genes, names)
+    share = float(np.average([bool(at) for at in found], weights=preparation.depth_shares or None))
     if share < MIN_DEPTH_SHARE:
         absent = [name for name, at in zip(genes, found, strict=True) if not at]
         raise InputError(
             f"The model divides each row by its depth over {len(genes):,} genes, but those in "
-            f"{source.origin} hold only {share:.0%} of the counts: it lacks {listing(absent)}. "
+            f"{origin} hold only {share:.0%} of the counts: it lacks {listing(absent)}. "
             "Give raw counts of all the genes."
         )
-    in_depth = np.isin(np.arange(len(columns)), [i for at in found for i in at])
-    return Normalizer(chosen, "counts", preparation.depth * share, in_depth)
+    return found, share
 
 
-def rows_as(preparation: Preparation, rows: Rows) -> tuple[Rows, Normalizer]:
-    """The same rows with other features and another normalisation. Checking them takes a pass."""
+def lacks_depth(preparation: Preparation, origin: str) -> InputError:
+    return InputError(
+        f"The model was fitted with each row's depth from {preparation.depth_column!r}, and "
+        f"{origin} does not give it. Add that column, and when reading name it with `depth`."
+    )
+
+
+def measured_as(preparation: Preparation, rows: Rows) -> Measurement:
+    """The same rows, with a model's features and normalisation. Checking them takes a pass."""
     source, normalizer = rows.source, normalizer_for(preparation, rows.source)
-    keeps = rows.design.keeps
-    guard = partial(guarded, normalizer.inputs, source.columns, keeps, False)
+    guard = partial(guarded, normalizer.inputs, source.columns, rows.design.keeps, False)
     rows = replace(rows, source=source.then(guard))
     if (found := rows.fold(_describe)) is not None:
         check_raw(preparation, normalizer, found[0], source.origin)
-    return rows, normalizer
+    if preparation.is_rates:
+        if preparation.depth_column and not rows.design.has_depth:
+            raise lacks_depth(preparation, source.origin)
+        counts = measure_counts(rows, normalizer.columns, depth_for(preparation, source))
+        return replace(counts, given_counting_variance=np.array(preparation.counting_variance))
+    values = measure_values(rows, normalizer, preparation.equalize)
+    mean = np.average(values.means, axis=0, weights=values.counts)
+    spread = values.variances + (values.means - mean) ** 2
+    variance = np.average(spread, axis=0, weights=values.counts)
+    check_scale(preparation, values.n_rows, mean, variance, source.origin)
+    return values
 
 
 def _describe(piece: Piece) -> tuple[Columns]:
     return (describe(piece.values),)
-
-
-def with_scale(preparation: Preparation, moments: Moments) -> Preparation:
-    """Record what the data's scale is like."""
-    counts = moments.counts
-    centre = np.average(moments.means, axis=0, weights=counts)
-    sizable = counts >= min(MIN_ROWS, float(counts.max()))
-    variances, offsets = moments.variances[sizable], moments.means[sizable] - centre
-    return replace(
-        preparation,
-        centre=tuple(centre.tolist()),
-        narrowest=tuple(np.sqrt(variances.min(axis=0)).tolist()),
-        widest=tuple(np.sqrt((variances + offsets**2).max(axis=0)).tolist()),
-    )
 
 
 def check_raw(

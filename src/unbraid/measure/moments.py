@@ -1,113 +1,213 @@
-"""Per-context moments in two passes: sums give the means, then centred rows give the rest.
+"""What a measurement's rows give on further passes: covariances, and sums of any function.
 
-Both are plain sums over blocks, so they merge in any grouping, and a large offset costs nothing.
+Each pass is a plain sum over blocks, so it merges in any grouping. None runs until it is asked for.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from unbraid.base.arrays import Bools, Floats, Ints
-from unbraid.base.errors import InputError
-from unbraid.measure.batch import additive_fit
-from unbraid.measure.normalize import Normalizer
-from unbraid.measure.residuals import Residuals, fold_features
-from unbraid.rows.rows import Piece, Rows, groups
-from unbraid.sources.source import Matrix, is_sparse
+from unbraid.measure.counting import CountingNoise, CountResiduals
+from unbraid.measure.counts import CountMeasurement
+from unbraid.measure.measurement import Measurement, Residuals, changed, in_pieces
+from unbraid.measure.shifts import shift_p_values
+from unbraid.measure.terms import Csr, Layout, one_hot, scatters_by, sums_by
+from unbraid.measure.values import ValueMeasurement
+from unbraid.numerics.contrasts import Contrasts
+from unbraid.rows import passes
+from unbraid.rows.design import Design
+from unbraid.rows.rows import Piece, Rows
+from unbraid.sources.source import Block, Tags
 
 KEPT_COVARIANCE_CELLS = 8_000_000  # 64 MB; past this, `covariances` takes a pass
-# A constant's residuals are all the mean's rounding error, so their spread is far below that.
-CONSTANT = 1e-4
-RESOLUTION = 1e-13  # relative: what float64 leaves of a constant once batch shifts are removed
+HELD_CELLS = 12_000_000  # up to 96 MB of rows stay in memory rather than being read again
+HELD_BLOCK_CELLS = 1_000_000
+
+OnRows = Callable[[Floats, Csr], tuple[Any, ...]]  # of residuals and their (n, K) contexts
 
 
 @dataclass(frozen=True, eq=False)
-class Moments:
-    counts: Floats
-    means: Floats
+class Second:
     variances: Floats
     pooled: Floats
-    covariances: Floats | None
-
-    def varies(self) -> Bools:
-        """Whether each feature varies within some context by more than rounding."""
-        return np.sqrt(self.variances.max(axis=0)) > RESOLUTION * np.abs(self.means).max(axis=0)
+    covariances: Floats | None  # if they are small
+    noise: CountingNoise | None
 
 
-class Scatters(dict[int, Floats]):
-    """The scatter matrix of each context that is present. A block seldom has them all."""
+@dataclass(frozen=True, eq=False)
+class RowMoments:
+    """Of the `kept` contexts. Covariates and composition stay as all the contexts gave them."""
 
-    def __add__(self, other: "Scatters") -> "Scatters":
-        return Scatters(self | {k: self[k] + v if k in self else v for k, v in other.items()})
+    measurement: Measurement
+    kept: Ints
 
-    def covariances(self, counts: Floats) -> Floats:
-        stack = np.stack([self[k] for k in range(len(counts))], dtype=float)
-        stack /= counts[:, None, None]
-        return stack
+    @classmethod
+    def of(cls, measurement: Measurement) -> "RowMoments":
+        return cls(measurement, np.arange(len(measurement.counts)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker gets the rows once, in the source."""
+        return {name: value for name, value in vars(self).items() if name != "_held"}
+
+    @property
+    def rows(self) -> Rows:
+        rows = self.measurement.rows
+        return rows if self.is_whole else replace(rows, design=rows.design.subset(list(self.kept)))
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.kept) == len(self.measurement.counts)
+
+    @cached_property
+    def counts(self) -> Floats:
+        return self.measurement.counts[self.kept]
+
+    @cached_property
+    def means(self) -> Floats:
+        return self.measurement.means if self.is_whole else self.measurement.means[self.kept]
+
+    @property
+    def counting_variance(self) -> Floats:
+        return self.measurement.counting_variance
+
+    @property
+    def variances(self) -> Floats:
+        return self._second.variances
+
+    @property
+    def pooled(self) -> Floats:
+        return self._second.pooled
+
+    def contrasts(self, control: int) -> Contrasts:
+        found = self.measurement.contrasts(int(self.kept[control]))
+        return found if self.is_whole else found.of_contexts(self.kept, control)
+
+    def shift_p_values(self, contrasts: Contrasts) -> Floats:
+        found = self.measurement
+        shares = found.row_shares(int(self.kept[contrasts.control]))[self.kept]
+        return shift_p_values(contrasts, self.pooled, found.n_rows, shares, found.feature_units)
+
+    def hold(self) -> None:
+        """Form the covariances now."""
+        _ = self._second
+
+    def subset(self, kept: Ints) -> "RowMoments":
+        return RowMoments(self.measurement, self.kept[kept])
+
+    def of_features(self, at: Ints) -> "RowMoments":
+        return RowMoments(self.measurement.of_features(at), self.kept)
+
+    def covariances(self, basis: Floats | None, contexts: Ints) -> Floats:
+        second = self._second
+        if second.covariances is not None:
+            stack = second.covariances[contexts]
+            return stack if basis is None else basis.T @ stack @ basis
+        (scatters,) = self._fold(partial(_scatters, basis), contexts)
+        stack = scatters.dense(len(contexts))
+        stack /= np.maximum(self.counts[contexts], 1)[:, None, None]
+        return stack if second.noise is None else second.noise.covariances(stack, basis, contexts)
+
+    def summarize(self, function: Callable[[Floats, Ints], Any], basis: Floats | None) -> Any:
+        return self._fold(partial(_by_context, function, basis), np.arange(len(self.kept)))
+
+    def sum_scores(self, function: Callable[..., Any], basis: Floats | None, control: int) -> Any:
+        departures = self.measurement.departures(int(self.kept[control]))
+        contexts = None if self.is_whole else self.kept
+        return self.measurement.fold(partial(_about_control, departures, contexts, function, basis))
+
+    def without(self, test: Callable[[Floats, Ints], Bools], basis: Floats | None) -> "RowMoments":
+        """Measured again, without the rows that `test` picks out."""
+        found, rows = self.measurement, self.rows
+        places = np.full(len(found.counts), -1)
+        places[self.kept] = np.arange(len(self.kept))
+        picked = partial(_picked, found.layout, found.residuals, places, test, basis)
+        unlabel = partial(_unlabelled, found.rows.design, len(found.columns), picked)
+        return RowMoments.of(found.again(replace(rows, source=rows.source.then(unlabel))))
+
+    @cached_property
+    def _second(self) -> Second:
+        found, size, width = self.measurement, len(self.kept), len(self.measurement.columns)
+        each, everyone = size * width**2 <= KEPT_COVARIANCE_CELLS, np.arange(size)
+        counts = np.maximum(self.counts, 1)[:, None]
+        if isinstance(found, CountMeasurement):
+            counting = partial(_counted_second, found.layout, found.residuals, self.kept, each)
+            *sums, own = found.fold(counting)
+            noise = found.counting_noise(own.dense(size) / counts, self.kept)
+        else:
+            sums, noise = list(self._fold(partial(_second_sums, each), everyone)), None
+        variances = sums[0].dense(size) / counts
+        stack = sums[1].dense(size) / counts[:, :, None] if each else None
+        shares = self.counts / self.counts.sum()
+        if found.layout.baseline is not None:  # its rows are all the rows, once each
+            shares = 1.0 * (self.kept == found.layout.baseline)
+        if isinstance(found, ValueMeasurement):
+            varies = found.variances[self.kept] > 0
+            variances *= varies
+            if stack is not None:
+                stack *= varies[:, :, None] & varies[:, None, :]
+        pooled = sums[2] / sums[3] if stack is None else np.tensordot(shares, stack, axes=1)
+        if noise is None:
+            return Second(variances, pooled, stack, None)
+        stack = None if stack is None else noise.covariances(stack, None, everyone)
+        return Second(noise.variances(variances), noise.pooled(pooled, shares), stack, noise)
+
+    def _fold(self, function: OnRows, contexts: Ints) -> tuple[Any, ...]:
+        """The sum of `function` over the rows of these contexts, numbered from 0."""
+        found, chosen = self.measurement, self.kept[contexts]
+        if self._held is None:
+            return found.fold(
+                partial(_on_residuals, found.layout, found.residuals, chosen, function)
+            )
+        return tuple(passes.merged(passes.add, (function(*run) for run in self._runs(contexts))))
+
+    @cached_property
+    def _held(self) -> Floats | None:
+        """The residuals in order of context, if they are few. Sparse data stays sparse."""
+        found = self.measurement
+        source, cells = found.rows.source, found.n_rows * len(found.columns)
+        if source.sparse or not source.in_memory or cells > HELD_CELLS or found.rows.design.pooled:
+            return None
+        pieces = [(found.residuals(piece), piece.design.contexts) for piece in found.rows.pieces()]
+        held, contexts = (
+            np.concatenate(x) if len(x) > 1 else x[0] for x in zip(*pieces, strict=True)
+        )
+        if len(held) != found.n_rows:
+            raise changed(found.rows)
+        if (np.diff(contexts) < 0).any() or not self.is_whole:
+            order = np.argsort(contexts, kind="stable")
+            held = held[order[np.isin(contexts[order], self.kept)]]
+        held.flags.writeable = False
+        return held
+
+    def _runs(self, contexts: Ints) -> Iterator[tuple[Floats, Csr]]:
+        held, places = np.asarray(self._held), np.full(len(self.kept), -1)
+        places[contexts] = np.arange(len(contexts))
+        codes = np.repeat(places, self.counts.astype(np.intp))
+        if len(contexts) < len(places):
+            held, codes = held[codes >= 0], codes[codes >= 0]
+        step = max(HELD_BLOCK_CELLS // held.shape[1], held.shape[1])
+        for run in (slice(start, start + step) for start in range(0, len(codes), step)):
+            yield held[run], one_hot(codes[run], len(contexts))
 
 
-def centre(rows: Rows, normalizer: Normalizer) -> Residuals:
-    """One pass, for each context's mean and each batch's shift."""
-    design = rows.design
-    shape = (
-        max(design.contexts.values()) + 1,
-        len(design.categorical[0].levels) if design.categorical else 1,
-    )
-    table, by_context, *by_batch = fold_features(rows, normalizer, partial(_sums, shape))
-    counts = table.sum(axis=1)
-    if not by_batch:
-        return Residuals(rows, normalizer, counts, by_context / counts[:, None], None).holding()
-    return Residuals(
-        rows, normalizer, counts, *additive_fit(table, by_context, by_batch[0])
-    ).holding()
+def _among(members: Csr, contexts: Ints | None, piece: Piece) -> tuple[Piece, Csr]:
+    """The rows that are in any of `contexts`, and which."""
+    if contexts is None or np.array_equal(contexts, np.arange(members.shape[1])):
+        return piece, members
+    members = members[:, contexts]
+    used = np.flatnonzero(np.diff(members.indptr))
+    return Piece(piece.values[used], piece.design.take(used)), members[used]
 
 
-def measure(residuals: Residuals) -> tuple[Moments, Residuals]:
-    """One pass, for the second moments."""
-    counts, (size, width) = residuals.counts, residuals.means.shape
-    each = size * width**2 <= KEPT_COVARIANCE_CELLS
-    with np.errstate(over="ignore", invalid="ignore"):
-        sums, squares, scatter = residuals.fold(partial(_second, size, each))
-    if not np.isfinite(squares).all():
-        raise InputError("Some values are too large to square. Rescale or correct them.")
-    error = sums / counts[:, None]
-    variances = squares / counts[:, None] - error**2
-    variances[variances <= CONSTANT * error**2] = 0.0
-    covariances = scatter.covariances(counts) if each else None
-    if covariances is not None:
-        varies = variances > 0
-        covariances *= varies[:, :, None] & varies[:, None, :]
-        scatter = np.tensordot(counts, covariances, axes=1)
-    means = residuals.means + error
-    moments = Moments(counts, means, variances, scatter / counts.sum(), covariances)
-    return moments, replace(residuals, means=means)
-
-
-def covariances(residuals: Residuals, basis: Floats | None) -> Floats:
-    """One pass, for each context's covariance of `x @ basis`."""
-    (scatters,) = residuals.fold(partial(_projected_scatters, basis))
-    return scatters.covariances(residuals.counts)
-
-
-def overall_variances(rows: Rows, normalizer: Normalizer) -> Floats:
-    """One pass, for each feature's variance over all rows. It makes nothing dense."""
-    (spread,) = fold_features(rows, normalizer, _spread)
-    return spread.squares / spread.count
-
-
-def on_scores(
-    function: Callable[[Floats, Ints], Any], basis: Floats | None, rows: Floats, contexts: Ints
-) -> Any:
-    """`function` of `rows @ basis`, in order of context."""
-    scores = _project(rows, basis)
-    if (np.diff(contexts) < 0).any():
-        order = np.argsort(contexts, kind="stable")
-        scores, contexts = scores[order], contexts[order]
-    return function(scores, contexts)
+def _on_residuals(
+    layout: Layout, residuals: Residuals, contexts: Ints, function: OnRows, piece: Piece
+) -> tuple[Any, ...]:
+    piece, members = _among(layout.members(piece.design), contexts, piece)
+    return function(residuals(piece), members)
 
 
 def _project(rows: Floats, basis: Floats | None) -> Floats:
@@ -115,63 +215,71 @@ def _project(rows: Floats, basis: Floats | None) -> Floats:
     return scores.astype(float, copy=False)
 
 
-def _group_sums(values: Matrix, index: Ints, size: int) -> Floats:
-    rows = len(index)
-    if is_sparse(values):
-        cells = np.repeat(index * values.shape[1], np.diff(values.indptr)) + values.indices
-        sums = np.bincount(cells, values.data, size * values.shape[1])
-        return sums.reshape(size, -1).astype(float, copy=False)
-    member = sparse.csc_array(
-        (np.ones(rows, values.dtype), index, np.arange(rows + 1)), (size, rows)
-    )
-    return (member @ values).astype(float, copy=False)
+def _scatters(basis: Floats | None, residuals: Floats, members: Csr) -> tuple[Any, ...]:
+    return (scatters_by(members, _project(residuals, basis)),)
 
 
-def _sums(shape: tuple[int, int], block: Piece) -> tuple[Floats, ...]:
-    values, contexts, batches = block.values, block.contexts, block.batches
-    cells = contexts * shape[1] + (0 if batches is None else batches)
-    table = np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape).astype(float)
-    by_batch = () if batches is None else (_group_sums(values, batches, shape[1]),)
-    return table, _group_sums(values, contexts, shape[0]), *by_batch
-
-
-def _second(size: int, each: bool, rows: Floats, contexts: Ints) -> tuple[Any, ...]:
-    sums, squares = _group_sums(rows, contexts, size), _group_sums(rows**2, contexts, size)
+def _second_sums(each: bool, residuals: Floats, members: Csr) -> tuple[Any, ...]:
+    squares = sums_by(members, np.square(residuals))
     if each:
-        return sums, squares, *_projected_scatters(None, rows, contexts)
-    return sums, squares, (rows.T @ rows).astype(float, copy=False)
+        return squares, *_scatters(None, residuals, members)
+    return squares, 0, (residuals.T @ residuals).astype(float, copy=False), len(residuals)
 
 
-def _projected_scatters(basis: Floats | None, rows: Floats, contexts: Ints) -> tuple[Scatters]:
-    scores = _project(rows, basis)
-    own = ((context, scores[where]) for context, where in groups(contexts))
-    return (Scatters({context: part.T @ part for context, part in own}),)
+def _counted_second(
+    layout: Layout, residuals: CountResiduals, contexts: Ints, each: bool, piece: Piece
+) -> tuple[Any, ...]:
+    piece, members = _among(layout.members(piece.design), contexts, piece)
+    scores, noise = residuals.with_noise(piece)
+    return *_second_sums(each, scores, members), sums_by(members, noise)
 
 
-@dataclass(frozen=True, eq=False)
-class Spread:
-    """Merged as by Chan, Golub and LeVeque (1979), since the mean is not yet known."""
-
-    count: int
-    mean: Floats
-    squares: Floats
-
-    def __add__(self, other: "Spread") -> "Spread":
-        count, gap = self.count + other.count, other.mean - self.mean
-        squares = self.squares + other.squares + gap**2 * (self.count * other.count / count)
-        return Spread(count, self.mean + gap * (other.count / count), squares)
+def _by_context(
+    function: Callable[[Floats, Ints], Any], basis: Floats | None, residuals: Floats, members: Csr
+) -> Any:
+    """`function` of the scores in order of context. A row comes once for each of its contexts."""
+    scores, contexts = _project(residuals, basis), members.indices.astype(np.intp)
+    if len(contexts) != len(scores) or (np.diff(contexts) < 0).any():
+        order = np.argsort(contexts, kind="stable")
+        rows = np.repeat(np.arange(len(scores)), np.diff(members.indptr))
+        scores, contexts = scores[rows[order]], contexts[order]
+    return tuple(function(scores, contexts))
 
 
-def _spread(block: Piece) -> tuple[Spread]:
-    return (spread_of(block.values),)
+def _about_control(
+    departures: Callable[[Piece], tuple[Floats, Floats]],
+    contexts: Ints | None,
+    function: Callable[..., Any],
+    basis: Floats | None,
+    piece: Piece,
+) -> tuple[Any, ...]:
+    piece, members = _among(piece.design.membership, contexts, piece)
+    values, depths = departures(piece)
+    return tuple(function(_project(values, basis), members, depths))
 
 
-def spread_of(values: Matrix) -> Spread:
-    count, width = values.shape
-    if not is_sparse(values):
-        return Spread(count, values.mean(axis=0), values.var(axis=0) * count)
-    where = values.indices.astype(np.intp)
-    mean = np.bincount(where, values.data, width) / count
-    zeros = count - np.bincount(where, minlength=width)
-    squares = np.bincount(where, (values.data - mean[where]) ** 2, width) + zeros * mean**2
-    return Spread(count, mean, squares)
+def _picked(
+    layout: Layout,
+    residuals: Residuals,
+    places: Ints,
+    test: Callable[[Floats, Ints], Bools],
+    basis: Floats | None,
+    piece: Piece,
+) -> tuple[list[Bools]]:
+    own = piece.design.contexts
+    contexts = places[np.full(piece.values.shape[0], layout.baseline) if own is None else own]
+    order = np.argsort(contexts, kind="stable")[np.count_nonzero(contexts < 0) :]
+    picked = np.zeros(len(contexts), dtype=bool)
+    picked[order] = test(_project(residuals(piece), basis)[order], contexts[order])
+    return ([picked],)
+
+
+def _unlabelled(design: Design, width: int, picked: Callable[[Piece], Any], block: Block) -> Block:
+    kept, rows = design.of(block)
+    if not kept.any():
+        return block
+    piece = Piece(block.values if kept.all() else block.values[kept], rows)
+    codes, names = block.tags["context"]
+    codes = codes.copy()
+    codes[np.flatnonzero(kept)[np.concatenate(in_pieces(width, picked, piece)[1])]] = 0
+    return replace(block, tags={**block.tags, "context": Tags(codes, names)})

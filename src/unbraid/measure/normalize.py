@@ -1,12 +1,14 @@
-"""Choosing a normalisation, and applying it to a block."""
+"""The normalisations that work on each value: none, logarithms, and log(1 + scaled counts).
 
-from dataclasses import dataclass, replace
+The last serves to rank genes by variability, and is what models of format 1 did with counts.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
 from unbraid.base.arrays import Bools, Floats, Ints
-from unbraid.base.errors import counted
 from unbraid.rows.selection import Selection
 from unbraid.rows.survey import Columns
 from unbraid.sources.source import Matrix, Source, is_sparse
@@ -34,13 +36,10 @@ class Normalizer:
     def features(self, source: Source) -> tuple[str, ...]:
         return tuple(source.columns[i] for i in self.columns)
 
-    def keeping(self, features: Bools) -> "Normalizer":
-        return replace(self, columns=self.columns[features])
-
     def __call__(self, values: Matrix) -> Matrix:
         exact = values.dtype.itemsize <= 4 and values.dtype.kind == "f"
         dtype = np.float32 if self.single and (exact or self.normalize == "counts") else np.float64
-        chosen = _take(values, self.columns).astype(dtype, copy=False)
+        chosen = take(values, self.columns).astype(dtype, copy=False)
         if self.normalize == "none":
             return chosen
         if self.normalize == "log":
@@ -56,7 +55,7 @@ class Normalizer:
     def _scale(self, values: Matrix) -> Floats:
         if self.counted is None:
             return np.ones(values.shape[0])
-        counts = _take(values, np.flatnonzero(self.counted))
+        counts = take(values, np.flatnonzero(self.counted))
         if is_sparse(counts):
             depths = counts @ np.ones(counts.shape[1])
         else:
@@ -64,7 +63,7 @@ class Normalizer:
         return self.depth / np.where(depths > 0, depths, np.inf)
 
 
-def _take(values: Matrix, columns: Ints) -> Matrix:
+def take(values: Matrix, columns: Ints) -> Matrix:
     everything = len(columns) == values.shape[1] and (np.diff(columns) == 1).all()
     return values if everything else values[:, columns]
 
@@ -72,17 +71,6 @@ def _take(values: Matrix, columns: Ints) -> Matrix:
 def typical_depth(facts: Columns, counted: Bools) -> float:
     """The mean depth. A fixed target would turn a shallow cell's single count into a large one."""
     return float(f"{facts.total[counted].sum() / facts.rows:.{DEPTH_DIGITS}g}")
-
-
-def description(normalizer: Normalizer) -> str:
-    """What "auto" chose."""
-    if normalizer.counted is None:
-        return "The values are not sparse counts, so they are used as given (normalize 'none')."
-    return (
-        f"The values are counts (normalize 'counts'): each row was scaled to a total of "
-        f"{normalizer.depth:,g} over {counted(int(normalizer.counted.sum()), 'column')}, "
-        "then log(1 + x) taken."
-    )
 
 
 def normalizer_of(chosen: Selection, facts: Columns) -> Normalizer:

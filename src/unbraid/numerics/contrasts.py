@@ -21,6 +21,10 @@ class Contrasts:
         """Of `estimate`: a context's own part and the control's together."""
         return np.sqrt(self.variance + self.variance[self.control])
 
+    def of_contexts(self, kept: Ints, control: int) -> "Contrasts":
+        """`control` is the same control's place among those `kept`."""
+        return Contrasts(self.estimate[kept], self.variance[kept], self.z_scores[kept], control)
+
     def of_features(self, at: Ints) -> "Contrasts":
         return Contrasts(
             self.estimate[:, at], self.variance[:, at], self.z_scores[:, at], self.control

@@ -20,14 +20,6 @@ class Piece(NamedTuple):
     values: Matrix
     design: RowDesign
 
-    @property
-    def contexts(self) -> Any:
-        return self.design.contexts
-
-    @property
-    def batches(self) -> Ints | None:
-        return self.design.categories[:, 0] if self.design.categories.size else None
-
     def take(self, start: int, stop: int) -> "Piece":
         return Piece(self.values[start:stop], self.design.take(slice(start, stop)))
 

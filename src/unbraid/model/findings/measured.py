@@ -28,7 +28,7 @@ def with_measured(model: Fitted, experiment: Experiment) -> Fitted:
     """Add the effects from the contrasts that the fit has used, so no row is read again."""
     if experiment.exact:
         return model
-    contrasts = replace(experiment, control=model.control).contrasts
+    contrasts = experiment.against(model.control).contrasts
     tested = np.flatnonzero(np.arange(len(experiment.contexts)) != contrasts.control)
     fold_changes = experiment.preparation.normalize == "counts"
     unit = np.log(2) if fold_changes else 1.0

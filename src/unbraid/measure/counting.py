@@ -1,0 +1,178 @@
+"""A row of counts as relative changes in its rates, and the Poisson noise that those carry.
+
+`x / expected - 1` is linear in the counts, so its mean does not depend on depth. To first order it
+is the change in log rate plus Poisson noise, whose variance is known and can be taken out.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from unbraid.base.arrays import Floats, Ints
+from unbraid.measure.dispersion import TYPICAL
+from unbraid.measure.normalize import take
+from unbraid.measure.terms import Predictor
+from unbraid.rows.rows import Piece
+from unbraid.sources.source import Matrix, is_sparse
+
+# A gene that is nearly silent in a context or batch would be all noise there. Its residuals are
+# damped, so that its counting noise stays within this many times its usual variance.
+NOISIEST = 4.0
+LEAST_NOISE = 0.1  # share of the common counting noise that every covariance keeps
+CACHED_CELLS = 60_000
+
+
+@dataclass(frozen=True, eq=False)
+class Depth:
+    """A row's depth over the typical one: a weighted sum of its counts, or a column of the data."""
+
+    weights: Floats | None  # for each column of the source; None if depth is a column
+    counted: Ints  # the columns that are genes
+    reference: Ints  # those of them that composition is judged by
+    typical: float | None = None  # of the column, once it is known
+    dtype: Any = np.float64  # that the rows are worked on in
+
+    def __call__(self, piece: Piece) -> Floats:
+        if piece.design.depth is not None and self.weights is None:
+            return piece.design.depth / (self.typical or 1.0)
+        return self.of_counts(piece.values)
+
+    def of_counts(self, values: Matrix) -> Floats:
+        weights = np.asarray(self.weights, self.dtype)
+        with np.errstate(invalid="ignore"):
+            depths = values @ weights
+        if not np.isfinite(depths).all():  # a column that is no gene may hold anything
+            depths = take(values, self.counted) @ weights[self.counted]
+        return depths.astype(float, copy=False)
+
+
+def dense_counts(piece: Piece, columns: Ints, dtype: Any) -> Floats:
+    """A copy that may be written to."""
+    if is_sparse(piece.values):
+        return take(piece.values, columns).astype(dtype, copy=False).toarray()
+    return np.array(take(piece.values, columns), dtype, order="C")
+
+
+def noise_floor(rates: Floats) -> Floats:
+    """The rate below which a gene's residuals are damped."""
+    return 1 / (NOISIEST * (1 / rates + TYPICAL))
+
+
+def relative(counts: Floats, depths: Floats, mean: Floats, shifts: Floats | None) -> Floats:
+    """`counts`, overwritten with `x / expected - 1`, or 0 for a row that has no depth.
+
+    `mean` (p,) and the covariates' `shifts` (n, p) sum to the log of what a typical row expects.
+    """
+    counts *= (1 / np.where(depths > 0, depths, np.inf)).astype(counts.dtype)[:, None]
+    counts *= np.exp(-mean).astype(counts.dtype)
+    factors = 1.0 if shifts is None else np.exp(shifts)
+    counts -= factors
+    if shifts is not None:
+        counts /= np.maximum(factors, 1 / NOISIEST)
+    counts[depths <= 0] = 0.0
+    return counts
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CountResiduals:
+    """`sqrt(depth / the context's mean depth) * (x / expected - 1)`.
+
+    With that weight every row of a context has the same counting noise, and a nearly empty row
+    counts for nearly nothing.
+    """
+
+    summed: Ints
+    at: Ints
+    predictor: Predictor
+    depth: Depth | None  # if it is a column
+    weights: Floats | None  # (s,) otherwise
+    floor: Floats  # (s,)
+    mean_depths: Floats  # (K,)
+
+    def __call__(self, piece: Piece) -> Floats:
+        return self.with_noise(piece, wanted=False)[0]
+
+    def with_noise(self, piece: Piece, wanted: bool = True) -> tuple[Floats, Floats]:
+        """Also, for each residual, an unbiased estimate of the Poisson part of its square."""
+        design, dtype = piece.design, self.predictor.coefficients.dtype
+        counts, logs = dense_counts(piece, self.summed, dtype), self.predictor(design, dtype)
+        contexts = self.predictor.layout.baseline if design.contexts is None else design.contexts
+        usual = np.broadcast_to(self.mean_depths[contexts], len(counts)).astype(dtype)[:, None]
+        given = None if self.depth is None else self.depth(piece).astype(dtype)
+        weights, floor = np.asarray(self.weights, dtype), self.floor[self.at].astype(dtype)
+        # Each run of rows is overwritten while it is in the cache.
+        scores, noise = counts[:, : len(self.at)], logs[:, : len(self.at)]
+        step = CACHED_CELLS // len(self.summed) + 1
+        for run in (slice(start, start + step) for start in range(0, len(counts), step)):
+            x, rates = counts[run], np.exp(logs[run])
+            depths = (x @ weights / (rates @ weights) if given is None else given[run])[:, None]
+            x = take(x, self.at) * (1 / np.where(depths > 0, depths, np.inf))
+            rates = take(rates, self.at)
+            squares = np.maximum(rates, floor)
+            squares *= rates
+            if wanted:
+                np.divide(x, squares * usual[run], out=noise[run])
+            x -= rates
+            x /= np.sqrt(squares, out=squares)
+            np.multiply(x, np.sqrt(depths / usual[run]), out=scores[run])
+        return scores, noise
+
+
+@dataclass(frozen=True, eq=False)
+class CountingNoise:
+    """What turns contexts' covariances of residuals into covariances at one depth.
+
+    Each context's own Poisson part goes, and a `common` diagonal comes in. A depth that is measured
+    from the counts themselves also takes a common part out of every row's noise, which is put back.
+    With `w` the `weights`, the own part is `diag(own) - cross (1 w' + w 1') + overall 1 1'`.
+    """
+
+    own: Floats  # (K, p)
+    common: Floats  # (p,)
+    weights: Floats  # (p,)
+    cross: Floats  # (K,)
+    overall: Floats  # (K,)
+    absorbed: float  # of the genes' own variation, by the depth
+
+    def variances(self, raw: Floats) -> Floats:
+        found = raw - self.own + self.common + np.outer(2 * self.cross, self.weights)
+        found += (self.absorbed - self.overall)[:, None]
+        return np.maximum(found, LEAST_NOISE * self.common, out=found)
+
+    def pooled(self, raw: Floats, shares: Floats) -> Floats:
+        """`raw` is overwritten."""
+        cross = (shares @ self.cross) * self.weights
+        raw += cross + (self.absorbed - shares @ self.overall)
+        raw += cross[:, None]
+        raw[np.diag_indices_from(raw)] += self.common - shares @ self.own
+        return _at_least(raw, np.diag(self.common))
+
+    def covariances(self, raw: Floats, basis: Floats | None, contexts: Ints) -> Floats:
+        """`raw`, for these contexts, is overwritten."""
+        if basis is None:
+            common, ones, weights = np.diag(self.common), np.ones(len(self.common)), self.weights
+        else:
+            common, ones = basis.T * self.common @ basis, basis.sum(axis=0)
+            weights = self.weights @ basis
+        cross, everywhere = np.outer(ones, weights) + np.outer(weights, ones), np.outer(ones, ones)
+        for matrix, k in zip(raw, contexts, strict=True):
+            matrix -= np.diag(self.own[k]) if basis is None else basis.T * self.own[k] @ basis
+            matrix += (
+                common + self.cross[k] * cross + (self.absorbed - self.overall[k]) * everywhere
+            )
+            matrix[:] = _at_least(matrix, common)
+        return raw
+
+
+def _at_least(matrix: Floats, noise: Floats) -> Floats:
+    """The nearest that holds `LEAST_NOISE` of `noise`, which few rows can leave it short of."""
+    try:
+        np.linalg.cholesky(matrix - LEAST_NOISE * noise)
+    except np.linalg.LinAlgError:
+        metric = noise + np.diag(noise.diagonal() * 1e-9 + np.finfo(np.float32).tiny)
+        values, vectors = linalg.eigh(matrix, metric)
+        axes = metric @ vectors
+        return axes * np.maximum(values, LEAST_NOISE) @ axes.T
+    return matrix

@@ -1,0 +1,111 @@
+"""Poisson regression for every gene at once: `E[x] = depth * rate * exp(design @ coefficients)`.
+
+The likelihood needs only the sums by context and covariate, so no row is read again. Contexts,
+each categorical covariate and the numeric ones are fitted in turn (iterative proportional fitting),
+and each sweep is extrapolated from the last.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from unbraid.base.arrays import Floats
+from unbraid.measure.regression import COLLINEAR, Regression
+from unbraid.measure.terms import Csr
+
+# Each context and level is given this many counts at the gene's overall rate. That keeps a zero sum
+# finite, and leaves it near no change where next to nothing was expected.
+PRIOR_COUNTS = 0.5
+SETTLED = 1e-3  # squared length of a sweep's step, in standard errors
+MAX_SWEEPS = 200
+LONGEST_STEP = 2.0  # in any row's log rate, for the steps that are not exact
+LINEAR_STEP = 0.5  # sweeps are extrapolated once no coefficient moves by more
+MOST_EXTRAPOLATION = 50.0
+HELD_CELLS = 2_000_000  # patterns x genes that are fitted at once
+
+
+def fit_rates(regression: Regression, sums: Floats, prior: float = PRIOR_COUNTS) -> Floats:
+    """(K + Q, p) coefficients of the log rate, from `matrix.T @ counts`."""
+    size, baseline = regression.layout.n_contexts, regression.layout.baseline
+    common = slice(size) if baseline is None else slice(baseline, baseline + 1)
+    overall = np.maximum(sums[common].sum(axis=0), prior) / regression.weights.sum()
+    if baseline is None and len(sums) == size:
+        coefficients = np.log((sums + prior) / (regression.totals[:, 1:2] * overall + prior))
+    else:
+        problem, coefficients = _Problem.of(regression, prior), np.empty(sums.shape)
+        step = max(HELD_CELLS // problem.matrix.shape[0], 1)
+        for genes in (slice(start, start + step) for start in range(0, len(overall), step)):
+            coefficients[:, genes] = problem.solve(sums[:, genes], overall[genes])
+    coefficients[common] += np.log(overall)
+    regression.centre(coefficients, logs=True)
+    return coefficients
+
+
+@dataclass(frozen=True, eq=False)
+class _Problem:
+    """The prior counts are rows of the design, so that nothing else need know of them."""
+
+    regression: Regression
+    matrix: Csr
+    prior: Floats  # of the added rows
+    blocks: list[tuple[slice, Csr]]  # the contexts, then each categorical covariate
+    # The numeric covariates, less what the others predict of them and made orthogonal: then each
+    # can be fitted alone. `numeric` is `matrix @ directions`.
+    directions: Floats
+    numeric: Floats
+
+    @classmethod
+    def of(cls, regression: Regression, prior: float) -> "_Problem":
+        width, numeric = regression.matrix.shape[1], regression.numeric
+        matrix = sparse.vstack([regression.matrix, sparse.eye_array(width)], format="csr")
+        unit = np.eye(width, numeric.stop - numeric.start, -numeric.start)
+        directions = regression.solve(unit) if unit.size else unit
+        values, vectors = np.linalg.eigh(directions.T @ (regression.gram @ directions))
+        free = values > COLLINEAR * values.max(initial=0)
+        directions = directions @ vectors[:, free] / np.sqrt(values[free])
+        spans = [slice(0, regression.layout.n_contexts), *regression.factors]
+        blocks = [(span, matrix[:, span]) for span in spans]
+        priors = prior * (1 - unit.sum(axis=1))
+        return cls(regression, matrix, priors, blocks, directions, matrix @ directions)
+
+    def solve(self, sums: Floats, overall: Floats) -> Floats:
+        observed, found = sums + self.prior[:, None], np.zeros(sums.shape)
+        going, gram = np.arange(len(overall)), self.regression.gram
+        last_end, last_step = np.zeros((2, *sums.shape))
+        for sweep in range(MAX_SWEEPS):
+            end = self._sweep(found[:, going], observed[:, going], overall[going])
+            step = end - found[:, going]
+            change = step - last_step[:, going]
+            weighted = gram @ change
+            squares = np.maximum((weighted * change).sum(axis=0), np.finfo(float).tiny)
+            back = np.clip((weighted * step).sum(axis=0) / squares, -MOST_EXTRAPOLATION, 0.5)
+            moved = end - last_end[:, going]
+            back *= (sweep > 0) & (np.abs(moved).max(axis=0) < LINEAR_STEP)
+            back /= np.maximum(np.abs(back * moved).max(axis=0) / LONGEST_STEP, 1)
+            found[:, going] = end - back * moved
+            last_end[:, going], last_step[:, going] = end, step
+            length = ((gram @ step) * step).sum(axis=0) * overall[going] * (1 - back) ** 2
+            if not len(going := going[length > SETTLED]):
+                break
+        return found
+
+    def _sweep(self, start: Floats, observed: Floats, overall: Floats) -> Floats:
+        regression, end = self.regression, start.copy()
+        expected = np.exp(self.matrix @ start)
+        expected[: -len(start)] *= np.outer(regression.weights, overall)
+        expected[-len(start) :] *= self.prior[:, None]
+        for span, block in self.blocks:
+            step = np.log(observed[span] / (block.T @ expected))
+            if span.start == 0 and regression.layout.baseline is not None:
+                step = regression.solve_contexts(regression.totals[:, 1:2] * step)
+                step /= np.maximum(np.abs(step).max(axis=0) / LONGEST_STEP, 1)
+            end[span] += step
+            if self.numeric.size or span != self.blocks[-1][0]:
+                expected *= np.exp(block @ step)
+        if self.numeric.size:
+            step = self.directions.T @ observed - self.numeric.T @ expected
+            step /= np.square(self.numeric).T @ expected
+            step /= np.maximum(np.abs(self.numeric).max(axis=0) @ np.abs(step) / LONGEST_STEP, 1)
+            end += self.directions @ step
+        return end

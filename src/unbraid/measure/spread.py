@@ -1,0 +1,121 @@
+"""Batches that differ in spread, brought to one covariance.
+
+A context that lies mostly in a noisy batch would otherwise seem to have changed its covariance.
+Each batch's rows are whitened in the leading directions, and scaled by one number in the rest. What
+a batch does is fitted jointly with the contexts, as its mean is.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtri
+
+from unbraid.base.arrays import Floats
+from unbraid.measure.measurement import Measurement, Residuals
+from unbraid.measure.terms import GroupSums, Layout, scatters_by, sums_by
+from unbraid.rows.design import RowDesign
+from unbraid.rows.rows import Piece, groups
+
+DIRECTIONS = 40
+SPANNED = 1e-9  # share of the largest eigenvalue below which a direction is rounding
+ROUNDS = 3  # the fit is additive and spread multiplies, so each round mends the last
+BY_CHANCE = 0.01  # a difference in spread that is likelier than this is left alone
+LEAST_VARIANCE = 0.1  # that one round may find in a batch, beside the average
+
+
+@dataclass(frozen=True, eq=False)
+class Equalizer:
+    basis: Floats  # (p, r): `residuals @ basis` is white
+    embedding: Floats  # (r, p), its inverse
+    scale: Floats  # (p,) standard deviations
+    maps: tuple[Floats, ...]  # for each categorical covariate, (levels, r, r)
+    gains: tuple[Floats, ...]  # likewise, (levels,) for what the directions leave
+
+    def __call__(self, residuals: Floats, rows: RowDesign) -> Floats:
+        scores, rest = self.split(residuals, rows)
+        return (rest + scores @ self.embedding).astype(residuals.dtype, copy=False)
+
+    def split(self, residuals: Floats, rows: RowDesign) -> tuple[Floats, Floats]:
+        scores = residuals @ self.basis
+        rest = residuals - scores @ self.embedding
+        factors = [*rows.categories.T, rows.replicates]
+        for codes, maps, gains in zip(factors, self.maps, self.gains, strict=False):
+            rest *= gains[codes, None]
+            for level, at in groups(codes):
+                scores[at] = scores[at] @ maps[level]
+        return scores, rest
+
+
+def equalizer_of(measurement: Measurement, residuals: Residuals) -> Equalizer:
+    """It takes a pass to find the directions, and one for each round."""
+    regression = measurement.regression
+    covariance = measurement.fold(partial(_scatter, residuals))[0] / measurement.n_rows
+    scale = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), 1.0))
+    values, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
+    spanned = np.flatnonzero(values > SPANNED * values[-1])
+    leading, n_left = spanned[-DIRECTIONS:], max(len(spanned) - DIRECTIONS, 0)
+    roots, axes, width = np.sqrt(values[leading]), vectors[:, leading], len(leading)
+    sizes = [regression.gram.diagonal()[factor] for factor in regression.factors]
+    found = Equalizer(
+        axes / roots / scale[:, None],
+        (axes * roots).T * scale,
+        scale,
+        tuple(np.tile(np.eye(width), (len(rows), 1, 1)) for rows in sizes),
+        tuple(np.ones(len(rows)) for rows in sizes),
+    )
+    for _ in range(ROUNDS):
+        sums = measurement.fold(partial(_spreads, measurement.layout, residuals, found))
+        fitted = regression.solve(regression.stacked(*sums))
+        regression.centre(fitted, logs=False)
+        usual = np.average(regression.means(fitted), axis=0, weights=measurement.counts)
+        maps, gains = [], []
+        for j, (factor, rows) in enumerate(zip(regression.factors, sizes, strict=True)):
+            shifts = fitted[factor, :-1].reshape(-1, width, width) * (
+                width / usual[: -1 : width + 1].sum()
+            )
+            maps.append(found.maps[j] @ _whitening(shifts, rows))
+            left = fitted[factor, -1:, None] / usual[-1] if n_left else 0 * rows[:, None, None]
+            gains.append(found.gains[j] * _whitening(left, rows * max(n_left, 1))[:, 0, 0])
+        found = replace(found, maps=tuple(maps), gains=tuple(gains))
+    return found
+
+
+def _scatter(residuals: Residuals, piece: Piece) -> tuple[Floats]:
+    values = residuals(piece)
+    return ((values.T @ values).astype(float),)
+
+
+def _spreads(
+    layout: Layout, residuals: Residuals, equalizer: Equalizer, piece: Piece
+) -> tuple[Any, ...]:
+    """By context and by covariate: the scores' products, and last the squares of the rest."""
+    scores, rest = equalizer.split(residuals(piece), piece.design)
+    left = np.square(rest / equalizer.scale).sum(axis=1, keepdims=True)
+    sums = []
+    for members in (layout.members(piece.design), layout.covariates(piece.design)):
+        scatters = scatters_by(members, scores)
+        flat = scatters.sums.reshape(len(scatters.keys), -1)
+        sums.append(GroupSums(scatters.keys, np.hstack([flat, sums_by(members, left).sums])))
+    return tuple(sums)
+
+
+def _whitening(shifts: Floats, rows: Floats) -> Floats:
+    """`(I + shift)^(-1/2)` for each, with its size and its shape shrunk by their sampling noise."""
+    width, rows = shifts.shape[1], np.maximum(rows, 1)[:, None, None]
+    size = np.einsum("bii->b", shifts)[:, None, None] / width
+    shape = shifts - size * np.eye(width)
+    noise = np.maximum(1 + size, LEAST_VARIANCE) ** 2 / rows
+    squares = np.square(shape).sum(axis=(1, 2), keepdims=True)
+    shape *= _trusted(squares / (2 * noise), max(width * (width + 1) / 2 - 1, 1))
+    size *= _trusted(width * size**2 / (2 * noise), 1)
+    values, vectors = np.linalg.eigh((1 + size) * np.eye(width) + shape)
+    return vectors / np.sqrt(np.maximum(values, LEAST_VARIANCE))[:, None] @ vectors.mT
+
+
+def _trusted(chi_square: Floats, degrees: float) -> Floats:
+    """The share of a difference that is not noise, as James and Stein have it."""
+    return (chi_square > chdtri(degrees, BY_CHANCE)) * (
+        1 - degrees / np.maximum(chi_square, degrees)
+    )

@@ -1,0 +1,226 @@
+"""The design of some rows as sparse matrices, and sums over the groups that they mark."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from unbraid.base.arrays import Floats, Ints
+from unbraid.rows.design import Design, RowDesign
+from unbraid.sources.source import Matrix, is_sparse
+
+Csr = Any
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns of `Terms`. It is all that a worker needs to know of the design."""
+
+    n_contexts: int
+    baseline: int | None  # with several guides a row, the control: it then holds every row
+    levels: tuple[int, ...]  # of each categorical covariate
+    n_numeric: int
+    n_replicates: int
+    n_control_guides: int
+
+    @classmethod
+    def of(cls, design: Design) -> "Layout":
+        return cls(
+            len(design.labels),
+            design.labels.index(design.control) if design.pooled and design.control else None,
+            tuple(len(covariate.levels) for covariate in design.categorical),
+            len(design.numeric),
+            len(design.replicates),
+            len(design.control_labels),
+        )
+
+    @property
+    def n_covariates(self) -> int:
+        """Columns: every level, then the numeric covariates. Those of replicates follow them."""
+        return sum(self.levels) + self.n_numeric
+
+    @property
+    def has_units(self) -> bool:
+        return self.n_replicates > 0 or self.n_control_guides > 1
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether many rows share each design."""
+        return self.baseline is None and not self.n_numeric
+
+    @property
+    def is_one_way(self) -> bool:
+        """Whether a row's one context is all that it has, apart from its unit."""
+        return self.baseline is None and not (self.n_covariates or self.n_replicates)
+
+    def members(self, rows: RowDesign) -> Csr:
+        if self.baseline is None:
+            return rows.membership
+        targeting = sparse.diags_array(1.0 * (np.arange(self.n_contexts) != self.baseline))
+        everyone = one_hot(np.full(len(rows.controls), self.baseline), self.n_contexts)
+        return sparse.csr_array(rows.membership @ targeting + everyone)
+
+    def covariates(self, rows: RowDesign) -> Csr:
+        columns = [one_hot(rows.categories[:, j], size) for j, size in enumerate(self.levels)]
+        if self.n_numeric:
+            columns.append(sparse.csr_array(rows.numbers))
+        if rows.replicates is not None:
+            columns.append(one_hot(rows.replicates, self.n_replicates))
+        if not columns:
+            return sparse.csr_array((len(rows.controls), 0))
+        return sparse.hstack(columns, format="csr")
+
+    def units(self, rows: RowDesign, members: Csr) -> Csr:
+        """A unit is one context in one replicate or, with no replicates, one control guide."""
+        if rows.replicates is None:
+            return one_hot(rows.controls, self.n_control_guides * self.has_units)
+        keys = members.indices.astype(np.int64) * self.n_replicates
+        keys += np.repeat(rows.replicates, np.diff(members.indptr))
+        shape = (members.shape[0], self.n_contexts * self.n_replicates)
+        return sparse.csr_array((members.data, keys, members.indptr), shape)
+
+
+class Terms(NamedTuple):
+    members: Csr  # (n, K)
+    covariates: Csr
+    units: Csr
+
+
+def one_hot(codes: Ints, size: int) -> Csr:
+    """(n, size), with an empty row for a code that is out of range."""
+    marked = (codes >= 0) & (codes < size)
+    starts = np.append(0, np.cumsum(marked))
+    return sparse.csr_array((np.ones(starts[-1]), codes[marked], starts), (len(codes), size))
+
+
+def terms_of(layout: Layout, rows: RowDesign) -> Terms:
+    members = layout.members(rows)
+    return Terms(members, layout.covariates(rows), layout.units(rows, members))
+
+
+@dataclass(frozen=True, eq=False)
+class Patterns:
+    """The distinct designs that rows have. With them, a regression needs the rows only once."""
+
+    terms: Terms
+    totals: Floats  # (N, 3) rows, and the sums of their depths and of the depths' squares
+    codes: Ints | None  # (N, j) what tells designs apart; None if nearly every row has its own
+
+    @classmethod
+    def of(cls, layout: Layout, rows: RowDesign, terms: Terms, depth: Floats) -> "Patterns":
+        totals = np.column_stack([np.ones(len(depth)), depth, depth**2]).astype(float)
+        if not layout.is_discrete:
+            return cls(terms, totals, None)
+        unit = rows.controls if rows.replicates is None else rows.replicates
+        codes = np.column_stack([terms.members.indices, rows.categories, unit])
+        return cls(terms, totals, codes).distinct()
+
+    @classmethod
+    def joined(cls, parts: Sequence["Patterns"]) -> "Patterns":
+        stacks = zip(*(part.terms for part in parts), strict=True)
+        codes = [part.codes for part in parts if part.codes is not None]
+        return cls(
+            Terms(*(sparse.vstack(stack, format="csr") for stack in stacks)),
+            np.concatenate([part.totals for part in parts]),
+            np.concatenate(codes) if codes else None,
+        ).distinct()
+
+    def distinct(self) -> "Patterns":
+        if self.codes is None:
+            return self
+        order = np.lexsort(self.codes.T)
+        starts = np.flatnonzero(np.diff(self.codes[order], axis=0, prepend=-2).any(axis=1))
+        first = order[starts]
+        totals = np.add.reduceat(self.totals[order], starts)
+        return Patterns(Terms(*(term[first] for term in self.terms)), totals, self.codes[first])
+
+
+class PatternParts(list[Patterns]):
+    """Patterns during a pass. Those that cannot shrink are joined once, at its end."""
+
+    def __add__(self, other: Any) -> "PatternParts":
+        parts = [*self, *other]
+        return PatternParts(parts if parts[0].codes is None else [Patterns.joined(parts)])
+
+
+@dataclass(frozen=True, eq=False)
+class GroupSums:
+    """Sums for the groups that are present, since a block seldom has them all."""
+
+    keys: Ints  # ascending
+    sums: Floats
+
+    def __add__(self, other: "GroupSums") -> "GroupSums":
+        """A partial total is used only once, so it is added to in place where it has room."""
+        total, keys = self, np.union1d(self.keys, other.keys)
+        if len(keys) > len(self.keys) or self.sums.dtype != float or not self.sums.flags.writeable:
+            total = GroupSums(keys, np.zeros((len(keys), *self.sums.shape[1:])))
+            total.sums[np.searchsorted(keys, self.keys)] = self.sums
+        everywhere = len(other.keys) == len(keys)
+        total.sums[slice(None) if everywhere else np.searchsorted(keys, other.keys)] += other.sums
+        return total
+
+    def dense(self, size: int) -> Floats:
+        if len(self.keys) == size:
+            return self.sums.astype(float, copy=False)
+        sums = np.zeros((size, *self.sums.shape[1:]))
+        sums[self.keys] = self.sums
+        return sums
+
+
+def present(groups: Csr) -> tuple[Ints, Csr]:
+    """The columns of `groups` that have an entry, and the matrix with only those."""
+    keys, at = np.unique(groups.indices, return_inverse=True)
+    return keys, sparse.csr_array((groups.data, at, groups.indptr), (groups.shape[0], len(keys)))
+
+
+def sums_by(groups: Csr, values: Matrix, weights: Floats | None = None) -> GroupSums:
+    """`groups.T @ values`, with a weight for each row."""
+    keys, groups = present(groups)
+    if weights is not None:
+        groups.data = groups.data * np.repeat(weights, np.diff(groups.indptr))
+    by_group = groups.T.tocsr().astype(values.dtype)
+    if not is_sparse(values):
+        return GroupSums(keys, by_group @ values)
+    if by_group.nnz > values.shape[0]:
+        return GroupSums(keys, (by_group @ values).toarray())
+    # Twice as fast as the product: the rows of a group become one row with repeated entries.
+    rows = values[by_group.indices]
+    rows.data *= np.repeat(by_group.data, np.diff(rows.indptr))
+    arrays = (rows.data, rows.indices, rows.indptr[by_group.indptr])
+    return GroupSums(keys, sparse.csr_array(arrays, (len(keys), values.shape[1])).toarray())
+
+
+def scatters_by(groups: Csr, scores: Floats) -> GroupSums:
+    """Each group's `scores.T @ scores`, weighted by its entries."""
+    keys, groups = present(groups)
+    by_group, width = groups.T.tocsr(), scores.shape[1]
+    scatters, weighted = np.empty((len(keys), width, width)), (by_group.data != 1).any()
+    for scatter, (start, stop) in zip(scatters, pairwise(by_group.indptr), strict=True):
+        own = scores[by_group.indices[start:stop]]
+        np.matmul(own.T * by_group.data[start:stop] if weighted else own.T, own, out=scatter)
+    return GroupSums(keys, scatters)
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """Each row's fitted value, from coefficients for the contexts and then the covariates."""
+
+    layout: Layout
+    coefficients: Floats
+    alike: bool = False  # whether one row of coefficients stands for all the contexts
+
+    def __call__(self, rows: RowDesign, dtype: Any = float) -> Floats:
+        size, table = 1 if self.alike else self.layout.n_contexts, self.coefficients
+        if self.alike:
+            fitted = np.tile(table[0].astype(dtype), (len(rows.controls), 1))
+        elif rows.contexts is not None:
+            fitted = table[rows.contexts].astype(dtype, copy=False)
+        else:
+            fitted = (self.layout.members(rows) @ table[:size]).astype(dtype, copy=False)
+        if len(table) > size:
+            fitted += self.layout.covariates(rows)[:, : len(table) - size] @ table[size:]
+        return fitted

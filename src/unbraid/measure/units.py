@@ -1,0 +1,120 @@
+"""The variance between replicates, or between control guides, which rows cannot show.
+
+A unit is one context in one replicate, or one control guide. How far units stray from their
+context, beyond their rows' noise, gives each feature a variance (DerSimonian and Laird, 1986).
+Units are few, so features lend each other strength, as far as they prove alike (Smyth, 2004).
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import chdtri, digamma, polygamma
+
+from unbraid.base.arrays import Bools, Floats, Ints
+from unbraid.measure.regression import LEAST_DEGREES, Regression
+
+UNLIKE = 1e-3  # a feature that strays beyond this tail of the others' law keeps its own variance
+LEAST_RATIO = 1e-4  # of a mean square to its expectation, since its logarithm is taken
+KEPT_UNITS = 200  # enough to show how the features stray together
+HALVINGS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class BetweenUnits:
+    shares: Floats  # (K,) of the variance that a context's mean keeps: 1 / its number of units
+    variance: Floats  # (p,)
+    noise: Floats  # (p,) a typical unit's variance from its rows alone
+    degrees: Floats  # (p,) of freedom behind `variance + noise`
+    strays: Floats  # (U, p) some units' departures from their context, of mean square 1
+    stray_degrees: float  # of freedom in those
+    design_effect: Floats  # (p,) the factor by which units widen the error of a covariate's slope
+
+    @classmethod
+    def none(cls, n_contexts: int, width: int) -> "BetweenUnits":
+        zeros, ones = np.zeros(width), np.ones(width)
+        return cls(np.zeros(n_contexts), zeros, zeros, ones, np.zeros((0, width)), 0.0, ones)
+
+    def of_features(self, at: Ints) -> "BetweenUnits":
+        by_feature = ("variance", "noise", "degrees", "strays", "design_effect")
+        return replace(self, **{name: getattr(self, name)[..., at] for name in by_feature})
+
+    def uncertainty(self, contexts: slice, control: int) -> Floats:
+        """Satterthwaite's `part^2 / degrees` for these contexts' contrasts."""
+        shares = self.shares[contexts, None] + self.shares[control]
+        return (shares * (self.variance + self.noise)) ** 2 / self.degrees
+
+
+def between_units(
+    regression: Regression,
+    control: int,
+    residuals: Floats,
+    noise: Floats,
+    scale: Floats,
+    telling: Bools,
+) -> BetweenUnits:
+    """From each unit's mean `residuals` and their rows' `noise` variance, both (U, p).
+
+    Features are alike in units of `scale`, a variance. Only the `telling` ones have rows enough.
+    """
+    size, degrees = regression.layout.n_contexts, regression.unit_degrees(control)
+    if degrees < LEAST_DEGREES or not telling.any():
+        return BetweenUnits.none(size, len(scale))
+    owners = regression.unit_contexts(control)
+    share = regression.units[1].T @ regression.weights / regression.totals[owners, 1]
+    free = np.maximum(1 - share, 0)
+    strays = residuals / np.sqrt(noise)
+    typical = free.sum() / (free @ (1 / noise))
+    own = np.square(strays[free > 0]).sum(axis=0) / degrees * typical
+    variance, behind = _moderated(own, typical, scale, degrees, telling)
+    shares = np.bincount(owners, share**2, size)
+    replicated = regression.layout.n_replicates > 0
+    if not replicated:
+        shares[np.arange(size) != control] = 1.0  # for all that is known, a context is one guide
+    kept = np.flatnonzero(free > 0)
+    kept, every = kept[:: 1 + len(kept) // KEPT_UNITS], len(kept)
+    spread = np.sqrt(np.maximum(np.square(strays[kept]).mean(axis=0), np.finfo(float).tiny))
+    return BetweenUnits(
+        shares,
+        np.maximum(variance - typical, 0),
+        typical,
+        behind,
+        strays[kept] / spread,
+        min(degrees, len(kept) * (degrees / every) ** (len(kept) == every)),
+        np.maximum(variance / typical, 1) ** replicated,
+    )
+
+
+def _moderated(
+    own: Floats, noise: Floats, scale: Floats, degrees: float, telling: Bools
+) -> tuple[Floats, Floats]:
+    """Each mean square, drawn towards `noise + common * scale`, and its degrees of freedom."""
+    logs = np.log(np.maximum(own, LEAST_RATIO * noise))[telling] - _mean_log(degrees)
+    low, high = 0.0, float(np.max(np.exp(logs) / scale[telling]))
+    for _ in range(HALVINGS):
+        common = (low + high) / 2
+        excess = logs - np.log((noise + common * scale)[telling])
+        low, high = (common, high) if excess.mean() > 0 else (low, common)
+    # The features' true mean squares scatter about that as an inverse chi-square of `lent` degrees.
+    scatter = excess.var(ddof=min(len(excess) - 1, 1)) - polygamma(1, degrees / 2)
+    most = degrees * (len(excess) - 1) if len(excess) > 20 else len(excess) - 1.0
+    lent = min(1 + 2 / scatter if scatter > 0 else most, most)  # 1 / trigamma(x) is near x - 1/2
+    if lent < 1:
+        return own, np.full(len(own), degrees)
+    prior = (noise + common * scale) * np.exp(excess.mean() + _mean_log(lent))
+    blend = (degrees * own + lent * prior) / (degrees + lent)
+    unlike = own * degrees > blend * chdtri(degrees, UNLIKE)
+    moderated = np.where(telling, np.where(unlike, own, blend), noise + common * scale)
+    return moderated, np.where(unlike & telling, degrees, degrees + lent)
+
+
+def _mean_log(degrees: float) -> float:
+    """Of a chi-square over its degrees of freedom."""
+    return float(digamma(degrees / 2) - np.log(degrees / 2))
+
+
+def normal_scores(t: Floats, degrees: Floats | float) -> Floats:
+    """Standard normal scores with the tails of Student's `t`, by Wallace's (1959) formula."""
+    squares = degrees * np.log1p(t**2 / degrees)
+    slack = 0.184 * (8 * degrees + 3) / degrees / np.sqrt(np.maximum(squares / degrees, 1e-30))
+    shrink = 1 - 2 * np.sqrt(-np.expm1(-(slack**2))) / (8 * degrees + 3)
+    return np.copysign(np.sqrt(squares) * shrink, t)

@@ -176,7 +176,7 @@ def known_answers(quick):
             print(
                 f"Gasperini, by {'guides' if through_guides else 'labels'}"
                 f"{', with depth and covariates' * bool(options)}: {(own < 0.05).sum()} of 10 at "
-                f"q < 0.05, and {(q < 0.05).sum().sum() - (own < 0.05).sum()} other pairs of {q.size}"
+                f"q < 0.05, and {(q < 0.05).sum().sum() - (own < 0.05).sum()} others of {q.size}"
             )
     print("TAP-seq, genes that HS2 moves at q < 0.01:", hs2_genes())
 

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 from numpy.testing import assert_allclose
 
+import unbraid as ub
+
 LABELS = ["ctrl", "Müller", "IFN/é"]
 
 
@@ -45,6 +47,16 @@ def assert_moments(experiment, frame, tolerance=1e-9):
     assert_allclose(
         experiment.variances / scale**2, np.einsum("kii->ki", covariances / units), **close
     )
+
+
+def assert_measured_as(experiment, frame, tolerance=1e-7):
+    """The experiment's features are measured as they are in `frame`, a plain table of counts."""
+    plain = ub.read(frame, context="label", control=experiment.control, normalize="counts")
+    plain = plain.of_features(map(plain.features.index, experiment.features))
+    assert experiment.contexts == plain.contexts
+    for name in ("counts", "means", "variances", "pooled", "mean_variances"):
+        assert_allclose(getattr(experiment, name), getattr(plain, name), tolerance, tolerance)
+    assert_allclose(experiment.covariances(), plain.covariances(), tolerance, tolerance)
 
 
 def reported(result):

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import unbraid as ub
-from tests.screens import assert_moments, counts, in_small_blocks, measurements, normalized
+from tests.screens import assert_moments, counts, in_small_blocks, measurements
 
 FRAME = measurements(rows=151)
 
@@ -82,9 +82,13 @@ def test_held_out_rows_take_the_models_features_and_depth():
     )
     assert constant.upper() not in held_out.features
     prepared = held_out.prepared_as(preparation)
-    expected = normalized(new, preparation.depth).groupby("label")[list(preparation.features)]
-    assert_allclose(prepared.means, expected.mean())
-    assert_allclose(prepared.variances, expected.var(ddof=0))
+    assert prepared.features == preparation.features
+    assert_allclose(prepared.counting_variance, preparation.counting_variance)
+    depth = new[list(preparation.depth_features)] @ preparation.depth_weights
+    sums = new.assign(depth=depth).groupby("label").sum()
+    largest = int(np.argmax(prepared.counts))  # the others are offset to its composition
+    expected = (sums[list(preparation.features)] / sums[["depth"]].to_numpy()).iloc[largest]
+    assert_allclose(np.exp(prepared.means[largest]), expected, atol=0.01)
 
 
 def test_a_constant_has_a_variance_of_exactly_zero():

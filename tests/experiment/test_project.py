@@ -26,8 +26,11 @@ def scorer(frame, **options):
         return project(data, experiment.preparation, mean, readout, **options)
 
     def literal(rows):
-        depth = experiment.preparation.depth
-        return ((normalized(rows, depth) if depth else rows)[features] - mean) @ readout.T
+        known = experiment.preparation
+        if not known.is_rates:
+            return (rows[features] - mean) @ readout.T
+        depth = rows[list(known.depth_features)] @ known.depth_weights
+        return (rows[features].div(depth, axis=0) / np.exp(mean) - 1).fillna(0) @ readout.T
 
     return transform, literal
 

@@ -8,7 +8,14 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import unbraid as ub
-from tests.screens import assert_moments, counts, measurements, normalized, reported
+from tests.screens import (
+    assert_measured_as,
+    assert_moments,
+    counts,
+    measurements,
+    normalized,
+    reported,
+)
 
 FRAME, COUNTS = measurements(), counts()
 
@@ -65,9 +72,7 @@ def test_nan_matters_only_in_rows_and_columns_that_are_used():
 def test_depth_is_over_all_genes_before_features_select():
     experiment = read(COUNTS, features=["g3", "g1"])
     assert experiment.features == ("g3", "g1")
-    assert_moments(
-        experiment, normalized(COUNTS, experiment.preparation.depth)[["label", "g3", "g1"]]
-    )
+    assert_measured_as(experiment, COUNTS)
     assert "normalize 'counts'" in reported(experiment)
 
 
@@ -88,7 +93,7 @@ def test_metadata_among_counts_is_named_and_never_enters_the_depth():
         {"normalize": "counts"},
     ):
         experiment = read(frame, **remedy)
-        assert_moments(experiment, normalized(COUNTS, experiment.preparation.depth))
+        assert_measured_as(experiment, COUNTS)
         assert "'share'" in reported(experiment)
 
 
@@ -103,10 +108,9 @@ def test_logarithms():
 
 def test_the_most_variable_are_judged_after_normalising():
     experiment = read(COUNTS, n_variable=4)
-    expected = normalized(COUNTS, experiment.preparation.depth)
-    assert_moments(
-        experiment, expected[["label", *expected.var(numeric_only=True).nlargest(4).index]]
-    )
+    scaled = normalized(COUNTS, COUNTS.sum(axis=1, numeric_only=True).mean())
+    assert set(experiment.features) == set(scaled.var(numeric_only=True).nlargest(4).index)
+    assert_measured_as(experiment, COUNTS)
 
 
 def test_a_whole_transcriptome_keeps_the_most_variable_and_the_targets(monkeypatch):
@@ -138,12 +142,12 @@ def test_a_column_that_only_codes_the_context_is_left_out():
 
 
 def test_single_precision_products_stay_close(monkeypatch):
-    monkeypatch.setattr("unbraid.experiment.read.SINGLE_PRECISION_WORK", 0)
+    monkeypatch.setattr("unbraid.experiment.measuring.SINGLE_PRECISION_COUNTS", 0)
     genes = COUNTS.drop(columns="label")
     experiment = ub.read(
         sparse.csr_array(genes), context=COUNTS["label"], feature_names=genes.columns
     )
-    assert_moments(experiment, normalized(COUNTS, experiment.preparation.depth), 1e-5)
+    assert_measured_as(experiment, COUNTS, 1e-5)
 
 
 @pytest.mark.parametrize(

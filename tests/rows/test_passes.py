@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import unbraid as ub
 from benchmarks.scale import cluster
 from tests.containers import read_in
-from tests.screens import assert_moments, counts, normalized
+from tests.screens import assert_measured_as, counts
 
 pytest.importorskip("distributed")
 
@@ -25,7 +25,7 @@ def test_workers_give_the_local_model_even_if_one_is_killed(tmp_path):
     with cluster(2) as (client, workers):
         for container in ("CSR h5ad", "Dask frame"):
             experiment = read_in(container, counts(), tmp_path, client=client)
-            assert_moments(experiment, normalized(counts(), experiment.preparation.depth))
+            assert_measured_as(experiment, counts())
 
         shared = ub.read(path, **options, client=client.scheduler.address)
         assert_allclose(shared.resample(0).means, here.resample(0).means)

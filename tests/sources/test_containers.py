@@ -14,7 +14,13 @@ from threadpoolctl import threadpool_limits
 import unbraid as ub
 from tests import containers
 from tests.containers import CONTAINERS, read_in
-from tests.screens import assert_moments, counts, in_small_blocks, normalized, reported
+from tests.screens import (
+    assert_measured_as,
+    assert_moments,
+    counts,
+    in_small_blocks,
+    reported,
+)
 
 FRAME = counts(rows=120)
 
@@ -25,10 +31,7 @@ def test_every_container_gives_the_same_moments(container, streamed, tmp_path, m
     if streamed:
         in_small_blocks(monkeypatch)
     experiment = read_in(container, FRAME, tmp_path)
-    depth = FRAME.drop(columns="label").sum(axis=1).mean()
-    assert experiment.preparation.depth == float(f"{depth:.3g}")
-    expected = normalized(FRAME, experiment.preparation.depth)
-    assert_moments(pickle.loads(pickle.dumps(experiment)), expected)
+    assert_measured_as(pickle.loads(pickle.dumps(experiment)), FRAME)
 
 
 def test_threads_do_not_change_the_moments(tmp_path):

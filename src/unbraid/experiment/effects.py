@@ -125,14 +125,8 @@ def effects(experiment: Experiment) -> Effects:
         name: pd.DataFrame(x, *axes, copy=False) for name, x in zip(COLUMNS, arrays, strict=True)
     }
     by_context = _by_context(experiment, tables)
-    by_context.insert(
-        0,
-        "rows",
-        pd.array(
-            np.where(np.isfinite(experiment.counts), experiment.counts, np.nan)[is_tested].round(),
-            dtype="Int64",
-        ),
-    )
+    rows = pd.Series(experiment.counts[is_tested], by_context.index).replace(np.inf, np.nan)
+    by_context.insert(0, "rows", rows.round().astype("Int64"))
     by_context["guide_agreement"] = _agreement(by_context, shrunk, scale)
     added = set(features) - set(experiment.features)  # so no longer left out
     return Effects(
@@ -152,7 +146,7 @@ def _typical_errors(variance: Floats) -> Floats:
 
 
 def _shrunk(estimate: Floats, variance: Floats, z_scores: Floats, scale: Any) -> Floats:
-    """Where the test doubts an estimate more than its error does, as after a burst, so does this."""
+    """Where the test doubts an estimate more than its error does, as after a burst, it rules."""
     doubted = np.maximum(variance, estimate**2 / np.maximum(z_scores**2, 1))
     mean = shrink(estimate / scale, doubted / scale**2).mean * scale
     return np.where(variance > 0, mean, estimate)

@@ -147,7 +147,8 @@ class CountMeasurement(Measurement):
         """From the `own` part of these contexts' variances that `residuals` found to be noise."""
         size, weights = len(contexts), self.steady_weights
         if weights is None:
-            return CountingNoise(own, self.counting_variance, 0 * own[0], *np.zeros((2, size)), 0.0)
+            none = np.zeros(size)
+            return CountingNoise(own, self.counting_variance, 0 * own[0], none, none, 0.0)
         rates = np.exp(self.log_rates(slice(None))[contexts])
         total, depths = rates @ weights, self.mean_depths[contexts]
         shares = weights * self.typical_rates / (weights @ self.typical_rates)
@@ -244,14 +245,14 @@ def measure_counts(rows: Rows, columns: Ints, depth: Depth) -> CountMeasurement:
     layout, summed = Layout.of(rows.design), np.union1d(columns, depth.reference)
     if (found := rows.fold(partial(_sums, layout, depth, summed))) is None:
         raise changed(rows)
-    patterns = Patterns.joined(found[0])
+    patterns = Patterns.joined(found[0].parts)
     n_rows, total, _ = patterns.totals.sum(axis=0)
     if total <= 0:
         raise InputError(f"{rows.source.origin} has no counts in the genes that give the depth.")
     scale = 1.0
     if depth.weights is None and depth.typical is None:
         depth = replace(depth, typical=(scale := float(total / n_rows)))
-        patterns = replace(patterns, totals=patterns.totals / [1, scale, scale**2])
+        patterns = replace(patterns, totals=patterns.totals / scale ** np.arange(3))
     reference = reference_of(rows.design, patterns.terms.members.T @ patterns.totals[:, 0])
     regression, omissions = regression_of(rows.design, patterns, reference)
     sums, size = regression.stacked(found[1], found[2]), layout.n_contexts

@@ -172,7 +172,7 @@ class Regression:
         """The contexts (K,) that cannot be told from covariates, and those covariates (Q,)."""
         stuck = self._directions[1]
         along = self._from(control) @ stuck
-        blamed = np.linalg.norm(stuck @ np.linalg.qr(along, mode="r").T, axis=1)
+        blamed = np.sqrt(np.abs(np.vecdot(stuck @ (along.T @ along), stuck)))
         return np.linalg.norm(along, axis=1) > TANGLED, blamed > TANGLED * blamed.max(initial=0)
 
     @cached_property

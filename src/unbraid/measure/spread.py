@@ -40,7 +40,7 @@ class Equalizer:
     def split(self, residuals: Floats, rows: RowDesign) -> tuple[Floats, Floats]:
         scores = residuals @ self.basis
         rest = residuals - scores @ self.embedding
-        factors = [*rows.categories.T, rows.replicates]
+        factors = [*rows.categories.T, *([] if rows.replicates is None else [rows.replicates])]
         for codes, maps, gains in zip(factors, self.maps, self.gains, strict=False):
             rest *= gains[codes, None]
             for level, at in groups(codes):

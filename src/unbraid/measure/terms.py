@@ -138,11 +138,14 @@ class Patterns:
         return Patterns(Terms(*(term[first] for term in self.terms)), totals, self.codes[first])
 
 
-class PatternParts(list[Patterns]):
+@dataclass(frozen=True)
+class PatternParts:
     """Patterns during a pass. Those that cannot shrink are joined once, at its end."""
 
-    def __add__(self, other: Any) -> "PatternParts":
-        parts = [*self, *other]
+    parts: list[Patterns]
+
+    def __add__(self, other: "PatternParts") -> "PatternParts":
+        parts = self.parts + other.parts
         return PatternParts(parts if parts[0].codes is None else [Patterns.joined(parts)])
 
 

@@ -66,7 +66,7 @@ def between_units(
     typical = free.sum() / (free @ (1 / noise))
     own = np.square(strays[free > 0]).sum(axis=0) / degrees * typical
     variance, behind = _moderated(own, typical, scale, degrees, telling)
-    shares = np.bincount(owners, share**2, size)
+    shares = np.bincount(owners, share**2, size).astype(float)
     replicated = regression.layout.n_replicates > 0
     if not replicated:
         shares[np.arange(size) != control] = 1.0  # for all that is known, a context is one guide

@@ -154,7 +154,7 @@ def measure_values(rows: Rows, normalizer: Normalizer, equalize: bool = True) ->
     size = layout.n_contexts
     if (found := rows.fold(partial(_sums, layout, normalizer))) is None:
         raise changed(rows)
-    patterns = Patterns.joined(found[0])
+    patterns = Patterns.joined(found[0].parts)
     reference = reference_of(rows.design, patterns.terms.members.T @ patterns.totals[:, 0])
     regression, omissions = regression_of(rows.design, patterns, reference)
     coefficients = regression.solve(regression.stacked(*found[1:]))

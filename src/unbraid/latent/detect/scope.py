@@ -31,7 +31,18 @@ class Measured(Protocol):
     def exact(self) -> bool: ...
     @property
     def has_rows(self) -> bool: ...
-    def covariances(self, basis: Floats | None = None) -> Floats: ...
+    @property
+    def contexts(self) -> tuple[str, ...]: ...
+    @property
+    def like_rows(self) -> bool: ...
+    @property
+    def like_covariances(self) -> bool: ...
+    @property
+    def mean_variances(self) -> Floats: ...
+    @property
+    def shift_p_values(self) -> Floats: ...
+    def against(self, control: str) -> "Measured": ...
+    def covariances(self, basis: Floats | None = None, contexts: Ints | None = None) -> Floats: ...
     def summarize(
         self, function: Callable[[Floats, Ints], tuple[Floats, ...]], basis: Floats | None = None
     ) -> tuple[Floats, ...]: ...
@@ -53,7 +64,7 @@ class Scope:
         return Moments(
             np.minimum(measured.counts[contexts], EXACT_ROWS),
             (measured.means[contexts] - measured.means[self.control]) @ basis,
-            measured.covariances(basis)[contexts]
+            measured.covariances(basis, contexts)
             if basis.size
             else np.zeros((len(contexts), 0, 0)),
         )
@@ -74,10 +85,13 @@ def find_scope(measured: Measured, control: int | None, least: int = 0) -> Scope
         raise InputError("No feature varies within a context, so there is nothing to fit.")
     if control is None:
         control = int(usable[most_central(means, variances * varying)])
+    spreads = measured.variances
+    if not measured.like_rows:  # those of rows that would give the means their errors
+        spreads = measured.mean_variances * (counts - 1)[:, None]
     workspace = find_workspace(
         counts[usable],
         means[:, varying],
-        measured.variances[usable][:, varying],
+        spreads[usable][:, varying],
         kept * measured.pooled[np.ix_(varying, varying)],
         int(np.searchsorted(usable, control)),
         least,

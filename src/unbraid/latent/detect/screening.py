@@ -117,6 +117,8 @@ def with_control(batch: Batch, place: int) -> Batch:
 
 def effect_p_values(scope: Scope, batch: Batch) -> Floats:
     """For any change from the control, and NaN for itself."""
+    if not scope.measured.like_covariances:
+        return _design_p_values(scope, batch.contexts)
     tested, counts = _label_free(scope, batch.moments), batch.moments.counts
     lumps = effects.lumpiness(counts, batch.tails) if tested.width else counts * 0
     p_values = _mean_p_values(scope, batch.contexts, tested, lumps)
@@ -161,7 +163,16 @@ def _mean_p_values(scope: Scope, contexts: Ints, tested: Moments, lumps: Floats)
     parts = [effects.mean_p_values(tested, lumps)] if tested.width else []
     if (outside := scope.workspace.outside_p_values) is not None:
         parts.append(outside[np.searchsorted(scope.contexts, contexts)])
-    return np.minimum(len(parts) * np.min(parts, axis=0), 1)
+    p_values = np.minimum(len(parts) * np.min(parts, axis=0), 1)
+    if scope.measured.like_rows:
+        return p_values
+    return np.maximum(p_values, _design_p_values(scope, contexts))
+
+
+def _design_p_values(scope: Scope, contexts: Ints) -> Floats:
+    """For a shift of the mean beyond what depth, replicates and covariates leave to chance."""
+    measured = scope.measured
+    return measured.against(measured.contexts[contexts[0]]).shift_p_values[contexts]
 
 
 def _spike_p_values(scope: Scope, batch: Batch, others: Floats) -> Floats:

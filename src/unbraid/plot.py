@@ -30,7 +30,7 @@ from unbraid.experiment.options import names as as_names
 from unbraid.model.base import Model
 from unbraid.report import axes
 from unbraid.report.charts import MOST_FIT_ROWS, worst_fitted
-from unbraid.report.drawing import ACCENT, FAINT, SMALL_FONT_SIZE
+from unbraid.report.drawing import ACCENT, SMALL_FONT_SIZE
 from unbraid.report.figure import POINTS_AN_INCH, to_figure
 from unbraid.report.graph import MARGIN, graph_drawing
 from unbraid.report.maps import HeatMap, edge_map, model_map
@@ -49,7 +49,8 @@ _PANELS_A_ROW = 3
 def graph(model: Model, *, highlight: Collection[str] = (), ax: Axes | None = None) -> Figure:
     """The causal graph. `highlight` names the nodes that are associated with survival."""
     page, least_scale = axes.PAGE_WIDTH * POINTS_AN_INCH, axes.TEXT / SMALL_FONT_SIZE
-    wrap_at = page / least_scale - 2 * MARGIN
+    room = axes.inches(ax)[0] * POINTS_AN_INCH if ax else page
+    wrap_at = room / least_scale - 2 * MARGIN
     drawing = graph_drawing(model.findings(), _nodes_named(model, highlight), wrap_at)
     return to_figure(drawing, ax, float(np.clip(page / drawing.width, least_scale, 1)))
 
@@ -64,7 +65,7 @@ def top_features(
     if not (chosen := _hidden_named(model, findings, names)):
         return _none_found(findings, ax)
     tops = {name: findings.top_features(name, n) for name in chosen}
-    height = axes.LINE * min(n, len(findings.total)) + 0.8
+    height = 1.1 * axes.LINE * min(n, len(findings.total)) + 0.8
     figure, places = axes.panels(len(chosen), _PANELS_A_ROW, height, ax, _width(len(chosen)))
     ends = np.concatenate([[0.0], *tops.values()])
     for place, (name, top) in zip(places, tops.items(), strict=True):
@@ -72,7 +73,7 @@ def top_features(
         if findings.joins_hidden and (push := findings.push(name)):
             verb = "raised" if push > 0 else "lowered"
             heading += f"\n{verb} by {shortened(findings.hits[name][0], 20)}"
-        axes.bars(place, top, "Change as it rises by 1 SD (SD)", heading)
+        axes.bars(place, top, "SD per rise of 1 SD", heading)
         place.set_xlim(1.05 * ends.min(), 1.05 * ends.max())
     return figure
 
@@ -101,15 +102,15 @@ def fit(model: Model, *, rows: Names = None, ax: Axes | None = None) -> Figure:
     table, say = worst_fitted(findings), findings.vocabulary.say
     if table.empty:
         return axes.message(say("No context had an effect to explain."), ax)
-    shown = table.head(MOST_FIT_ROWS)
+    shown = table.head(axes.room_for_labels(ax, MOST_FIT_ROWS)[0])
     if rows is not None:
         shown = table.loc[_chosen(rows, list(table.index), "context with an effect")]
     cut = rows is None and len(shown) < len(table)
-    figure, (left, right) = axes.panels(2, 2, axes.LINE * len(shown) + 0.8, ax)
+    figure, [place] = axes.panels(1, 1, 1.1 * axes.LINE * len(shown) + 0.8, ax, axes.PAGE_WIDTH / 2)
     heading = f"The {len(shown)} worst fitted of {len(table):,}" if cut else ""
-    axes.bars(left, 100 * shown["fit"], "Share of its change explained (%)", heading, ACCENT)
-    axes.bars(right, shown["effect_size"], "Effect size (SD)", colour=FAINT)
-    left.set_xlim(0, 100)
+    axes.bars(place, 100 * shown["fit"], "Share of its change explained (%)", heading, ACCENT)
+    axes.right_labels(place, [f"{size:.2g}" for size in shown["effect_size"]], "Effect size (SD)")
+    place.set_xlim(0, 100)
     return figure
 
 
@@ -165,19 +166,17 @@ def scores(
         moved = others[others.abs().nlargest(_MOST_BOXES).index].sort_values()
         shown = wanted or [*medians.index.intersection([model.control]), *moved.index]
         boxes.append({label: by_label[label] for label in shown})
-    height = axes.LINE * len(boxes[0]) + 0.6
+    height = 1.1 * axes.LINE * len(boxes[0]) + 0.6
     figure, places = axes.panels(len(chosen), _PANELS_A_ROW, height, ax, _width(len(chosen)))
     for place, name, shown_groups in zip(places, chosen, boxes, strict=True):
-        axes.boxes(place, shown_groups, f"{title(findings, shortened(name, 18))} (SD)")
+        axes.boxes(place, shown_groups, f"{title(findings, shortened(name, 18))} score")
     return figure
 
 
 def _heat_map(model: Model, whole: HeatMap, rows: Names, columns: Names, ax: Axes | None) -> Figure:
     if whole.values.empty:
         return axes.message("There is no effect to map.", ax)
-    room = [_MOST_ROWS, _MOST_COLUMNS]
-    if ax is not None:
-        room = [max(int(length / axes.LINE), 1) for length in axes.inches(ax)[::-1]]
+    room = axes.room_for_labels(ax, _MOST_ROWS, _MOST_COLUMNS)
     values = whole.values
     for axis, (names, kind) in enumerate(zip((rows, columns), whole.kinds, strict=True)):
         if names is not None:

@@ -36,11 +36,12 @@ def test_a_large_screen_keeps_what_is_significant_and_the_evidence_of_its_edges(
 
 
 @pytest.mark.parametrize("most", [8, 30, 50])
-def test_past_the_limit_every_context_keeps_its_clearest(most, monkeypatch):
+def test_past_the_limit_every_context_and_feature_keeps_its_clearest(most, monkeypatch):
     monkeypatch.setattr(measured, "ALL_PAIRS", 10)
     whole = measured.measured_from(effects_of(MODEL), [])
     monkeypatch.setattr(measured, "MOST_PAIRS", most)
     kept = measured.measured_from(effects_of(MODEL), [])
-    assert len(kept.pairs) <= max(most, whole.pairs["context"].nunique()) < len(whole.pairs)
+    assert len(kept.pairs) <= most + len(kept.features) < len(whole.pairs)
     assert set(kept.detected["context"]) == set(whole.detected["context"])
+    assert set(kept.detected["feature"]) == set(whole.detected["feature"])
     assert kept.tally.equals(whole.tally)

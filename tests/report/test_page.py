@@ -285,7 +285,7 @@ def test_a_screen_shows_each_part_or_why_it_is_absent(absent, show):
     if not absent:
         look_up(page, "gene1", "gene")
         titles = page.locator("#view h3").all_inner_texts()
-        assert {"Effects", "Genes of programmes", "Edges", "Total effects"} <= set(titles)
+        assert {"Measured effects", "Genes of programmes", "Edges", "Total effects"} <= set(titles)
 
 
 def test_enriched_sets_are_named(show):

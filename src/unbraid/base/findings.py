@@ -134,7 +134,8 @@ class Findings:
     def notable_features(self, name: str, n: int) -> pd.Series:
         """Those of the top features that can be named without their numbers."""
         top = self.top_features(name, n)
-        return top[(top.abs() >= NOTABLE * top.abs().max()) & (top != 0)]
+        sizes = np.abs(top.to_numpy())
+        return top.iloc[: np.count_nonzero(sizes[sizes >= NOTABLE * sizes.max(initial=0)])]
 
     def feature_table(self, n: int) -> pd.DataFrame:
         """A row for each hidden variable's `n` top features, without those that it leaves alone."""

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from matplotlib.transforms import Affine2D, Bbox
 
 from unbraid.base.arrays import Floats
+from unbraid.base.errors import InputError
 from unbraid.base.plaintext import shortened
 from unbraid.report.drawing import (
     ACCENT,
@@ -30,8 +33,9 @@ from unbraid.report.maps import HeatMap
 PAGE_WIDTH = 7.2  # inches: two columns of a journal
 TEXT = 7.0  # points: the least that journals accept
 TITLE = 8.0
-LINE = 0.135  # inches for one label at that size
+LINE = 0.125  # inches for one label at that size
 NUMBERED_CELL = 0.33  # inches: the narrowest cell that holds a number
+GAP = 5.0  # points between a dot and its label
 SMALLEST_Q = 1e-300
 
 _AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}  # a name may hold a $
@@ -39,23 +43,31 @@ _DIVERGING = LinearSegmentedColormap.from_list("unbraid", [NEGATIVE, PAPER, POSI
 
 
 def panels(
-    count: int, columns: int, height: float, ax: Axes | None, width: float = PAGE_WIDTH
+    n: int, columns: int, height: float, ax: Axes | None, width: float = PAGE_WIDTH
 ) -> tuple[Figure, list[Axes]]:
-    """`count` axes, each `height` inches high, on a new figure or in the place of `ax`."""
-    columns = min(columns, count)
-    rows = -(-count // columns)
+    """`n` axes, each `height` inches high, on a new figure or in the place of `ax`."""
+    columns = min(columns, n)
+    rows = -(-n // columns)
     if ax is None:
         figure = NotebookFigure((width, rows * height), facecolor=PAPER, layout="constrained")
         grid = figure.add_gridspec(rows, columns)
-        return figure, [figure.add_subplot(grid[k]) for k in range(count)]
-    if count == 1:
-        return ax.figure.figure, [ax]
-    ax.set_axis_off()
-    # Each inset leaves room for its labels at the left, its title above and its scale below.
-    across, down = 1 / columns, 1 / rows
-    corners = [(k % columns * across, 1 - (k // columns + 1) * down) for k in range(count)]
-    bounds = [(x + 0.35 * across, y + 0.2 * down, 0.6 * across, 0.62 * down) for x, y in corners]
-    return ax.figure.figure, [ax.inset_axes(box) for box in bounds]
+        return figure, [figure.add_subplot(grid[k]) for k in range(n)]
+    figure = ax.figure.figure
+    if n == 1:
+        return figure, [ax]
+    if not (place := ax.get_subplotspec()):
+        raise InputError("Several panels need an `ax` from a grid. Or choose one with `names`.")
+    ax.set_visible(False)
+    spacing = {} if figure.get_layout_engine() else {"wspace": 0.8, "hspace": 0.8}
+    inner = place.subgridspec(rows, columns, **spacing)
+    return figure, [ax.figure.add_subplot(inner[k]) for k in range(n)]
+
+
+def room_for_labels(ax: Axes | None, rows: int, columns: int = 0) -> list[int]:
+    """How many labels fit down the side of `ax` and along it. Without one, those given."""
+    if ax is None:
+        return [rows, columns]
+    return [max(int(length / LINE), 1) for length in inches(ax)[::-1]]
 
 
 def inches(ax: Axes) -> tuple[float, float]:
@@ -82,6 +94,15 @@ def bars(ax: Axes, values: pd.Series, label: str, title: str = "", colour: str =
     ax.axvline(0, color=INK, linewidth=0.6)
     _name_rows(ax, values.index)
     _finish(ax, label, title=title)
+
+
+def right_labels(ax: Axes, labels: Sequence[str], title: str) -> None:
+    """A second column of text for the rows of `bars`."""
+    side = ax.secondary_yaxis("right")
+    side.set_ticks(range(len(labels)), labels)
+    side.set_ylabel(title, fontsize=TEXT)
+    side.tick_params(labelsize=TEXT, length=0)
+    side.spines[:].set_visible(False)
 
 
 def boxes(ax: Axes, groups: Mapping[str, Floats], label: str) -> None:
@@ -120,37 +141,39 @@ def volcano(
     reach = 1.1 * np.abs(x).max() or 1.0
     ax.set_xlim(-reach, reach)
     _finish(ax, label, "\N{MINUS SIGN}log10 q", title)
-    # A label moves up, on a thin line, until it is clear of those below it.
-    taken: list[tuple[float, float, float]] = []
     ax.set_ylim(top=1.15 * ax.get_ylim()[1])
-    for name in sorted(named, key=lambda name: y[name]):
-        left, height = ax.transData.transform((x[name], y[name])) * POINTS_AN_INCH / ax.figure.dpi
-        width = text_width(shortened(name), TEXT)
-        side = -1 if (x[name] < 0) == (abs(x[name]) < 0.6 * reach) else 1
-        start, lift = left + 5 * side - width * (side < 0), 0.0
-        while any(
-            abs(height + lift - h) < TEXT + 1 and a < start + width and start < b
-            for a, b, h in taken
-        ):
-            lift += 2
-        taken.append((start, start + width, height + lift))
+    _label_points(ax, {name: (x[name], y[name]) for name in sorted(named, key=lambda k: -y[k])})
+
+
+def _label_points(ax: Axes, points: Mapping[str, tuple[float, float]]) -> None:
+    """Each label takes the nearest clear place, outwards if it can, on a thin line if it is far."""
+    to_points = ax.transData + Affine2D().scale(POINTS_AN_INCH / ax.figure.dpi)
+    spots = {name: to_points.transform(point) for name, point in points.items()}
+    taken = [Bbox.from_bounds(x - 2, y - 2, 4, 4) for x, y in spots.values()]
+    (left, bottom), (right, _) = to_points.transform([(x, 0) for x in ax.get_xlim()])
+    for name, (x, y) in spots.items():
+        width, outwards = text_width(shortened(name), TEXT), 1 if points[name][0] > 0 else -1
+        side = outwards if left < x + outwards * (width + GAP) < right else -outwards
+        level = Bbox.from_bounds(x + GAP * side - width * (side < 0), y - TEXT / 2, width, TEXT)
+        lifts = (way * step for step in count(0, 2) for way in (1, -1) if y + way * step >= bottom)
+        lift = next(k for k in lifts if not level.translated(0, k).count_overlaps(taken))
+        taken.append(level.translated(0, lift))
+        line = {
+            "arrowstyle": "-",
+            "color": FAINT,
+            "linewidth": 0.4,
+            "shrinkA": 0,
+            "relpos": (side < 0, 0.5),
+        }
         ax.annotate(
             shortened(name),
-            (x[name], y[name]),
-            (5 * side, lift),
+            points[name],
+            (GAP * side, lift),
             textcoords="offset points",
             fontsize=TEXT,
             ha="left" if side > 0 else "right",
             va="center",
-            arrowprops={
-                "arrowstyle": "-",
-                "color": FAINT,
-                "linewidth": 0.4,
-                "shrinkA": 0,
-                "relpos": (side < 0, 0.5),
-            }
-            if lift
-            else None,
+            arrowprops=line if lift else None,
             **_AS_TYPED,
         )
 
@@ -165,7 +188,7 @@ def heat_map(shown: HeatMap, ax: Axes | None) -> Figure:
     cell = (inches(ax)[0] if ax else width - margins[0] - 1.2) / len(columns)
     upright = margins[1] > cell
     height = (
-        max(LINE * 1.1 * len(rows), 1.0)
+        max(LINE * 1.15 * len(rows), 1.0)
         + (margins[1] if upright else LINE)
         + 0.45
         + LINE * len(shown.notes)

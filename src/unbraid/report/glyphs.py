@@ -148,7 +148,7 @@ def key(shown: Network) -> list[Drawing]:
 
     entries = [_entry(shown.vocabulary.say(meaning), sample) for meaning, sample in samples.items()]
     if any(link.kind == "edge" and link.identified for link in shown.links):
-        entries.append(_entry("thicker is stronger; a number is the direct effect of a rise of 1"))
+        entries.append(_entry("thicker is stronger; numbers are direct effects"))
     if any(link.frequency is not None for link in shown.links):
         entries.append(_entry("paler, or a lower %: found in fewer refits"))
     return entries

@@ -120,7 +120,7 @@ def effect_map(
         unit=vocabulary.say(unit),
         meaning=vocabulary.say(
             f"What each context (left) does to each feature (top), as a {unit}. "
-            f"Blank: not detected at q up to {DETECTED}."
+            f"Blank: not detected at q up to {DETECTED}{'' if effects.complete else ', or not kept'}."
         ),
         notes=tuple(map(vocabulary.say, notes)),
     )

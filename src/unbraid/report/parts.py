@@ -13,7 +13,7 @@ from unbraid.report import sentences
 from unbraid.report.charts import feature_panels, fit_chart
 from unbraid.report.evidence import evidence
 from unbraid.report.graph import MOST_LABELLED, graph_svg
-from unbraid.report.heatmap import MOST_COLUMNS, MOST_ROWS, heat_map_panels
+from unbraid.report.heatmap import BLOCK_ROWS, MOST_COLUMNS, heat_map_panels
 from unbraid.report.maps import CLEAR, HeatMap, edge_map, effect_map, model_map
 from unbraid.report.svg import to_svg
 from unbraid.report.tables import Table, Tables
@@ -52,14 +52,14 @@ def effects_part(
     named = named.iloc[np.lexsort([-named["estimate"].abs(), named["q_value"]])]
     tables.add(
         "effects",
-        Table("effects", "Effects", named, note=note * (not effects.complete)),
+        Table("effects", "Measured effects", named, note=note * (not effects.complete)),
         {"effect": meaning},
     )
     summary = _by_context(effects, by_context)
     faint = ~(summary["q_value"] <= DETECTED).to_numpy()
     tables.add(
         "by_context",
-        Table("by_context", "Effects by context", summary, faint, about="context"),
+        Table("by_context", "As measured", summary, faint, about="context"),
         {"effect": meaning},
     )
     return {
@@ -69,7 +69,7 @@ def effects_part(
         "tested": len(effects.contexts),
         "measured": len(effects.features),
         "moving": summary[~faint].to_dict("records"),
-        "heat_map": _panels(effect_map(effects, tables.vocabulary, MOST_ROWS, MOST_COLUMNS)),
+        "heat_map": _panels(effect_map(effects, tables.vocabulary, BLOCK_ROWS, MOST_COLUMNS)),
     }
 
 
@@ -172,7 +172,12 @@ def _tables(findings: Findings, edges: list[dict[str, Any]]) -> Iterator[Table]:
     note = f"Only the top {each:,} features of each {noun} are listed." * (
         each < len(findings.total)
     )
-    yield Table("features", f"Features of {noun}s", findings.feature_table(each), note=note)
+    yield Table(
+        "features",
+        f"Features of {noun}s",
+        findings.feature_table(each).sort_values("rank", kind="stable"),
+        note=note,
+    )
     if findings.shifts is not None and findings.shift_errors is not None:
         yield _shift_table(
             findings.shifts.drop(findings.control, errors="ignore"), findings.shift_errors

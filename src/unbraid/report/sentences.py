@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from unbraid.base.findings import Findings
-from unbraid.base.plaintext import some_names
+from unbraid.base.plaintext import shortened, some_names
 
 NAMED_FEATURES = 4
 NAMED_CONTEXTS = 5
@@ -58,9 +58,10 @@ def about_edge(findings: Findings, cause: str, effect: str, weight: float, findi
 
 
 def _subject(findings: Findings, labels: Sequence[str]) -> str:
-    names = some_names(labels, NAMED_CONTEXTS)
-    if 1 < len(labels) <= NAMED_CONTEXTS:
-        names = f"{some_names(labels[:-1], NAMED_CONTEXTS)} or {some_names(labels[-1:])}"
+    shown = [shortened(label) for label in labels[:NAMED_CONTEXTS]]
+    if len(labels) > NAMED_CONTEXTS:
+        shown[-1] = f"any of {len(labels) - NAMED_CONTEXTS + 1:,} more"
+    names = " or ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
     return f"{'Perturbing' if findings.vocabulary.words else 'Applying'} {names}"
 
 

@@ -70,7 +70,7 @@ def _measured(
     detected = (q_value <= DETECTED) & (moves_any <= DETECTED)[:, None]
     kept = np.ones(values.shape, dtype=bool)
     if values.size > ALL_PAIRS:
-        kept = _clearest(q_value, q_value <= DETECTED) | _witnesses(estimate, models())
+        kept = _clearest(q_value, detected) | _witnesses(estimate, models())
     context, feature = np.nonzero(kept)
     numbers = {"estimate": values, "std_error": std_error, "q_value": q_value}
     return MeasuredEffects(
@@ -98,7 +98,8 @@ def _simes(p_value: Floats) -> Floats:
 
 
 def _clearest(q_value: Floats, detected: Bools) -> Bools:
-    """If there are too many, every context keeps its clearest, so that none looks inert."""
+    """If there are too many, each context keeps its clearest, and each feature its very clearest,
+    so that neither looks inert."""
     if detected.sum() <= MOST_PAIRS:
         return detected
     counts = detected.sum(axis=1)
@@ -106,6 +107,7 @@ def _clearest(q_value: Floats, detected: Bools) -> Bools:
     each = max(int(np.searchsorted(totals, MOST_PAIRS, side="right")), 1)
     first = np.zeros(detected.shape, dtype=bool)
     np.put_along_axis(first, np.argsort(q_value, axis=1, kind="stable")[:, :each], True, axis=1)
+    np.put_along_axis(first, np.where(detected, q_value, 1).argmin(axis=0)[None], True, axis=0)
     return detected & first
 
 

@@ -8,6 +8,8 @@ const all = (selector, within = overview) => [...within.querySelectorAll(selecto
 
 for (const figure of all("figure")) saveable(figure);
 for (const picture of all("svg")) picture.style.setProperty("--least", `${SMALLEST_SCALE * picture.width.baseVal.value}px`);
+const overflow = new ResizeObserver((boxes) => boxes.forEach(({ target }) => target.classList.toggle("wide", target.scrollWidth > target.clientWidth + 1)));
+for (const canvas of all(".canvas")) overflow.observe(canvas);
 for (const box of all("[data-evidence]")) box.append(...evidenceFor(subjectAt(box.dataset.evidence)).slice(0, 1));
 for (const box of all("[data-table]")) {
   const table = DATA.tables[box.dataset.table];
@@ -106,5 +108,6 @@ addEventListener("click", (event) => {
 });
 addEventListener("beforeprint", () => {
   for (const details of all("details")) details.open = true;
+  for (const more of all(".tools > .printable:not([hidden])", document)) more.click();
 });
 route();

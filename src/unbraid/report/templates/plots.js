@@ -84,16 +84,17 @@ function scatter({ kind, points, x: xLabel, y: yLabel, slope, caption }, named, 
     const dot = shape("circle", { cx: x(a), cy: y(b), r: role === "other" ? 2.2 : 3.2, fill: colour });
     marks.push(tied(kind, name, `${name}: ${written("signed", a)}, ${written("signed", b)}`, whiskers.flat(), dot));
   }
-  const taken = [];
+  // What is taken, as a left end, a width, a middle and the clearance above and below.
+  const taken = points.map(([, , a, b]) => [x(a) - 2, 4, y(b), 6]);
   for (const [name, , a, b] of named) {
     const [text, middle] = [clipped(name, 14), y(b)];
     const width = LETTER_WIDTH * text.length;
-    const clear = (start) => start > left && start + width < PLOT_WIDTH && taken.every(([s, w, m]) => Math.abs(m - middle) > 11 || start > s + w + 6 || s > start + width + 6);
+    const clear = (start) => start > left && start + width < PLOT_WIDTH && taken.every(([s, w, m, gap]) => Math.abs(m - middle) > gap || start > s + w + 2 || s > start + width + 2);
     const start = [x(a) + 5, x(a) - 5 - width].find(clear);
     if (start === undefined) continue;
-    taken.push([start, width, middle]);
+    taken.push([start, width, middle, 11]);
     const before = start < x(a);
-    marks.push(words(before ? start + width : start, middle - 1, text, { "font-size": 10, "text-anchor": before ? "end" : "start", "pointer-events": "none" }));
+    marks.push(words(before ? start + width : start, middle + 3, text, { "font-size": 10, "text-anchor": before ? "end" : "start", "pointer-events": "none", stroke: "#fff", "stroke-width": 2.5, "paint-order": "stroke" }));
   }
   return plotted(bottom + 38, marks, caption, file);
 }

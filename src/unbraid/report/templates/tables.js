@@ -1,6 +1,7 @@
 // Tables that sort, filter and save. Each acts on all its rows, however few are on the page.
 
 const SHOWN_ROWS = 500; // a browser lays out this many without a pause
+const PRINTED_ROWS = 5000; // a longer table prints only what is shown
 const SMALLEST_PROBABILITY = 1e-12; // below this the digits say nothing about real data
 const collator = new Intl.Collator(undefined, { numeric: true });
 
@@ -93,6 +94,7 @@ function tableView(table, rows, file, fixed) {
     const part = kept.length < rows.length ? `${kept.length.toLocaleString("en")} of ` : "";
     count.value = part + counted(rows.length, "line") + (kept.length > most ? `; the first ${most} are shown` : "");
     more.hidden = kept.length <= most;
+    more.classList.toggle("printable", kept.length <= PRINTED_ROWS);
   }
   function update() {
     const passes = filterFor(input.value);

@@ -26,7 +26,7 @@ function rowsWith(table, kind, name) {
 }
 
 function someLinks(kind, names) {
-  const rest = names.length > MOST_NAMED ? ` and ${(names.length - MOST_NAMED).toLocaleString("en")} more` : "";
+  const rest = names.length > MOST_NAMED ? ` and ${DATA.effects.complete ? "" : "at least "}${(names.length - MOST_NAMED).toLocaleString("en")} more` : "";
   return element("span", {}, names.slice(0, MOST_NAMED).map((name, k) => [k ? ", " : "", link(kind, name)]), rest);
 }
 
@@ -87,7 +87,7 @@ function hiddenPictures(kind, name) {
   const sd = "SD is a standard deviation of the control.";
   return [
     ...picture("shifts", "context", "shift", `Shift of the ${KINDS[kind]} (SD)`, `What each ${KINDS.context} does to it, with 95% intervals. Grey: within noise.`),
-    ...picture("features", "feature", "total", "Change as it rises by 1 SD (SD)", `The ${KINDS.feature}s that rise (red) and fall (blue) with it. ${sd}`),
+    ...picture("features", "feature", "total", "Change in SD as it rises by 1 SD", `The ${KINDS.feature}s that rise (red) and fall (blue) with it. ${sd}`),
   ];
 }
 

@@ -42,7 +42,7 @@ def main(random_sets, seed):
     by_pair = table.set_index(["latent", "gene_set"])["p_value"]
     ratios = np.concatenate([by_pair[name][p.index] / p for name, p in theirs.items()])
     best = table.groupby("latent")["gene_set"].first()
-    right = sum(best[name] in truth.hits.get(name, ()) for name in model.nodes)
+    right = sum(best[k] in truth.loadings.columns[list(truth.hits.get(k, ()))] for k in model.nodes)
     null = table[table["gene_set"].isin(random)]
     click.echo(f"Its own planted set comes first for {right} of {len(model.nodes)} latents.")
     click.echo(

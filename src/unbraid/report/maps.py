@@ -11,6 +11,7 @@ from unbraid.base.findings import DETECTED, Findings, MeasuredEffects
 from unbraid.base.vocabulary import Vocabulary
 
 CLEAR = 3.0  # standard errors; a smaller shift is left blank, so that noise earns no colour
+NOT_KEPT = ", or not kept in this report."
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -120,7 +121,7 @@ def effect_map(
         unit=vocabulary.say(unit),
         meaning=vocabulary.say(
             f"What each context (left) does to each feature (top), as a {unit}. "
-            f"Blank: not detected at q up to {DETECTED}{'' if effects.complete else ', or not kept'}."
+            f"Blank: not detected at q up to {DETECTED}{'.' if effects.complete else NOT_KEPT}"
         ),
         notes=tuple(map(vocabulary.say, notes)),
     )

@@ -72,7 +72,7 @@ def in_small_blocks(monkeypatch):
         "rows.passes.BLOCK_CELLS": 200,
         "sources.regroup.BLOCK_CELLS": 200,
         "sources.market.CHUNK_ENTRIES": 300,
-        "sources.grid.CHUNK_CHARACTERS": 700,
+        "sources.delimited.CHUNK_CHARACTERS": 700,
         "measure.measurement.DENSE_CELLS": 150,
         "measure.moments.HELD_CELLS": 0,
         "experiment.read.HELD_CELLS": 0,

@@ -63,10 +63,13 @@ def with_guides(
     if isinstance(guides, str) and (found := find([guides], source.companions)[0]):
         own = replace(plain, companion=source.companions[found[0]], layer=request.layer)
         calls = read(open_source(data, replace(own, layer_optional=True)))
-    elif (columns := _guide_columns(source, guides)) is not None:
-        calls = replace(read(source, columns), rows=None)
-        source = replace(
-            source, auxiliary=dict.fromkeys(columns.tolist(), "guide") | {**source.auxiliary}
+    elif patterns := _patterns(guides):
+        table = source
+        if source.text_columns:  # some may be booleans
+            table = open_source(data, replace(request, tags={}, booleans=True))
+        calls = replace(read(table, _guide_columns(table, patterns)), rows=None)
+        source = _set_apart(
+            source, set(calls.guides) - {source.columns[i] for i in source.auxiliary}
         )
     else:
         origin = None if isinstance(guides, str | os.PathLike) else "`guides`"
@@ -87,13 +90,23 @@ def _only_guides(source: Source) -> str:
     return found[0]
 
 
-def _guide_columns(source: Source, guides: Any) -> Ints | None:
-    """The source's own columns that `guides` names, by type of feature, name or pattern."""
-    patterns = [guides] if isinstance(guides, str) else guides
-    if not (isinstance(patterns, list | tuple) and all(isinstance(p, str) for p in patterns)):
-        return None
-    if patterns and all(Path(pattern).expanduser().exists() for pattern in patterns):
-        return None
+def _patterns(guides: Any) -> list[str]:
+    """The names in `guides`, unless it is a table or the path of one."""
+    names = [guides] if isinstance(guides, str) else guides
+    if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
+        return []
+    return [] if all(Path(name).expanduser().exists() for name in names) else list(names)
+
+
+def _set_apart(source: Source, guides: set[str]) -> Source:
+    """The source with these columns of its own kept from the features."""
+    apart = {i: "guide" for i, name in enumerate(source.columns) if name in guides}
+    others = tuple(name for name in source.text_columns if name not in guides)
+    return replace(source, auxiliary={**source.auxiliary, **apart}, text_columns=others)
+
+
+def _guide_columns(source: Source, patterns: list[str]) -> Ints:
+    """The source's own columns that are guides, by type of feature, name or pattern."""
     found: list[int] = []
     for pattern in patterns:
         named = set(matching(pattern, source.columns))

@@ -9,9 +9,9 @@ import pandas as pd
 import pyarrow as pa
 
 from unbraid.base.names import text
-from unbraid.sources.layout import Layout, lay_out
+from unbraid.sources.column_uses import ColumnUses, column_uses
 from unbraid.sources.location import Location
-from unbraid.sources.numbers import HEAD_ROWS, Cells, holds_numbers
+from unbraid.sources.numbers import HEAD_ROWS, TextCells, holds_numbers
 from unbraid.sources.row_info import RowInfo
 from unbraid.sources.source import BLOCK_CELLS, Block, Part, Request, Source, reading
 
@@ -22,20 +22,20 @@ MAX_PARQUET_PARTS = 64  # each reads the footer, which grows with the number of 
 
 def frame_source(frame: pd.DataFrame, request: Request, origin: str) -> Source:
     frame = _with_levels(frame, request.tags.values())
-    layout = _layout(frame.head(HEAD_ROWS), request, origin)
-    names = frame.index if layout.key is None else pd.Index(frame.iloc[:, layout.key])
-    part = Part(partial(_blocks, layout, origin, 0), frame.copy(deep=False), len(frame), names)
+    uses = _uses(frame.head(HEAD_ROWS), request, origin)
+    names = frame.index if uses.key is None else pd.Index(frame.iloc[:, uses.key])
+    part = Part(partial(_blocks, uses, origin, 0), frame.copy(deep=False), len(frame), names)
     named = not isinstance(frame.columns, pd.RangeIndex)
-    return layout.source(origin, [part], named=named, in_memory=True, local=True)
+    return uses.source(origin, [part], named=named, in_memory=True, local=True)
 
 
 def dask_frame_source(frame: Any, request: Request, origin: str) -> Source:
-    layout = _layout(frame._meta, request, origin)
+    uses = _uses(frame._meta, request, origin)
     parts = [
-        Part(partial(_blocks, layout, f"{origin}, partition {i}", 0), partition)
+        Part(partial(_blocks, uses, f"{origin}, partition {i}", 0), partition)
         for i, partition in enumerate(frame.to_delayed())
     ]
-    return layout.source(origin, parts)
+    return uses.source(origin, parts)
 
 
 def parquet_source(location: Location, request: Request, keys: Keys = ()) -> Source:
@@ -46,24 +46,22 @@ def parquet_source(location: Location, request: Request, keys: Keys = ()) -> Sou
         file = pq.ParquetFile(stream)
         sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
         head = next(file.iter_batches(HEAD_ROWS), file.schema_arrow.empty_table())
-        layout = _layout(_frame(head, keys, request.tags.values()), request, location.origin)
+        uses = _uses(_frame(head, keys, request.tags.values()), request, location.origin)
     starts = np.cumsum([0, *sizes]).tolist()
     groups, step = range(len(sizes)), len(sizes) // MAX_PARQUET_PARTS + 1
     parts = []
     for i in groups[::step]:
-        batches = partial(_row_groups, list(groups[i : i + step]), _block_rows(layout))
-        parts.append(Part(partial(_arrow_blocks, batches, layout, keys, starts[i]), location))
-    return layout.source(location.origin, parts)
+        batches = partial(_row_groups, list(groups[i : i + step]), _block_rows(uses))
+        parts.append(Part(partial(_arrow_blocks, batches, uses, keys, starts[i]), location))
+    return uses.source(location.origin, parts)
 
 
 def feather_source(location: Location, request: Request) -> Source:
     with location.open() as stream, reading(location.origin, pa.ArrowException):
         head = next(_record_batches(stream), None) or pa.ipc.open_file(stream).schema.empty_table()
-        layout = _layout(
-            _frame(head[:HEAD_ROWS], (), request.tags.values()), request, location.origin
-        )
-    part = Part(partial(_arrow_blocks, _record_batches, layout, (), 0), location)
-    return layout.source(location.origin, [part])
+        uses = _uses(_frame(head[:HEAD_ROWS], (), request.tags.values()), request, location.origin)
+    part = Part(partial(_arrow_blocks, _record_batches, uses, (), 0), location)
+    return uses.source(location.origin, [part])
 
 
 def _row_groups(groups: list[int], rows: int, stream: IO[bytes]) -> Any:
@@ -79,16 +77,20 @@ def _record_batches(stream: IO[bytes]) -> Iterator[Any]:
 
 
 def _arrow_blocks(
-    batches: Callable[[IO[bytes]], Any], layout: Layout, keys: Keys, start: int, location: Location
+    batches: Callable[[IO[bytes]], Any],
+    uses: ColumnUses,
+    keys: Keys,
+    start: int,
+    location: Location,
 ) -> Iterator[Block]:
     with location.open() as stream, reading(location.origin, pa.ArrowException):
         for batch in batches(stream):
-            frame = _frame(batch, keys, [layout.names[i] for i in layout.tags.values()])
+            frame = _frame(batch, keys, [uses.names[i] for i in uses.tags.values()])
             if isinstance(frame.index, pd.RangeIndex):
                 frame.index = pd.RangeIndex(start, start + len(frame))
-                if layout.row_names is not None:
-                    frame.index = pd.Index(frame.iloc[:, layout.row_names])
-            yield from _blocks(layout, location.origin, start, frame)
+                if uses.row_names is not None:
+                    frame.index = pd.Index(frame.iloc[:, uses.row_names])
+            yield from _blocks(uses, location.origin, start, frame)
             start += len(frame)
 
 
@@ -105,7 +107,7 @@ def _with_levels(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     return frame.assign(**{n: frame.index.get_level_values(n) for n in levels}) if levels else frame
 
 
-def _layout(head: pd.DataFrame, request: Request, origin: str) -> Layout:
+def _uses(head: pd.DataFrame, request: Request, origin: str) -> ColumnUses:
     booleans = [request.booleans and dtype.kind == "b" for dtype in head.dtypes]
     numeric = (holds_numbers(head) | np.array(booleans, dtype=bool)).tolist()
     unique = [
@@ -115,26 +117,28 @@ def _layout(head: pd.DataFrame, request: Request, origin: str) -> Layout:
         and not numeric[i]
         and head.iloc[:, i].map(str).is_unique
     ]
-    return lay_out([text(name) for name in head.columns], numeric, request, origin, None, unique)
+    return column_uses(
+        [text(name) for name in head.columns], numeric, request, origin, None, unique
+    )
 
 
-def _blocks(layout: Layout, origin: str, offset: int, frame: pd.DataFrame) -> Iterator[Block]:
-    step = _block_rows(layout)
+def _blocks(uses: ColumnUses, origin: str, offset: int, frame: pd.DataFrame) -> Iterator[Block]:
+    step = _block_rows(uses)
     for start in range(0, max(len(frame), 1), step):
         rows = frame.iloc[start : start + step]
-        measured = rows.iloc[:, _as_slice(layout.numeric)]
+        measured = rows.iloc[:, _as_slice(uses.numeric)]
         words: dict[int, tuple[int, str]] = {}
         for j in [j for j, dtype in enumerate(measured.dtypes) if dtype.kind not in "iufb"]:
-            cells = Cells.of_frame(measured.iloc[:, [j]])
+            cells = TextCells.of_frame(measured.iloc[:, [j]])
             parsed, stray = cells.parse(origin)
             measured = measured.copy(deep=False)
             measured.isetitem(j, parsed[:, 0])
             words |= {} if stray is None else {j: cells.first_words(stray)[0]}
-        columns = {role: rows.iloc[:, i] for role, i in layout.tags.items()}
-        info = RowInfo.of_columns(columns, layout.quantities, origin)
+        columns = {role: rows.iloc[:, i] for role, i in uses.tags.items()}
+        info = RowInfo.of_columns(columns, uses.quantities, origin)
         positions = pd.RangeIndex(offset + start, offset + start + len(rows))
         values = _values(measured)
-        names = rows.index if layout.key is None else pd.Index(rows.iloc[:, layout.key])
+        names = rows.index if uses.key is None else pd.Index(rows.iloc[:, uses.key])
         yield info.onto(Block(values, {}, origin, positions, names, words=words))
 
 
@@ -148,8 +152,8 @@ def _values(frame: pd.DataFrame) -> Any:
     return frame.to_numpy(float, na_value=np.nan)
 
 
-def _block_rows(layout: Layout) -> int:
-    return max(BLOCK_CELLS // max(len(layout.names), 1), 1)
+def _block_rows(uses: ColumnUses) -> int:
+    return max(BLOCK_CELLS // max(len(uses.names), 1), 1)
 
 
 def _as_slice(positions: list[int]) -> slice | list[int]:

@@ -1,33 +1,21 @@
 """Text files and spreadsheets as grids: a header, and chunks of cells that are still text."""
 
-import csv
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from statistics import median_high
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
-from unbraid.base.errors import InputError, listing
-from unbraid.base.names import find, key, suggestion, text
-from unbraid.sources.header import find_header
-from unbraid.sources.location import Location
-from unbraid.sources.numbers import HEAD_ROWS
-from unbraid.sources.source import Request, reading
+from unbraid.base.errors import InputError
+from unbraid.base.names import key
 
-DELIMITERS = "\t;,| "  # likeliest first when several fit: commas among semicolons mark decimals
-SNIFF_LINES = 20
-HEAD_CHARACTERS = 1 << 21
-CHUNK_CHARACTERS = 1 << 22
-MAX_LINES_IN_A_CELL = 1000
-_QUOTED = re.compile(rf'(?<![^{DELIMITERS}\n])("[^"]*")+')
-_DECORATION = re.compile(r"\s*(#.*|```.*|\x1a)?\s*")  # a line that is no row
+_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 
 
 class Chunk(NamedTuple):
@@ -64,191 +52,7 @@ def _booleans(cells: Any) -> Any:
     return cells
 
 
-def open_grid(location: Location, request: Request, holding: Collection[str]) -> Grid:
-    """The header is the row that holds one of the names in `holding`."""
-    if location.kind() == "workbook":
-        return _sheet(location, request.sheet, holding)
-    encoding = request.encoding or location.encoding()
-    lines: list[str] = []
-    with location.open_text(encoding) as stream:
-        size = 0
-        for line in islice(stream, HEAD_ROWS):
-            lines.append(line)
-            if (size := size + len(line)) > HEAD_CHARACTERS and len(lines) > SNIFF_LINES:
-                break
-    if any("\0" in line for line in lines):
-        raise InputError(f"{location.origin} is not {encoding} text. Name its `encoding`.")
-    delimiter = request.delimiter or _delimiter(lines, holding, location.origin)
-    padded = delimiter == " " and _is_padded(lines)
-    reader = csv.reader(
-        map(_unpadded, lines) if padded else lines,
-        delimiter=delimiter,
-        skipinitialspace=delimiter != " ",
-    )
-    numbered: list[tuple[list[str], int]] = []
-    try:
-        numbered.extend((row, reader.line_num) for row in reader)
-    except csv.Error:  # a field past the size limit
-        raise _open_quote(location.origin, numbered[-1][1] + 1 if numbered else 1) from None
-    rows = [row for row, _ in numbered]
-    index, names = find_header(rows, holding, location.origin)
-    named = max((i + 1 for i, name in enumerate(names) if name), default=len(names))
-    form = TextForm(location.origin, delimiter, padded, numbered[index][1], len(names), named)
-    fitted = [row for row in map(form.fitted, rows[index + 1 :]) if row is not None]
-    return Grid(
-        origin=location.origin,
-        names=names,
-        first_line=form.skip + 1,
-        head=_chunk(fitted, form.width).cells,
-        chunks=partial(_text_chunks, location, encoding, form),
-        delimiter=delimiter,
-    )
-
-
-@dataclass(frozen=True)
-class TextForm:
-    """How the lines of a text file are cut into fields."""
-
-    origin: str
-    delimiter: str
-    padded: bool  # whether runs of spaces align the columns
-    skip: int  # lines, up to the end of the header
-    width: int
-    named: int  # fields up to the last that has a heading
-
-    def fitted(self, row: list[str]) -> list[str] | None:
-        """The row at the table's width, if only trailing separators set it apart."""
-        if len(row) < self.named or any(cell.strip() for cell in row[self.width :]):
-            return None
-        return (row + [""] * (self.width - len(row)))[: self.width]
-
-
-def _is_padded(lines: list[str]) -> bool:
-    """Whether spaces align the columns. Otherwise two in a row are an empty field."""
-    rows = [
-        _QUOTED.sub("x", line).rstrip("\n") for line in lines[len(lines) // 2 :] if line.strip()
-    ]
-    words, spaces = {len(row.split()) for row in rows}, {row.count(" ") for row in rows}
-    return any("  " in row for row in rows) and len(words) <= len(spaces)
-
-
-def _unpadded(content: str) -> str:
-    return re.sub(r'(?m)("[^"\n]*")|^ +| +$| (?= )', r"\1", content)
-
-
-def _open_quote(origin: str, line: int) -> InputError:
-    return InputError(
-        f"{origin}, line {line}, opens a quote that takes in the rows below it. "
-        "Remove that quote, or close it."
-    )
-
-
-def _delimiter(lines: list[str], holding: Collection[str], origin: str) -> str:
-    # A mark that the header lacks separates nothing, however regular: labels such as A;B.
-    name = next(iter(holding), None)
-    heading = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)", re.IGNORECASE) if name else None
-    headers = "".join(line for line in lines if heading and heading.search(line))
-    candidates = "".join(mark for mark in DELIMITERS if mark in headers) or DELIMITERS
-    # Titles are at the top and footers at the end, so the lines just before the end are rows.
-    unquoted = _unpadded(_QUOTED.sub("x", "".join(lines))).splitlines(keepends=True)
-    rows = [line for line in unquoted if not _DECORATION.fullmatch(line)]
-    sample = rows[len(rows) // 2 : -1][-SNIFF_LINES:] or rows[-1:]
-    outline = re.sub(rf"[^{candidates}\n]+", "", "".join(sample))
-    if len(candidates) == 1 or not outline.strip("\n"):
-        return candidates[0]  # the only mark, or there is only one column
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(DELIMITERS)
-    try:
-        return sniffer.sniff(outline, candidates).delimiter
-    except csv.Error:
-        raise InputError(
-            f"Cannot tell what separates the fields of {origin}: its lines differ in the number "
-            "of each mark. Mend them, or name the mark with `delimiter`."
-        ) from None
-
-
-def _text_chunks(location: Location, encoding: str, form: TextForm) -> Iterator[Chunk]:
-    with location.open_text(encoding) as lines:
-        position = 0
-        for _ in range(form.skip):
-            lines.readline()
-        while content := lines.read(CHUNK_CHARACTERS) + lines.readline():
-            quotes = content.count('"')
-            for _ in range(MAX_LINES_IN_A_CELL):
-                if quotes % 2 == 0:
-                    break
-                line = lines.readline()
-                content, quotes = content + line, quotes + line.count('"')
-            yield _parsed(_unpadded(content) if form.padded else content, form, position)
-            position += content.count("\n")
-        if not position:
-            yield _chunk([], form.width)  # so that a file with no rows is still listed as a context
-
-
-def _parsed(content: str, form: TextForm, start: int) -> Chunk:
-    """`start` counts the lines between the header and `content`."""
-    delimiter, width = form.delimiter, form.width
-    if delimiter != " " and f'{delimiter} "' in content:
-        content = content.replace(f'{delimiter} "', f'{delimiter}"')
-    ragged: list[Any] = []
-
-    def note(row: Any) -> str:
-        ragged.append(row)
-        return "skip"
-
-    names, data = [str(i) for i in range(width)], content.encode()
-    cells = pa.csv.read_csv(
-        pa.BufferReader(data),
-        pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-        pa.csv.ParseOptions(
-            delimiter=delimiter,
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=note,
-        ),
-        pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-    )
-    records = len(cells) + len(ragged)
-    positions = np.delete(np.arange(records), [row.number - 1 for row in ragged])
-    if records < content.count("\n") + (not content.endswith("\n")):
-        _refuse_swallowed_rows(content, form, start)
-    mended = {}
-    for row in ragged:
-        if not _DECORATION.fullmatch(row.text.replace(delimiter, " ")):
-            if (fields := form.fitted(next(csv.reader([row.text], delimiter=delimiter)))) is None:
-                raise InputError(
-                    f"{form.origin}, line {form.skip + start + row.number}, has "
-                    f"{row.actual_columns} fields where the header has {width}: {row.text[:60]!r}. "
-                    f"Mend or remove that line; if the fields are not separated by {delimiter!r}, "
-                    "give `delimiter`."
-                )
-            mended[row.number - 1] = fields
-    if mended:
-        positions = np.append(positions, list(mended))
-        cells = pa.concat_tables([cells, _table(list(mended.values()), width)])
-        cells, positions = cells.take(positions.argsort()), np.sort(positions)
-    return _without_blank_rows(cells, start + positions)
-
-
-def _refuse_swallowed_rows(content: str, form: TextForm, start: int) -> None:
-    """A quoted cell may have several lines, but not lines that are rows of the table."""
-    mark = re.escape(form.delimiter)
-    for cell in re.finditer(rf'(?<![^{mark}\n])"((?:[^"]|"")*+)("|\Z)', content):
-        if "\n" in cell[1]:
-            # The lines from the opening quote's to the closing one's, if it were no quote.
-            first = content.rfind("\n", 0, cell.start()) + 1
-            last = content.find("\n", cell.end())
-            lines = content[first : None if last < 0 else last].strip("\n").split("\n")
-            if (
-                sum(form.named <= line.count(form.delimiter) + 1 <= form.width for line in lines)
-                > 1
-            ):
-                raise _open_quote(
-                    form.origin, form.skip + start + content.count("\n", 0, first) + 1
-                )
-
-
-def _without_blank_rows(cells: Any, positions: Any) -> Chunk:
+def without_blank_rows(cells: Any, positions: Any) -> Chunk:
     blank = np.ones(len(cells), dtype=bool)
     for column in cells.itercolumns():
         blank &= pc.equal(pc.utf8_trim_whitespace(column), "").to_numpy()
@@ -257,45 +61,58 @@ def _without_blank_rows(cells: Any, positions: Any) -> Chunk:
     return Chunk(cells.filter(~blank), pd.Index(positions[~blank]))
 
 
-def _table(rows: list[list[str]], width: int) -> Any:
+def arrow_table(rows: list[list[str]], width: int) -> Any:
     columns = list(zip(*rows, strict=True)) or [()] * width
     return pa.table({str(i): pa.array(columns[i], pa.string()) for i in range(width)})
 
 
-def _chunk(rows: list[list[str]], width: int) -> Chunk:
-    return _without_blank_rows(_table(rows, width), np.arange(len(rows)))
+def chunk_of(rows: list[list[str]], width: int) -> Chunk:
+    return without_blank_rows(arrow_table(rows, width), np.arange(len(rows)))
 
 
-def _sheet(location: Location, name: str | None, holding: Collection[str]) -> Grid:
-    """The named sheet, or else the first that holds one of `holding`. Workbooks do not stream."""
-    from python_calamine import CalamineError, CalamineWorkbook
+def find_header(
+    rows: Sequence[Sequence[str]], holding: Collection[str], origin: str
+) -> tuple[int, list[str]]:
+    """The header's index in `rows`, and a name for each field of a data row ("" if it has none).
 
-    with location.open() as stream, reading(location.origin, CalamineError):
-        book = CalamineWorkbook.from_filelike(stream)
-        titles = book.sheet_names
-        if name is not None:
-            titles = [titles[i] for i in find([name], titles)[0]]
-            if not titles:
-                hint = suggestion(name, book.sheet_names)
-                raise InputError(f"{location.origin} has no sheet {name!r}. {hint}")
-        opened = {title: book.get_sheet_by_name(title, load_merged_cells=False) for title in titles}
-        read = {title: sheet.to_python(skip_empty_area=False) for title, sheet in opened.items()}
-    sheets = {title: rows for title, rows in read.items() if rows}
-    if not sheets:
-        raise InputError(f"{location.origin} is empty.")
-    keys = set(map(key, holding))
-    title = max(
-        sheets, key=lambda t: any(keys & set(map(key, row)) for row in sheets[t][:HEAD_ROWS])
-    )
-    rows = [[text(cell) for cell in row] for row in sheets.pop(title)]
-    index, names = find_header(rows[:HEAD_ROWS], holding, location.origin)
-    chunk = _chunk(rows[index + 1 :], len(names))
-    note = f"Read the sheet {title!r} of {location.origin}, not {listing(sheets)}; see `sheet`."
-    return Grid(
-        origin=location.origin,
-        names=names,
-        first_line=index + 2,
-        head=chunk.cells.slice(0, HEAD_ROWS),
-        chunks=partial(iter, [chunk]),
-        notes=(note,) if sheets else (),
-    )
+    The header is the row that holds one of the names in `holding`. Failing that, it is the
+    fullest row before the numbers start.
+    """
+    filled = {
+        i: count for i, row in enumerate(rows) if (count := sum(bool(cell.strip()) for cell in row))
+    }
+    if not filled:
+        raise InputError(f"{origin} is empty.")
+    usual = median_high(list(filled.values())[len(filled) // 2 :])
+    # A title has fewer cells than the data; a header may lack only the name of the row names.
+    wide = [i for i, count in filled.items() if count >= max(min(usual, 2), usual // 2)]
+    keys = {key(name) for name in holding}
+    leading: list[int] = []
+    for i in wide:
+        if _has_number(rows[i]) and filled[i] >= usual and leading:
+            break
+        leading.append(i)
+    named = [i for i in leading if keys & set(map(key, rows[i]))]
+    if not named and keys:
+        named = [i for i in wide if keys & set(map(key, rows[i]))][:1]
+    # A first row of numbers, or one that is a field short, heads the rows that follow it.
+    index = max(named or leading, key=lambda i: min(filled[i] + _blank_corner(rows, i), usual))
+    return index, _names(rows[index], [rows[i] for i in wide if i > index])
+
+
+def _has_number(row: Sequence[str]) -> bool:
+    return any(_NUMBER.fullmatch(cell.strip()) for cell in row)
+
+
+def _blank_corner(rows: Sequence[Sequence[str]], i: int) -> bool:
+    return not rows[i][0].strip() or (i + 1 < len(rows) and len(rows[i]) + 1 == len(rows[i + 1]))
+
+
+def _names(header: Sequence[str], data: Sequence[Sequence[str]]) -> list[str]:
+    names = [cell.strip() for cell in header]
+    width = median_high([len(row) for row in data] or [len(names)])
+    if width == len(names) + 1:
+        # R gives row names no heading; other programs end every data row with a separator.
+        filled = any(row[-1].strip() for row in data if len(row) == width)
+        return ["", *names] if filled else [*names, ""]
+    return names if any(names[width:]) else names[:width]

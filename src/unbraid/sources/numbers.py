@@ -32,19 +32,19 @@ class Marks(NamedTuple):
 UNKNOWN_MARKS = Marks()
 
 
-class Cells(NamedTuple):
+class TextCells(NamedTuple):
     """A table's text, listed a column at a time: one call to Arrow then serves every column."""
 
     strings: Any
     shape: tuple[int, int]
 
     @classmethod
-    def of_arrow(cls, table: Any) -> "Cells":
+    def of_arrow(cls, table: Any) -> "TextCells":
         pieces = [piece for column in table.itercolumns() for piece in column.chunks]
         return cls(pa.concat_arrays(pieces) if pieces else pa.array([], pa.string()), table.shape)
 
     @classmethod
-    def of_frame(cls, frame: pd.DataFrame) -> "Cells":
+    def of_frame(cls, frame: pd.DataFrame) -> "TextCells":
         values = frame.to_numpy(object).ravel(order="F")
         strings = [
             "" if absent else str(value)
@@ -150,7 +150,7 @@ def holds_numbers(frame: pd.DataFrame) -> Bools:
     """
     numeric = np.array([dtype.kind in "iuf" for dtype in frame.dtypes], dtype=bool)
     worded = np.flatnonzero([pd.api.types.is_string_dtype(dtype) for dtype in frame.dtypes])
-    numeric[worded] = Cells.of_frame(frame.iloc[:HEAD_ROWS, worded]).numeric()
+    numeric[worded] = TextCells.of_frame(frame.iloc[:HEAD_ROWS, worded]).numeric()
     return numeric
 
 
@@ -160,7 +160,7 @@ def column_numbers(table: "pd.DataFrame | pd.Series[Any]", origin: str) -> tuple
     typed = np.array([dtype.kind in "iufb" for dtype in frame.dtypes], dtype=bool)
     values, stray = np.empty(frame.shape), np.zeros(frame.shape, dtype=bool)
     values[:, typed] = frame.loc[:, typed].to_numpy(float, na_value=np.nan)
-    values[:, ~typed], words = Cells.of_frame(frame.loc[:, ~typed]).parse(origin)
+    values[:, ~typed], words = TextCells.of_frame(frame.loc[:, ~typed]).parse(origin)
     stray[:, ~typed] = False if words is None else words
     return values.reshape(table.shape), stray.reshape(table.shape)
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from unbraid.base.arrays import Floats, Ints
 from unbraid.base.errors import InputError, listing
 from unbraid.base.names import text
-from unbraid.sources.numbers import UNKNOWN_MARKS, Cells, Marks
+from unbraid.sources.numbers import UNKNOWN_MARKS, Marks, TextCells
 from unbraid.sources.source import Block, Matrix, Request, Source, Tags
 
 FRACTION = r"-?\d*[.,]\d+"
@@ -50,7 +50,7 @@ class RowInfo:
                 continue
             codes, names = tags[role] = Tags.of(values)
             if role in quantities and not isinstance(values.dtype, pd.CategoricalDtype):
-                parsed, stray = Cells(pa.array(names), (len(names), 1)).parse(origin, marks)
+                parsed, stray = TextCells(pa.array(names), (len(names), 1)).parse(origin, marks)
                 if stray is None:
                     numbers[role] = parsed[codes, 0]
                     del tags[role]

@@ -12,12 +12,21 @@ import pyarrow as pa
 from unbraid.base.arrays import Bools
 from unbraid.base.errors import InputError
 from unbraid.base.names import find
-from unbraid.sources.grid import Grid, open_grid
-from unbraid.sources.layout import Layout, lay_out
+from unbraid.sources.column_uses import ColumnUses, column_uses
+from unbraid.sources.delimited import text_grid
+from unbraid.sources.grid import Grid
 from unbraid.sources.location import Location
-from unbraid.sources.numbers import Cells, Marks
+from unbraid.sources.numbers import Marks, TextCells
 from unbraid.sources.row_info import RowInfo
 from unbraid.sources.source import Block, Part, Request, Source, stray_word
+from unbraid.sources.workbooks import sheet_grid
+
+
+def open_grid(location: Location, request: Request, holding: Collection[str]) -> Grid:
+    """The header is the row that holds one of the names in `holding`."""
+    if location.kind() == "workbook":
+        return sheet_grid(location, request.sheet, holding)
+    return text_grid(location, request, holding)
 
 
 def grid_source(location: Location, request: Request) -> Source:
@@ -38,12 +47,12 @@ def grid_source(location: Location, request: Request) -> Source:
     unique = [
         i for i in np.flatnonzero(~numeric).tolist() if len(grid.head[i].unique()) == len(grid.head)
     ]
-    layout = lay_out(grid.names, numeric.tolist(), request, grid.origin, empty.tolist(), unique)
-    quantities = [i for role, i in layout.tags.items() if role in layout.quantities and numeric[i]]
-    head = Cells.of_arrow(grid.head.select([*layout.numeric, *quantities]))
+    uses = column_uses(grid.names, numeric.tolist(), request, grid.origin, empty.tolist(), unique)
+    quantities = [i for role, i in uses.tags.items() if role in uses.quantities and numeric[i]]
+    head = TextCells.of_arrow(grid.head.select([*uses.numeric, *quantities]))
     marks = head.marks(grid.origin, Marks(request.decimal, grid.delimiter))
-    part = Part(partial(_blocks, layout, marks), grid)
-    return layout.source(grid.origin, [part], notes=grid.notes)
+    part = Part(partial(_blocks, uses, marks), grid)
+    return uses.source(grid.origin, [part], notes=grid.notes)
 
 
 def read_table(
@@ -121,28 +130,28 @@ def has_columns(location: Location, wanted: Sequence[str], request: Request) -> 
 
 def _kinds(table: Any) -> tuple[Bools, Bools]:
     """Whether each column holds numbers, and whether it is empty."""
-    cells = Cells.of_arrow(table)
+    cells = TextCells.of_arrow(table)
     return cells.numeric(), cells.empty()
 
 
 def _numbers(table: Any, columns: list[int], origin: str, marks: Marks) -> Any:
-    cells = Cells.of_arrow(table.select(columns))._replace(shape=(len(table), len(columns)))
+    cells = TextCells.of_arrow(table.select(columns))._replace(shape=(len(table), len(columns)))
     values, stray = cells.parse(origin, marks)
     return values, cells.first_words(stray)
 
 
-def _blocks(layout: Layout, marks: Marks, grid: Grid) -> Iterator[Block]:
+def _blocks(uses: ColumnUses, marks: Marks, grid: Grid) -> Iterator[Block]:
     for cells, positions in grid.chunks():
-        values, words = _numbers(cells, layout.numeric, grid.origin, marks)
+        values, words = _numbers(cells, uses.numeric, grid.origin, marks)
         columns = {
             role: (
-                cells[i] if role in layout.quantities else cells[i].dictionary_encode()
+                cells[i] if role in uses.quantities else cells[i].dictionary_encode()
             ).to_pandas()
-            for role, i in layout.tags.items()
+            for role, i in uses.tags.items()
         }
-        info = RowInfo.of_columns(columns, layout.quantities, grid.origin, marks)
+        info = RowInfo.of_columns(columns, uses.quantities, grid.origin, marks)
         names = None
-        if layout.row_names is not None:
-            name = grid.names[layout.row_names] or None
-            names = pd.Index(cells[layout.row_names].to_pandas()).rename(name)
+        if uses.row_names is not None:
+            name = grid.names[uses.row_names] or None
+            names = pd.Index(cells[uses.row_names].to_pandas()).rename(name)
         yield info.onto(Block(values, {}, grid.origin, positions, names, grid.first_line, words))

@@ -13,7 +13,7 @@ _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
 
 
 @dataclass(frozen=True)
-class Layout:
+class ColumnUses:
     """Positions among a table's columns."""
 
     names: Sequence[str]
@@ -37,14 +37,14 @@ class Layout:
         )
 
 
-def lay_out(
+def column_uses(
     names: Sequence[str],
     numeric: Sequence[bool],
     request: Request,
     origin: str,
     empty: Sequence[bool] | None = None,
     unique: Sequence[int] = (),
-) -> Layout:
+) -> ColumnUses:
     """`numeric` and `empty` say what each column holds; `unique` lists text that never repeats."""
     tags = request.located(names, origin)
     key = None if request.key is None else column(request.key, names, origin)
@@ -56,4 +56,4 @@ def lay_out(
     text = tuple(names[i] or f"column {i + 1}" for i in left if i != 0 or i not in unnamed)
     ids = tuple(names[i] for i in unique if names[i] and i in left)
     row_names = row_names if key is None else key
-    return Layout(names, used, tags, request.quantities, row_names, key, text, ids)
+    return ColumnUses(names, used, tags, request.quantities, row_names, key, text, ids)

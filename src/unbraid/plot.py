@@ -15,7 +15,6 @@ Examples:
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
-from typing import Any as Effects
 
 import numpy as np
 import pandas as pd
@@ -26,6 +25,7 @@ from unbraid.base.errors import InputError, listing
 from unbraid.base.findings import DETECTED, Findings
 from unbraid.base.names import find, suggestion, text
 from unbraid.base.plaintext import shortened
+from unbraid.experiment.effects import Effects
 from unbraid.experiment.options import names as as_names
 from unbraid.model.base import Model
 from unbraid.report import axes

@@ -1,13 +1,13 @@
 """Models built by hand, so that what a picture must show is known and no fit is needed."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 from scipy.stats import false_discovery_control, norm
 
 from unbraid.base.omission import Omission
+from unbraid.experiment.effects import Effects
 from unbraid.measure.preparation import Preparation
 from unbraid.model.confounded import ConfoundedModel
 from unbraid.model.edges import edge_table
@@ -111,11 +111,13 @@ def effects_of(model, error=0.05):
     )
     p_value = 2 * norm.sf(estimate.abs() / error)
     q_value = false_discovery_control(p_value.ravel()).reshape(p_value.shape)
-    return SimpleNamespace(
+    return Effects(
         estimate=estimate,
         std_error=0 * estimate + error,
         p_value=0 * estimate + p_value,
         q_value=0 * estimate + q_value,
+        shrunk=estimate,
+        control=model.control,
         unit="log2 fold change",
         omissions=(),
         contexts=pd.DataFrame({"rows": 100, "features_moved": 0}, labels),

@@ -15,6 +15,7 @@ from unbraid.base.errors import InputError, listing
 from unbraid.base.findings import Findings, MeasuredEffects
 from unbraid.base.names import text
 from unbraid.base.omission import Omission
+from unbraid.experiment.effects import Effects
 from unbraid.experiment.experiment import Experiment, require_experiment
 from unbraid.experiment.options import names
 from unbraid.measure.preparation import Preparation
@@ -189,7 +190,7 @@ class Model(ABC):
         *,
         key_added: str = "unbraid",
         layer: str | None = None,
-        effects: Any = None,
+        effects: Effects | None = None,
     ) -> None:
         """Store scores and responders in `obs`, loadings and effects in `varm`, tables in `uns`.
 

@@ -3,7 +3,6 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any as Effects
 
 import networkx as nx
 import pandas as pd
@@ -11,6 +10,7 @@ import pandas as pd
 from unbraid.base.files import all_or_nothing
 from unbraid.base.findings import Findings
 from unbraid.base.vocabulary import GENERAL
+from unbraid.experiment.effects import Effects
 from unbraid.model.base import Model
 from unbraid.model.enrichment import GeneSets, with_enrichment
 from unbraid.model.findings.common import vocabulary_for

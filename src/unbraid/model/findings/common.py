@@ -104,8 +104,11 @@ def strongest_first(edges: pd.DataFrame, spread: pd.Series) -> pd.DataFrame:
 
 
 def _description(model: Model) -> str:
-    total = model.contexts["rows"].astype(float).sum()
+    counts = model.contexts["rows"].astype(float)
+    # With several guides a row, the control is measured on every row.
+    total = counts.max() if "guides" in (model.settings.get("read") or {}) else counts.sum()
     rows = counted(int(total), "row") if 0 < total < float("inf") else "exact moments"
+    rows = "given effects" if model.preparation.from_effects else rows
     return (
         f"{model.kind.capitalize()} model of {counted(len(model.features), 'feature')}, "
         f"from {rows} in {counted(len(model.contexts), 'context')} (control: {model.control})."

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any as Effects
 from typing import TypeVar
 
 import numpy as np
@@ -12,6 +11,7 @@ from scipy.special import ndtr
 from unbraid.base.arrays import Bools, Floats
 from unbraid.base.findings import DETECTED, Findings, MeasuredEffects
 from unbraid.base.rounding import rounded
+from unbraid.experiment.effects import Effects
 from unbraid.experiment.experiment import Experiment
 from unbraid.model.base import Model
 from unbraid.numerics.fdr import q_values
@@ -30,13 +30,15 @@ def with_measured(model: Fitted, experiment: Experiment) -> Fitted:
         return model
     contrasts = experiment.against(model.control).contrasts
     tested = np.flatnonzero(np.arange(len(experiment.contexts)) != contrasts.control)
-    fold_changes = experiment.preparation.normalize == "counts"
+    fold_changes = experiment.is_counts
     unit = np.log(2) if fold_changes else 1.0
-    p_value = 2 * ndtr(-np.abs(contrasts.z_scores[tested]))
+    error = contrasts.std_error[tested] / unit
+    known = np.where(np.isfinite(error), 1.0, np.nan)  # given effects may lack some pairs
+    p_value = known * 2 * ndtr(-np.abs(contrasts.z_scores[tested]))
     axes = pd.Index(experiment.contexts)[tested], pd.Index(experiment.features)
     measured = _measured(
-        pd.DataFrame(contrasts.estimate[tested] / unit, *axes),
-        contrasts.std_error[tested] / unit,
+        pd.DataFrame(known * contrasts.estimate[tested] / unit, *axes),
+        known * error,
         p_value,
         q_values(p_value.ravel()).reshape(p_value.shape),
         fold_changes,

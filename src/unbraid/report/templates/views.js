@@ -94,7 +94,7 @@ function hiddenPictures(kind, name) {
 function summaryOf(kind, name) {
   if (kind === "latent" || kind === "confounder") return [DATA.views[kind][name], hiddenPictures(kind, name)];
   if (!EFFECTS) return [DATA.effects, []];
-  const { rows } = rowsWith(EFFECTS, kind, name);
+  const rows = rowsWith(EFFECTS, kind, name).rows.filter((row) => effectAt("estimate", row) !== null);
   return [effectsSentence(kind, name, rows), effectPictures(kind, name, rows)];
 }
 
@@ -143,7 +143,7 @@ function absence(name) {
   const reasons = DATA.omissions.filter(([, names]) => names.some((left) => folded(left) === folded(name)));
   if (reasons.length) return `“${name}” has no results here. ${reasons.map(([message]) => message).join(" ")}`;
   const features = counted(DATA.names.feature.length, KINDS.feature);
-  return `“${name}” was not measured: it is not among the ${features} analysed here, and is no ${KINDS.context}. The report cannot say whether anything changes it.`;
+  return `“${name}” was not measured, or was not read: it is not among the ${features} here, and is no ${KINDS.context}. The report cannot say whether anything changes it.`;
 }
 
 function viewOf(subject) {

@@ -19,6 +19,7 @@ def pathway(weight, signs=(1, 1)):
     model = replace(
         model,
         mixing=mixing * signs,
+        readout=pd.DataFrame(np.linalg.pinv(mixing * signs), model.nodes, model.features),
         shifts=model.shifts * signs,
         weights=model.weights * np.prod(signs),
         edges=model.edges.assign(weight=model.edges["weight"] * np.prod(signs)),
@@ -53,6 +54,18 @@ def test_the_evidence_of_a_true_edge_lies_on_its_line(weight, signs):
     points = {role: (x, y) for _, role, x, y, *_ in contexts["points"]}
     assert points["cause"][1] == pytest.approx(contexts["slope"] * points["cause"][0], abs=0.2)
     assert points["effect"][0] == pytest.approx(0, abs=0.2)
+
+
+def test_a_score_that_borrows_from_its_effect_does_not_look_like_a_reversed_edge():
+    model, blur = latent_model(np.array([[0, 0.8], [0, 0]])), np.array([[0.6, 0.3], [0.2, 0.5]])
+    blurred = replace(
+        measured(model),
+        readout=pd.DataFrame(blur @ model.readout.to_numpy(), model.nodes, model.features),
+        shifts=(model.shifts @ blur.T).set_axis(model.nodes, axis="columns"),
+    ).findings()
+    *_, contexts = evidence(blurred, blurred.edges.to_dict("records")[0])
+    [x] = [x for _, role, x, *_ in contexts["points"] if role == "effect"]
+    assert abs(x) < 0.15 < 0.5 < abs(blurred.shifts.mean.loc["z1", "z0"])
 
 
 def test_a_lead_is_not_stated_as_a_fact():

@@ -13,6 +13,7 @@ from unbraid.base.omission import Omission
 from unbraid.base.vocabulary import Vocabulary
 
 DETECTED = 0.01  # the q-value up to which an effect is shown as real
+CLEAR = 3.0  # standard errors from zero, beyond which a shift is shown as real
 NOTABLE = 0.25  # share of the top feature's response below which naming another would mislead
 EVIDENCE_FEATURES = 20  # of its effect, over which an edge between latents is pictured
 
@@ -67,6 +68,19 @@ class MeasuredEffects:
         return (self.pairs["context"] * len(self.features) + self.pairs["feature"]).to_numpy()
 
 
+@dataclass(frozen=True, eq=False)
+class Shifts:
+    """Contexts x latents, in standard deviations of the control."""
+
+    mean: pd.DataFrame
+    std_error: pd.DataFrame  # NaN if unknown
+
+    @property
+    def clear(self) -> pd.DataFrame:
+        """The means, with NaN for those that are within noise of zero."""
+        return self.mean.mask(self.mean.abs() < CLEAR * self.std_error)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Findings:
     """One model's results. "Standardised" means in standard deviations of the control."""
@@ -105,9 +119,8 @@ class Findings:
     edges: pd.DataFrame
     total_effects: pd.DataFrame | None  # between measured features: those that were detected
 
-    # Contexts x hidden variables: the standardised mean of each, and its standard error.
-    shifts: pd.DataFrame | None = None
-    shift_errors: pd.DataFrame | None = None
+    shifts: Shifts | None = None  # of the scores that `transform` gives
+    latent_shifts: Shifts | None = None  # of the latents themselves, which the edges describe
     details: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # further tables, by member
     enrichment: pd.DataFrame | None = None
 

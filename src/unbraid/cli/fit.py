@@ -67,7 +67,7 @@ def latent(output: Path, reading: dict[str, Any], gene_sets: Path | None, **opti
     with experiment_of(reading) as experiment:
         sets = sets_for(gene_sets, experiment)
         model = fit_latent(experiment, **given(options))
-    _finish(model, output, sets)
+        _finish(model, experiment, output, sets)
 
 
 @click.command(cls=Command)
@@ -116,7 +116,7 @@ def confounded(
     with experiment_of(reading) as experiment:
         sets = sets_for(gene_sets, experiment)
         model = fit_confounded(experiment, **given(options))
-    _finish(model, output, sets)
+        _finish(model, experiment, output, sets)
 
 
 @click.command(cls=Command)
@@ -152,10 +152,19 @@ def sets_for(gene_sets: Path | None, experiment: "Experiment") -> "GeneSets | No
     return None if gene_sets is None else checked_sets(gene_sets, experiment.features)
 
 
-def _finish(model: "Model", output: Path, gene_sets: "GeneSets | None") -> None:
+def _finish(
+    model: "Model", experiment: "Experiment", output: Path, gene_sets: "GeneSets | None"
+) -> None:
+    from unbraid.experiment.effects import effects
     from unbraid.model.export import write_results
 
-    write_results(model, output, gene_sets=gene_sets)
+    # The model holds the effects on its own features. Any other can be looked up too.
+    wider = (
+        effects(experiment.against(model.control))
+        if "n_variable" in model.settings["read"]
+        else None
+    )
+    write_results(model, output, effects=wider, gene_sets=gene_sets)
     show(
         model,
         edges="edges.csv",

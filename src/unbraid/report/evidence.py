@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from unbraid.base.arrays import Floats
 from unbraid.base.findings import Findings, MeasuredEffects
@@ -30,15 +31,14 @@ def _pictures(findings: Findings, edge: dict[Any, Any]) -> Iterator[Scatter]:
             measured.grid(k, labels, [cause, effect]) for k in ("estimate", "std_error")
         )
         yield _over_contexts(findings, cause, effect, labels, values, errors, slope, measured.unit)
-    if findings.shifts is None or findings.shift_errors is None or not findings.joins_hidden:
+    if not (whole := findings.latent_shifts):
         return
     if measured and findings.push(cause) and findings.push(effect):
-        yield _over_features(findings, measured, cause, effect, slope)
+        yield _over_features(findings, measured, whole.mean, cause, effect, slope)
     shifts, errors = (
-        np.column_stack([table[cause], table[effect]])
-        for table in (findings.shifts, findings.shift_errors)
+        np.column_stack([table[cause], table[effect]]) for table in (whole.mean, whole.std_error)
     )
-    labels = findings.shifts.index.tolist()
+    labels = whole.mean.index.tolist()
     picture = _over_contexts(findings, cause, effect, labels, shifts, errors, slope, "shift in SD")
     if edge.get("evidence", "covariance") != "gene sets":
         picture["caption"] += findings.vocabulary.say(
@@ -48,17 +48,21 @@ def _pictures(findings: Findings, edge: dict[Any, Any]) -> Iterator[Scatter]:
 
 
 def _over_features(
-    findings: Findings, measured: MeasuredEffects, cause: str, effect: str, slope: float
+    findings: Findings,
+    measured: MeasuredEffects,
+    shifts: pd.DataFrame,
+    cause: str,
+    effect: str,
+    slope: float,
 ) -> Scatter:
     """A cause moves its effect's features as the effect's own context does, in one proportion."""
-    assert findings.shifts is not None
     (upstream, own), features = findings.witnesses(cause, effect)
     # A knockout's own transcript says nothing of what its programme does.
     features = [name for name in features if name not in (upstream, own)]
     values, errors = (
         measured.grid(k, [own, upstream], features).T for k in ("estimate", "std_error")
     )
-    ratio = findings.shifts[cause][upstream] / findings.shifts[effect][own]
+    ratio = shifts[cause][upstream] / shifts[effect][own]
     say = findings.vocabulary.say
     return {
         "kind": "feature",

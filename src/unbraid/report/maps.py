@@ -10,7 +10,6 @@ from unbraid.base.errors import counted
 from unbraid.base.findings import DETECTED, Findings, MeasuredEffects
 from unbraid.base.vocabulary import Vocabulary
 
-CLEAR = 3.0  # standard errors; a smaller shift is left blank, so that noise earns no colour
 NOT_KEPT = ", or not kept in this report."
 
 
@@ -58,22 +57,20 @@ def model_map(findings: Findings, *, every_context: bool = False) -> HeatMap:
         )
         return _between_nodes(findings, findings.total_effects, "total effect (SD)", meaning)
     assert findings.shifts is not None
-    assert findings.shift_errors is not None
-    hits, shifts = findings.hits, findings.shifts
+    hits, shifts = findings.hits, findings.shifts.clear
     labels = [*(label for labels in hits.values() for label in labels), *findings.active]
     labels += list(shifts.index.drop(findings.control, errors="ignore")) if every_context else []
     rows = [label for label in dict.fromkeys(labels) if label in shifts.index]
     others = len(shifts.index.difference([*rows, findings.control]))
     say = findings.vocabulary.say
     framed = {(label, name) for name, labels in hits.items() for label in labels}
-    values = shifts.mask(shifts.abs() < CLEAR * findings.shift_errors).loc[rows]
     return HeatMap(
-        values=values,
+        values=shifts.loc[rows],
         kinds=("context", "latent"),
         vocabulary=findings.vocabulary,
         unit="shift (SD)",
         meaning=say(
-            "Each context's mean shift in each latent, in standard deviations (SD) of the control. "
+            "Each context's mean score on each latent, in standard deviations (SD) of the control. "
             "Outlined: its target. Blank: within noise."
         ),
         framed=framed,

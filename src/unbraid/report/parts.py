@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from unbraid.base.errors import counted
-from unbraid.base.findings import DETECTED, Findings, MeasuredEffects
+from unbraid.base.findings import DETECTED, Findings, MeasuredEffects, Shifts
 from unbraid.base.plaintext import some_names
 from unbraid.report import sentences
 from unbraid.report.charts import feature_panels, fit_chart
 from unbraid.report.evidence import evidence
 from unbraid.report.graph import MOST_LABELLED, graph_svg
 from unbraid.report.heatmap import BLOCK_ROWS, MOST_COLUMNS, heat_map_panels
-from unbraid.report.maps import CLEAR, HeatMap, edge_map, effect_map, model_map
+from unbraid.report.maps import HeatMap, edge_map, effect_map, model_map
 from unbraid.report.svg import to_svg
 from unbraid.report.tables import Table, Tables
 
@@ -178,10 +178,8 @@ def _tables(findings: Findings, edges: list[dict[str, Any]]) -> Iterator[Table]:
         findings.feature_table(each).sort_values("rank", kind="stable"),
         note=note,
     )
-    if findings.shifts is not None and findings.shift_errors is not None:
-        yield _shift_table(
-            findings.shifts.drop(findings.control, errors="ignore"), findings.shift_errors
-        )
+    if findings.shifts:
+        yield _shift_table(findings.shifts, findings.control)
     if findings.total_effects is not None:
         columns = ["cause", "effect", "direct", "indirect", "total", "std_error", "q_value"]
         yield _first("total_effects", "Total effects", findings.total_effects.filter(columns))
@@ -213,8 +211,10 @@ def _context_table(findings: Findings, title: str) -> Table:
     return Table("contexts", title, contexts.iloc[order], faint[order], about="context")
 
 
-def _shift_table(shifts: pd.DataFrame, errors: pd.DataFrame) -> Table:
-    shift, error = (table.loc[shifts.index].to_numpy(float).ravel() for table in (shifts, errors))
+def _shift_table(whole: Shifts, control: str) -> Table:
+    shifts = whole.mean.drop(control, errors="ignore")
+    tables = shifts, whole.std_error, whole.clear
+    shift, error, clear = (table.loc[shifts.index].to_numpy(float).ravel() for table in tables)
     order = np.argsort(-np.abs(shift), kind="stable")[:MOST_LINES]
     context, latent = np.divmod(order, max(shifts.shape[1], 1))
     frame = pd.DataFrame(
@@ -225,7 +225,7 @@ def _shift_table(shifts: pd.DataFrame, errors: pd.DataFrame) -> Table:
             "std_error": error[order],
         }
     )
-    faint = (np.abs(shift) < CLEAR * error)[order]
+    faint = np.isnan(clear[order])
     return Table("shifts", "Shifts of latents", frame, faint, _cut_note(len(frame), len(shift)))
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from unbraid.base.arrays import Floats
 from unbraid.base.errors import counted
-from unbraid.base.findings import Findings
+from unbraid.base.findings import Findings, Shifts
 from unbraid.model.base import Model
 from unbraid.model.findings.common import (
     common_fields,
@@ -18,7 +18,7 @@ from unbraid.model.findings.common import (
     strongest_first,
 )
 
-CLEAR_SHIFT = 0.1  # standard deviations; a context that moves the mean less may act on the spread
+SLIGHT_SHIFT = 0.01  # standard deviations; a context that moves the mean less acts on the spread
 
 
 def latent_findings(
@@ -36,6 +36,7 @@ def latent_findings(
     paths = np.linalg.inv(np.eye(len(weights)) - weights.to_numpy(float).T)
     main_targets = model.contexts["target"].drop(model.control).dropna().items()
     hits = [*main_targets, *zip(mechanisms["context"], mechanisms["latent"], strict=True)]
+    of_scores, of_latents = _shifts(model, latents, shifts)
     return Findings(
         **common_fields(model),
         cautions=[*_unsettled(model.edges), *model.cautions],
@@ -44,12 +45,12 @@ def latent_findings(
         direct=direct,
         total=pd.DataFrame(direct.to_numpy(float) @ paths, direct.index, direct.columns),
         hits=contexts_by_node(model, hits),
-        pushes=_pushes(shifts, hits),
+        pushes=_pushes(of_scores, hits),
         ancestry=soft,
         edges=strongest_first(explained_edges(model.edges, soft), pd.Series(1.0, model.nodes)),
         total_effects=None,
-        shifts=shifts,
-        shift_errors=_shift_errors(model, latents, shifts),
+        shifts=of_scores,
+        latent_shifts=of_latents,
     )
 
 
@@ -59,19 +60,33 @@ def _hardest_hit_first(model: Model) -> list[str]:
     return sorted(model.nodes, key=lambda name: -hardest.get(name, 0.0))
 
 
-def _pushes(shifts: pd.DataFrame, hits: Iterable[tuple[Any, str]]) -> dict[tuple[str, str], int]:
-    values = shifts.to_numpy(float)
-    signs = (values > CLEAR_SHIFT).astype(int) - (values < -CLEAR_SHIFT)
-    row, column = ({name: k for k, name in enumerate(axis)} for axis in shifts.axes)
+def _pushes(shifts: Shifts, hits: Iterable[tuple[Any, str]]) -> dict[tuple[str, str], int]:
+    values = shifts.clear.to_numpy(float)
+    signs = (values > SLIGHT_SHIFT).astype(int) - (values < -SLIGHT_SHIFT)
+    row, column = ({name: k for k, name in enumerate(axis)} for axis in shifts.mean.axes)
     return {(k, name): int(signs[row[k], column[name]]) for k, name in hits if k in row}
 
 
-def _shift_errors(model: Model, latents: pd.DataFrame, shifts: pd.DataFrame) -> pd.DataFrame:
-    """An unbiased score has variance 1 / reliability. Without rows, the errors are unknown."""
+def _shifts(model: Model, latents: pd.DataFrame, shifts: pd.DataFrame) -> tuple[Shifts, Shifts]:
+    """Of the scores, and of the latents themselves. Without rows, their errors are unknown.
+
+    A score is shrunk, to a variance of its reliability, and borrows from the latents that it goes
+    with. Undone, it has a variance of about 1 / reliability.
+    """
     rows = model.contexts["rows"].astype(float)
     share = (1 / rows.where(rows > 0)).reindex(shifts.index)
-    variance = np.outer(share + share.get(model.control, np.nan), 1 / latents["reliability"])
-    return pd.DataFrame(np.sqrt(variance), shifts.index, latents.index)
+    share += share.get(model.control, np.nan)
+
+    def with_errors(mean: Floats, variance: pd.Series) -> Shifts:
+        tables = mean, np.sqrt(np.outer(share, variance))
+        return Shifts(*(pd.DataFrame(table, shifts.index, latents.index) for table in tables))
+
+    means, reliability = shifts.to_numpy(float), latents["reliability"].astype(float)
+    if model.measured is None and np.isfinite(rows).all():  # the first file format: not shrunk
+        return (with_errors(means, 1 / reliability),) * 2
+    blur = model.readout.to_numpy(float) @ model.loadings.to_numpy(float)
+    unblurred = means @ np.linalg.pinv(blur).T
+    return with_errors(means, reliability), with_errors(unblurred, 1 / reliability)
 
 
 def _unsettled(edges: pd.DataFrame) -> list[str]:

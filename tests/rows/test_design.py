@@ -172,3 +172,16 @@ def test_deep_counts_are_counts_and_an_instruments_integers_are_not():
     assert normalize(few, depth=few.sum(axis=1) * 9) == "counts"
     assert normalize(rng.normal(2000, 100, (400, 64)).round()) == "none"
     assert normalize(rng.normal(rng.lognormal(7, 1, 64), 3, (400, 64)).round()) == "none"
+
+
+def test_a_word_in_a_row_that_is_left_out_leaves_a_covariate_numeric():
+    stray = FRAME.head(1).assign(label="unassigned", mito="-", umis="-")
+    found = intake(pd.concat([FRAME, stray]), exclude="unassigned", **OPTIONS)
+    assert_frame_equal(decoded(found), EXPECTED, check_dtype=False)
+
+
+def test_a_table_of_labels_may_have_thousands_points(tmp_path):
+    pointed = OBS.assign(umis=[f"{n:,}".replace(",", ".") for n in OBS["umis"]])
+    pointed[["label", "umis"]].to_csv(tmp_path / "obs.csv", sep=";")
+    found = intake(GENES, context="label", depth="umis", labels=tmp_path / "obs.csv")
+    assert decoded(found)["depth"].tolist() == OBS["umis"].tolist()

@@ -41,10 +41,9 @@ class Covariate:
 
     def codes(self, block: Block, role: str) -> Ints:
         """Each row's level; -1 if it is unknown, or the block lacks the column."""
-        if role in block.numbers:
-            tags = Tags.of(block.numbers[role])
-        elif (tags := block.tags.get(role)) is None:  # type: ignore[assignment]
+        if role not in block.tags and role not in block.numbers:
             return np.full(len(block.positions), -1)
+        tags = block.tags[role] if role in block.tags else Tags.of(block.numbers[role])
         codes: Ints = tags.each(lambda name: self._codes.get(key(name), -1), np.intp)
         return codes
 

@@ -8,6 +8,7 @@ import numpy as np
 from unbraid.base.arrays import Ints
 from unbraid.base.errors import InputError, listing
 from unbraid.rows.labels import LEFT_OUT, NOT_FINITE, LabelRule
+from unbraid.sources.numbers import is_missing
 from unbraid.sources.source import Block, Tags, is_sparse, stray_word
 
 
@@ -46,6 +47,8 @@ def guarded(
 def completed(needed: Mapping[str, str], rule: LabelRule, block: Block) -> Block:
     """Leave out rows that lack one of the roles in `needed`, which says what each is called."""
     for role, called in needed.items():
+        if role in block.numbers and role in block.tags:
+            block = _settled(block, role, rule)
         if role in block.numbers:
             numbers = block.numbers[role]
             lacking = ~np.isfinite(numbers) | ((numbers <= 0) & (role == "depth"))
@@ -62,6 +65,14 @@ def completed(needed: Mapping[str, str], rule: LabelRule, block: Block) -> Block
             rows = np.flatnonzero(lacking & contexts.each(rule.keeps, bool))
             block = _relabelled(block, contexts, rows, f"{LEFT_OUT}no {called}")
     return block
+
+
+def _settled(block: Block, role: str, rule: LabelRule) -> Block:
+    """A column of numbers and words is labels if a row that counts has a word, else numbers."""
+    worded = np.isnan(block.numbers[role]) & ~block.tags[role].each(is_missing, bool)
+    if (worded & block.tags["context"].each(rule.keeps, bool)).any():
+        return replace(block, numbers={k: v for k, v in block.numbers.items() if k != role})
+    return replace(block, tags={k: v for k, v in block.tags.items() if k != role})
 
 
 def _relabelled(block: Block, contexts: Tags, rows: Ints, label: str) -> Block:

@@ -57,7 +57,9 @@ def with_guides(
     """`source`, which was opened from `data`, with its rows' guides; and the guides' `var`."""
     source = listed(source, client)
     read = partial(_calls, min_umis=min_umis, client=client)
-    plain = Request(encoding=request.encoding, row_names=True, booleans=True)
+    plain = Request(
+        encoding=request.encoding, decimal=request.decimal, row_names=True, booleans=True
+    )
     if guides is True:
         guides = _only_guides(source)
     if isinstance(guides, str) and (found := find([guides], source.companions)[0]):
@@ -191,7 +193,7 @@ def _block_calls(
     whole = len(columns) == block.values.shape[1]
     values = sparse.csr_array(block.values if whole else block.values[:, columns], dtype=float)
     values.data[np.isnan(values.data)] = 0  # as a pivot table leaves them
-    if min_umis is None and ((values.data < 0) | (values.data % 1 != 0)).any():
+    if min_umis is None and (np.abs(np.rint(np.nan_to_num(values.data))) != values.data).any():
         raise InputError(
             f"{block.origin} holds neither booleans nor UMI counts. Give the raw counts, or the "
             "least value that is a call as `min_guide_umis`."

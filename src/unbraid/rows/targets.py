@@ -215,4 +215,6 @@ def _from_table(table: pd.DataFrame, subjects: Subjects, origin: str) -> list[tu
             "Keep a column of labels and one of targets, with a row for each target."
         )
     first = 0 if find(cells[label][:1], subjects.labels)[0] else 1
+    if first == len(cells[label]):
+        raise InputError(f"{origin} has no row that gives a context of the data its target.")
     return list(zip(cells[label][first:], cells[target][first:], strict=True))

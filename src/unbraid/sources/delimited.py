@@ -37,8 +37,11 @@ def text_grid(location: Location, request: Request, holding: Collection[str]) ->
             lines.append(line)
             if (size := size + len(line)) > HEAD_CHARACTERS and len(lines) > SNIFF_LINES:
                 break
-    if any("\0" in line for line in lines):
-        raise InputError(f"{location.origin} is not {encoding} text. Name its `encoding`.")
+    if (line_number := next((i for i, line in enumerate(lines, 1) if "\0" in line), 0)) > 0:
+        raise InputError(
+            f"{location.origin}, line {line_number}, holds a NUL character. Remove it, or if the "
+            f"text is not {encoding}, name its `encoding`."
+        )
     delimiter = request.delimiter or _delimiter(lines, holding, location.origin)
     padded = delimiter == " " and _is_padded(lines)
     reader = csv.reader(

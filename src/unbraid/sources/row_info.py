@@ -42,7 +42,10 @@ class RowInfo:
         origin: str,
         marks: Marks = UNKNOWN_MARKS,
     ) -> "RowInfo":
-        """Each column is labels, unless its role is among `quantities` and it holds numbers."""
+        """Each column is labels, unless its role is among `quantities` and it holds numbers.
+
+        One with words among its numbers is both: the words may all be in rows that do not count.
+        """
         tags, numbers = {}, {}
         for role, values in columns.items():
             if role in quantities and values.dtype.kind in "iuf":
@@ -51,8 +54,9 @@ class RowInfo:
             codes, names = tags[role] = Tags.of(values)
             if role in quantities and not isinstance(values.dtype, pd.CategoricalDtype):
                 parsed, stray = TextCells(pa.array(names), (len(names), 1)).parse(origin, marks)
-                if stray is None:
+                if stray is None or not np.isnan(parsed).all():
                     numbers[role] = parsed[codes, 0]
+                if stray is None:
                     del tags[role]
         return cls(tags, numbers)
 

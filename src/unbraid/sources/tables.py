@@ -60,6 +60,7 @@ def read_table(
     *,
     holding: Collection[str] = (),
     text: Collection[str] | bool = (),
+    numbers: Collection[str] = (),
     mixed: bool = False,
     encoding: str | None = None,
     delimiter: str | None = None,
@@ -69,9 +70,9 @@ def read_table(
     """A whole table file. Columns of numbers become floats, and the rest stay text.
 
     The header is the row that holds one of the names in `holding`, if any does. Columns named in
-    `text`, or all if it is True, stay text whatever they hold. A column with no heading is named
-    "". Missing numbers are NaN, and a stray word among numbers is an error that names its cell,
-    unless `mixed` lets that column stay text.
+    `text`, or if it is True all but those in `numbers`, stay text whatever they hold. A column
+    with no heading is named "". Missing numbers are NaN, and a stray word among numbers is an
+    error that names its cell, unless `mixed` lets that column stay text.
     """
     location = path if isinstance(path, Location) else Location.of(path)
     if location.kind() in ("zip", "folder"):
@@ -84,7 +85,9 @@ def read_table(
         return frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index()
     request = Request(encoding=encoding, delimiter=delimiter, sheet=sheet)
     grid = open_grid(location, request, holding)
-    numeric = np.logical_or(*_kinds(grid.head)) & (text is not True)
+    numeric = np.logical_or(*_kinds(grid.head))
+    if text is True:
+        numeric &= np.isin(range(len(numeric)), [i for at in find(numbers, grid.names) for i in at])
     if not isinstance(text, bool):
         numeric[[i for found in find(text, grid.names) for i in found]] = False
     chunks = list(grid.chunks())
@@ -114,7 +117,15 @@ def label_table(labels: Any, request: Request) -> tuple[pd.DataFrame, str]:
         return labels, "`labels`"
     location = labels if isinstance(labels, Location) else Location.of(os.fspath(labels))
     holding = list(request.required.values())
-    table = read_table(location, holding=holding, text=True, encoding=request.encoding)
+    table = read_table(
+        location,
+        holding=holding,
+        text=True,
+        numbers=[name for role, name in request.tags.items() if role in request.quantities],
+        mixed=True,
+        encoding=request.encoding,
+        decimal=request.decimal,
+    )
     return table, location.origin
 
 

@@ -96,7 +96,7 @@ def effects(experiment: Experiment) -> Effects:
     >>> counts[1, :, 0] = np.random.default_rng(1).poisson(0.5, 2000)
     >>> found = ub.effects(ub.read({"NT": counts[0], "x0": counts[1]}, control="NT"))
     >>> found.contexts[["target_estimate", "knock_down", "features_moved"]].round(1).values.tolist()
-    [[-2.0, 0.7, 1.0]]
+    [[-2.1, 0.8, 1.0]]
     """
     require_experiment(experiment)
     features, shared, compared = experiment.compared()

@@ -9,11 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import xlogy
 
-from unbraid.base.arrays import Floats, Ints
+from unbraid.base.arrays import Floats
+from unbraid.measure.regression import Regression
 
 TYPICAL = 0.25  # a dispersion, used only to weigh estimates before any is known
 UNLIKE = 0.5  # a context's dispersion may well differ from the gene's by this share
 HEAVY_TAILS = 4.0  # times the variance that a Gaussian's variance has
+ZERO = 1 / 6
 LEAST = 1e-9  # of a sum's dispersion: the Poisson limit, with no division by zero
 CACHED_CELLS = 100_000
 
@@ -23,9 +25,6 @@ class Dispersions:
     own: Floats  # (K, p) each context's, unbiased and noisy; 0 if it has fewer than two counts
     pooled: Floats  # (p,)
     degrees: float  # of freedom behind `pooled`
-
-    def of_features(self, at: Ints) -> "Dispersions":
-        return Dispersions(self.own[:, at], self.pooled[at], self.degrees)
 
     def moderated(self, contexts: slice, sums: Floats, rows: Floats) -> Floats:
         """Each context's, drawn towards the gene's as far as it is noisy. `rows` is (k, 1)."""
@@ -37,19 +36,20 @@ class Dispersions:
         )
 
 
-def dispersions(sums: Floats, pairs: Floats, totals: Floats, spent: float) -> Dispersions:
-    """From each context's `sums` of counts and `pairs`, (K, p), and its `Regression.totals`.
+def dispersions(sums: Floats, pairs: Floats, regression: Regression, shares: Floats) -> Dispersions:
+    """From each context's `sums` of counts and `pairs`, (K, p).
 
     `pairs` is `sum(x (x - 1) / m) * sum(m)` for means `m`. Given the sum `s`, Poisson counts
-    have `s (s - 1)` of them. `spent` is the share of the rows' freedom that covariates took.
+    have `s (s - 1)` of them. `shares` are those of `Rates`.
     """
     own, (above, below) = np.empty(sums.shape, np.float32), np.zeros((2, sums.shape[1]))
-    rows, depth, squares = np.maximum(totals, LEAST).T[:, :, None]
-    free = np.maximum(1 - squares / depth**2 - spent, 0) * (rows > 1)
+    rows, spent = np.maximum(regression.totals[:, :1], 1), regression.spent
     step = CACHED_CELLS // sums.shape[1] + 1
     for at in (slice(start, start + step) for start in range(0, len(sums), step)):
         total = sums[at]
-        information = np.maximum(total - 1, 0) * free[at]
+        information = (
+            np.maximum(total - 1, 0) * np.maximum(1 - shares[at] - spent, 0) * (rows[at] > 1)
+        )
         excess = (
             pairs[at] / np.maximum(total, 1) - total + 1 + spent * np.minimum(rows[at], total - 1)
         )
@@ -59,7 +59,7 @@ def dispersions(sums: Floats, pairs: Floats, totals: Floats, spent: float) -> Di
         above += (weights * excess).sum(axis=0)
         below += (weights * information).sum(axis=0)
     pooled = np.maximum(above / np.maximum(below, np.finfo(float).tiny), 0)
-    return Dispersions(own, pooled, max(float((rows * free).sum()), 1.0))
+    return Dispersions(own, pooled, max(float((rows * (1 - spent) - 1).sum()), 1.0))
 
 
 def signed_roots(
@@ -70,6 +70,8 @@ def signed_roots(
     Each is its count, its exposure, and its dispersion as a sum.
     """
     (s, e, a), (t, f, b) = first, second
+    # At a sum of zero the ratio overstates the evidence. This brings it near the mid-p value.
+    s, t = np.maximum(s, np.minimum(t * e / f, ZERO)), np.maximum(t, np.minimum(s * f / e, ZERO))
     a, b = np.maximum(a, LEAST), np.maximum(b, LEAST)
     # The common rate solves a quadratic, here in the form that loses no digits.
     square, linear, total = e * f * (a + b), s * b * f + t * a * e - e - f, s + t
@@ -77,7 +79,7 @@ def signed_roots(
     rate = np.maximum(np.where(linear > 0, root / (2 * square), 2 * total / root), LEAST**2)
     deviance = np.maximum(_deviance(s, rate * e, a) + _deviance(t, rate * f, b), 0)
     # Bartlett's correction: with few counts, the ratio runs high.
-    deviance /= 1 + np.minimum(1 / (rate * np.minimum(e, f)), 1) / 6
+    deviance /= 1 + 1 / np.maximum(rate * np.minimum(e, f), 2) / 6
     return np.copysign(np.sqrt(deviance), s * f - t * e)
 
 

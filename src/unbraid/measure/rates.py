@@ -5,7 +5,8 @@ each categorical covariate and the numeric ones are fitted in turn (iterative pr
 and each sweep is extrapolated from the last.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -22,24 +23,63 @@ MAX_SWEEPS = 200
 LONGEST_STEP = 2.0  # in any row's log rate, for the steps that are not exact
 LINEAR_STEP = 0.5  # sweeps are extrapolated once no coefficient moves by more
 MOST_EXTRAPOLATION = 50.0
+SHARE_ROUNDS = 3
+STRAIGHT = 0.003  # root mean square change in log depth that is not worth another round
 HELD_CELLS = 2_000_000  # patterns x genes that are fitted at once
 
 
-def fit_rates(regression: Regression, sums: Floats, prior: float = PRIOR_COUNTS) -> Floats:
+def fit_rates(regression: Regression, sums: Floats, start: Floats | None = None) -> Floats:
     """(K + Q, p) coefficients of the log rate, from `matrix.T @ counts`."""
-    size, baseline = regression.layout.n_contexts, regression.layout.baseline
-    common = slice(size) if baseline is None else slice(baseline, baseline + 1)
-    overall = np.maximum(sums[common].sum(axis=0), prior) / regression.weights.sum()
-    if baseline is None and len(sums) == size:
-        coefficients = np.log((sums + prior) / (regression.totals[:, 1:2] * overall + prior))
+    overall = np.maximum(regression.overall(sums), PRIOR_COUNTS) / regression.weights.sum()
+    if regression.layout.baseline is None and len(sums) == regression.layout.n_contexts:
+        coefficients = (sums + PRIOR_COUNTS) / (regression.totals[:, 1:2] * overall + PRIOR_COUNTS)
+        np.log(coefficients, out=coefficients)
     else:
-        problem, coefficients = _Problem.of(regression, prior), np.empty(sums.shape)
-        step = max(HELD_CELLS // problem.matrix.shape[0], 1)
-        for genes in (slice(start, start + step) for start in range(0, len(overall), step)):
-            coefficients[:, genes] = problem.solve(sums[:, genes], overall[genes])
-    coefficients[common] += np.log(overall)
+        problem, coefficients = _Problem.of(regression), np.zeros(sums.shape)
+        if start is not None:
+            coefficients += start
+            coefficients[regression.common] -= np.log(overall)
+        for genes in _runs(len(overall), problem.matrix.shape[0]):
+            problem.improve(coefficients[:, genes], sums[:, genes], overall[genes])
+    coefficients[regression.common] += np.log(overall)
     regression.centre(coefficients, logs=True)
     return coefficients
+
+
+def fit_shares(
+    regression: Regression, sums: Floats, weights: Floats, start: Floats
+) -> tuple[Regression, Floats]:
+    """Refit with each row's rates scaled so that `rates @ weights` is 1, as its depth makes them.
+
+    A depth that is measured from the counts curves along a numeric covariate that moves many genes.
+    """
+    refitted, coefficients, used = regression, start, np.flatnonzero(weights)
+    factors = np.ones(len(regression.weights))
+    for _ in range(SHARE_ROUNDS):
+        totals = np.zeros(len(regression.weights))
+        for genes in _runs(len(used), len(totals)):
+            totals += (
+                np.exp(regression.matrix @ coefficients[:, used[genes]]) @ weights[used[genes]]
+            )
+        bend, factors = np.log(totals * factors), 1 / totals
+        if np.average(bend**2, weights=regression.weights) < STRAIGHT**2:
+            break
+        refitted = replace(regression, patterns=regression.patterns.deepened(factors))
+        coefficients = fit_rates(refitted, sums, coefficients)
+    return refitted, coefficients
+
+
+def expected_sums(regression: Regression, coefficients: Floats, groups: Csr) -> Floats:
+    """The fitted counts, summed over `groups` of the patterns."""
+    used = np.flatnonzero(np.diff(groups.indptr))
+    matrix, depths = regression.matrix[used], (groups[used] * regression.weights[used, None]).T
+    runs = _runs(coefficients.shape[1], len(used))
+    return np.hstack([depths @ np.exp(matrix @ coefficients[:, genes]) for genes in runs])
+
+
+def _runs(n_genes: int, n_patterns: int) -> Iterator[slice]:
+    step = HELD_CELLS // n_patterns + 1
+    return (slice(start, start + step) for start in range(0, n_genes, step))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +96,7 @@ class _Problem:
     numeric: Floats
 
     @classmethod
-    def of(cls, regression: Regression, prior: float) -> "_Problem":
+    def of(cls, regression: Regression) -> "_Problem":
         width, numeric = regression.matrix.shape[1], regression.numeric
         matrix = sparse.vstack([regression.matrix, sparse.eye_array(width)], format="csr")
         unit = np.eye(width, numeric.stop - numeric.start, -numeric.start)
@@ -66,11 +106,12 @@ class _Problem:
         directions = directions @ vectors[:, free] / np.sqrt(values[free])
         spans = [slice(0, regression.layout.n_contexts), *regression.factors]
         blocks = [(span, matrix[:, span]) for span in spans]
-        priors = prior * (1 - unit.sum(axis=1))
+        priors = PRIOR_COUNTS * (1 - unit.sum(axis=1))
         return cls(regression, matrix, priors, blocks, directions, matrix @ directions)
 
-    def solve(self, sums: Floats, overall: Floats) -> Floats:
-        observed, found = sums + self.prior[:, None], np.zeros(sums.shape)
+    def improve(self, found: Floats, sums: Floats, overall: Floats) -> None:
+        """`found`, which is relative to the `overall` rates, is brought to the optimum."""
+        observed = sums + self.prior[:, None]
         going, gram = np.arange(len(overall)), self.regression.gram
         last_end, last_step = np.zeros((2, *sums.shape))
         for sweep in range(MAX_SWEEPS):
@@ -88,7 +129,6 @@ class _Problem:
             length = ((gram @ step) * step).sum(axis=0) * overall[going] * (1 - back) ** 2
             if not len(going := going[length > SETTLED]):
                 break
-        return found
 
     def _sweep(self, start: Floats, observed: Floats, overall: Floats) -> Floats:
         regression, end = self.regression, start.copy()

@@ -58,6 +58,16 @@ class Regression:
         return [*map(slice, bounds[:-1], bounds[1:]), *replicates]
 
     @property
+    def common(self) -> slice:
+        """The coefficients of which every row has exactly one."""
+        baseline = self.layout.baseline
+        return slice(self.layout.n_contexts) if baseline is None else slice(baseline, baseline + 1)
+
+    def overall(self, sums: Floats) -> Floats:
+        """(p,) the sum over all rows, from `matrix.T @ values`."""
+        return sums[self.common].sum(axis=0)
+
+    @property
     def numeric(self) -> slice:
         stop = self.layout.n_contexts + self.layout.n_covariates
         return slice(stop - self.layout.n_numeric, stop)
@@ -126,13 +136,11 @@ class Regression:
     def centre(self, coefficients: Floats, logs: bool) -> None:
         """Make each categorical covariate do nothing on average, leaving the fit as it is."""
         shares = self.gram.diagonal() / self.weights.sum()
-        baseline = self.layout.baseline
-        common = slice(self.layout.n_contexts) if baseline is None else baseline
         for factor in self.factors:
             shifts = np.exp(coefficients[factor]) if logs else coefficients[factor]
             mean = np.log(shares[factor] @ shifts) if logs else shares[factor] @ shifts
             coefficients[factor] -= mean
-            coefficients[common] += mean
+            coefficients[self.common] += mean
 
     @property
     def spent(self) -> float:

@@ -1,7 +1,7 @@
 """The design of some rows as sparse matrices, and sums over the groups that they mark."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -127,6 +127,9 @@ class Patterns:
             np.concatenate([part.totals for part in parts]),
             np.concatenate(codes) if codes else None,
         ).distinct()
+
+    def deepened(self, factors: Floats) -> "Patterns":
+        return replace(self, totals=self.totals * factors[:, None] ** np.arange(3))
 
     def distinct(self) -> "Patterns":
         if self.codes is None:

@@ -5,9 +5,11 @@ context, beyond their rows' noise, gives each feature a variance (DerSimonian an
 Units are few, so features lend each other strength, as far as they prove alike (Smyth, 2004).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import chdtri, digamma, polygamma
 
 from unbraid.base.arrays import Bools, Floats, Ints
@@ -16,7 +18,6 @@ from unbraid.measure.regression import LEAST_DEGREES, Regression
 UNLIKE = 1e-3  # a feature that strays beyond this tail of the others' law keeps its own variance
 LEAST_RATIO = 1e-4  # of a mean square to its expectation, since its logarithm is taken
 KEPT_UNITS = 200  # enough to show how the features stray together
-HALVINGS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,23 +50,24 @@ def between_units(
     control: int,
     residuals: Floats,
     noise: Floats,
-    scale: Floats,
+    scales: Sequence[Floats],
     telling: Bools,
 ) -> BetweenUnits:
     """From each unit's mean `residuals` and their rows' `noise` variance, both (U, p).
 
-    Features are alike in units of `scale`, a variance. Only the `telling` ones have rows enough.
+    Features are taken as alike in units of whichever of `scales`, all variances, fits best.
+    Only the `telling` ones have rows enough for a variance of their own.
     """
     size, degrees = regression.layout.n_contexts, regression.unit_degrees(control)
     if degrees < LEAST_DEGREES or not telling.any():
-        return BetweenUnits.none(size, len(scale))
+        return BetweenUnits.none(size, len(telling))
     owners = regression.unit_contexts(control)
     share = regression.units[1].T @ regression.weights / regression.totals[owners, 1]
     free = np.maximum(1 - share, 0)
     strays = residuals / np.sqrt(noise)
     typical = free.sum() / (free @ (1 / noise))
     own = np.square(strays[free > 0]).sum(axis=0) / degrees * typical
-    variance, behind = _moderated(own, typical, scale, degrees, telling)
+    variance, behind = _moderated(own, typical, scales, degrees, telling)
     shares = np.bincount(owners, share**2, size).astype(float)
     replicated = regression.layout.n_replicates > 0
     if not replicated:
@@ -85,26 +87,34 @@ def between_units(
 
 
 def _moderated(
-    own: Floats, noise: Floats, scale: Floats, degrees: float, telling: Bools
+    own: Floats, noise: Floats, scales: Sequence[Floats], degrees: float, telling: Bools
 ) -> tuple[Floats, Floats]:
     """Each mean square, drawn towards `noise + common * scale`, and its degrees of freedom."""
     logs = np.log(np.maximum(own, LEAST_RATIO * noise))[telling] - _mean_log(degrees)
-    low, high = 0.0, float(np.max(np.exp(logs) / scale[telling]))
-    for _ in range(HALVINGS):
-        common = (low + high) / 2
-        excess = logs - np.log((noise + common * scale)[telling])
-        low, high = (common, high) if excess.mean() > 0 else (low, common)
+    trends = (noise + _common(logs, noise[telling], scale[telling]) * scale for scale in scales)
+    trend = min(trends, key=lambda trend: np.var(logs - np.log(trend[telling])))
+    excess = logs - np.log(trend[telling])
     # The features' true mean squares scatter about that as an inverse chi-square of `lent` degrees.
     scatter = excess.var(ddof=min(len(excess) - 1, 1)) - polygamma(1, degrees / 2)
     most = degrees * (len(excess) - 1) if len(excess) > 20 else len(excess) - 1.0
     lent = min(1 + 2 / scatter if scatter > 0 else most, most)  # 1 / trigamma(x) is near x - 1/2
     if lent < 1:
         return own, np.full(len(own), degrees)
-    prior = (noise + common * scale) * np.exp(excess.mean() + _mean_log(lent))
+    prior = trend * np.exp(excess.mean() + _mean_log(lent))
     blend = (degrees * own + lent * prior) / (degrees + lent)
     unlike = own * degrees > blend * chdtri(degrees, UNLIKE)
-    moderated = np.where(telling, np.where(unlike, own, blend), noise + common * scale)
+    moderated = np.where(telling, np.where(unlike, own, blend), trend)
     return moderated, np.where(unlike & telling, degrees, degrees + lent)
+
+
+def _common(logs: Floats, noise: Floats, scale: Floats) -> float:
+    """The multiple of `scale`, at least 0, that gives `noise` plus it the mean of `logs`."""
+
+    def excess(common: float) -> float:
+        return float(np.mean(logs - np.log(noise + common * scale)))
+
+    most = 2 * float(np.max(np.exp(logs) / scale))
+    return float(brentq(excess, 0, most, xtol=1e-14 * most)) if excess(0) > 0 else 0.0
 
 
 def _mean_log(degrees: float) -> float:

@@ -225,7 +225,7 @@ def _between(
     scale = np.where(pooled > 0, pooled, 1.0)
     # A feature that a context clamps would otherwise give that context's units all the weight.
     noise = np.maximum(each[regression.unit_contexts(control)], scale / 100) / sizes
-    between = between_units(regression, control, sums / sizes, noise, scale, pooled > 0)
+    between = between_units(regression, control, sums / sizes, noise, [scale], pooled > 0)
     if regression.blocked or not layout.n_replicates:
         return between, None
     wells = np.zeros((layout.n_replicates, len(scale)))

@@ -124,7 +124,7 @@ def _readable(matrix: Any) -> Any:
 
 def _layer(adata: Any, request: Request, origin: str) -> tuple[Any, Any]:
     """The matrix that `request.layer` names, and its table of features."""
-    layers = [name for name in adata.layers if name is not None]
+    layers = [name for name in adata.layers if name is not None] if request.layer else []
     if request.layer in layers:
         matrix, var = adata.layers[request.layer], adata.var
     elif request.layer == "raw" and adata.raw is not None:

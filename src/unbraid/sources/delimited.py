@@ -145,16 +145,17 @@ def _text_chunks(location: Location, encoding: str, form: TextForm) -> Iterator[
                     break
                 line = lines.readline()
                 content, quotes = content + line, quotes + line.count('"')
-            yield _parsed(_unpadded(content) if form.padded else content, form, position)
-            position += content.count("\n")
+            ends = content.count("\n")
+            yield _parsed(_unpadded(content) if form.padded else content, form, position, ends)
+            position += ends
         if not position:
             yield chunk_of(
                 [], form.width
             )  # so that a file with no rows is still listed as a context
 
 
-def _parsed(content: str, form: TextForm, start: int) -> Chunk:
-    """`start` counts the lines between the header and `content`."""
+def _parsed(content: str, form: TextForm, start: int, ends: int) -> Chunk:
+    """`start` counts the lines between the header and `content`, and `ends` its own."""
     delimiter, width = form.delimiter, form.width
     if delimiter != " " and f'{delimiter} "' in content:
         content = content.replace(f'{delimiter} "', f'{delimiter}"')
@@ -178,7 +179,7 @@ def _parsed(content: str, form: TextForm, start: int) -> Chunk:
     )
     records = len(cells) + len(ragged)
     positions = np.delete(np.arange(records), [row.number - 1 for row in ragged])
-    if records < content.count("\n") + (not content.endswith("\n")):
+    if records < ends + (not content.endswith("\n")):
         _refuse_swallowed_rows(content, form, start)
     mended = {}
     for row in ragged:

@@ -86,10 +86,12 @@ class TextCells(NamedTuple):
         return self._floats(pc.if_else(valid, plain, None)), stray if stray.any() else None
 
     def marks(self, origin: str, known: Marks) -> Marks:
-        """With the decimal mark that the cells show, unless they are all whole numbers."""
+        """With the decimal mark that the cells show, if they show one."""
         return known._replace(decimal=known.decimal or self._decimal_mark(origin, known))
 
     def _decimal_mark(self, origin: str, marks: Marks) -> str | None:
+        if not any(_has(self.strings, mark) for mark in ("," if marks.delimiter == "," else ",.")):
+            return None
         plain = _tidy(self.strings)
         commas = plain.filter(_matches(plain, r"^[+-]?[\d.' ]*,[\d,]*\d(\.\d*)?(e[+-]?\d+)?$"))
         thousands = _matches(commas, r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$").sum()
@@ -116,8 +118,7 @@ class TextCells(NamedTuple):
 
         A program that always writes three decimals would have written 567.000.
         """
-        characters = np.frombuffer(strings.buffers()[2] or b"", np.uint8)
-        if marks.delimiter == "," or not (characters == ord(".")).any():
+        if marks.delimiter == "," or not _has(strings, "."):
             return np.zeros(len(strings), dtype=bool)
         pointed = pc.match_substring(strings, ".").to_numpy(zero_copy_only=False)
         grouped = _matches(strings, r"^[+-]?[1-9]\d{0,2}\.\d{3}$")
@@ -171,6 +172,11 @@ def _tidy(cells: Any) -> Any:
         # Full-width digits, no-break spaces and the typographer's minus.
         cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\N{MINUS SIGN}", "-")
     return pc.ascii_lower(pc.ascii_trim_whitespace(cells))
+
+
+def _has(cells: Any, mark: str) -> bool:
+    """Whether any cell has it: a search of all their bytes at once."""
+    return bool((np.frombuffer(cells.buffers()[2] or b"", np.uint8) == ord(mark)).any())
 
 
 def _matches(cells: Any, pattern: str) -> Bools:

@@ -53,12 +53,16 @@ class Element:
         with opened(self.location) as root:
             yield root[self.path.strip("/")] if self.path else root
 
-    def members(self) -> list[str]:
-        """The names in this group. An array has none, nor has an element that is absent."""
+    def exists(self) -> bool:
         with opened(self.location) as root:
-            path = self.path.strip("/")
-            node = root.get(path) if path else root
-            return [] if node is None or hasattr(node, "shape") else list(node)
+            return self.path.strip("/") in root
+
+    def members(self) -> "dict[str, Element]":
+        """What this group holds. An array holds nothing, nor does an element that is absent."""
+        with opened(self.location) as root:
+            node = root.get(self.path.strip("/"))
+            names = [] if node is None or hasattr(node, "shape") else list(node)
+        return {name: self / name for name in names}
 
     def attribute(self, name: str, default: Any = None) -> Any:
         with self.open() as node:
@@ -110,40 +114,61 @@ class StoredTable:
         return pd.Index(self[self.element.attribute("_index")])
 
     def __getitem__(self, name: str) -> Any:
-        values, levels = (self.element / name).read(), self.element / "__categories"
-        if name not in levels.members():
+        values, levels = (self.element / name).read(), self.element / "__categories" / name
+        if not levels.exists():
             return values
         # Seurat's converter writes a factor's levels here, without the link that anndata follows.
-        return pd.Categorical.from_codes(values, (levels / name).read())
+        return pd.Categorical.from_codes(values, levels.read())
 
     def to_memory(self) -> pd.DataFrame:
         return pd.DataFrame({name: self[name] for name in self.columns}, index=self.index)
 
 
+@dataclass(frozen=True)
 class StoredAnnData:
     """An AnnData, its `raw`, or a MuData, whose modalities are in `mod`."""
 
-    def __init__(self, element: Element) -> None:
-        members = element.members()
-        self.obs, self.var = StoredTable(element / "obs"), StoredTable(element / "var")
-        self.X = element / "X" if "X" in members else None
-        self.raw = StoredAnnData(element / "raw") if "X" in (element / "raw").members() else None
-        self.layers, self.obsm, modalities = (
-            {name: element / group / name for name in (element / group).members()}
-            for group in ("layers", "obsm", "mod")
-        )
-        self.mod = {name: StoredAnnData(modality) for name, modality in modalities.items()}
+    element: Element
+
+    @cached_property
+    def obs(self) -> StoredTable:
+        return StoredTable(self.element / "obs")
+
+    @cached_property
+    def var(self) -> StoredTable:
+        return StoredTable(self.element / "var")
+
+    @property
+    def X(self) -> Element | None:  # noqa: N802
+        return self.element / "X" if (self.element / "X").exists() else None
+
+    @property
+    def raw(self) -> "StoredAnnData | None":
+        raw = StoredAnnData(self.element / "raw")
+        return None if raw.X is None else raw
+
+    @property
+    def layers(self) -> dict[str, Element]:
+        return (self.element / "layers").members()
+
+    @property
+    def obsm(self) -> dict[str, Element]:
+        return (self.element / "obsm").members()
+
+    @cached_property
+    def mod(self) -> "dict[str, StoredAnnData]":
+        return {name: StoredAnnData(own) for name, own in (self.element / "mod").members().items()}
 
 
 def open_store(location: Location) -> Any:
     """An AnnData or MuData on disk, or what stands in for one."""
     root = Element(location)
-    if "obs" not in root.members():
+    if not (root / "obs").exists():
         raise InputError(
             f"{location.origin} is neither AnnData, MuData nor Cell Ranger's output. "
             "Open it with the program that made it and save it as .h5ad."
         )
-    if (root / "obs").members():
+    if (root / "obs").attribute("_index") is not None:
         return StoredAnnData(root)
     import anndata  # before version 0.7, tables were records, and their categories were in `uns`
 

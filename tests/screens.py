@@ -67,10 +67,10 @@ def reported(result):
 def in_small_blocks(monkeypatch):
     """Make small data take the paths of large data."""
     for name, value in {
-        "sources.matrices.BLOCK_CELLS": 200,
-        "sources.frames.BLOCK_CELLS": 200,
-        "rows.passes.BLOCK_CELLS": 200,
-        "sources.regroup.BLOCK_CELLS": 200,
+        "sources.matrices.BLOCK_VALUES": 200,
+        "sources.frames.BLOCK_VALUES": 200,
+        "rows.passes.BLOCK_VALUES": 200,
+        "sources.regroup.BLOCK_VALUES": 200,
         "sources.market.CHUNK_ENTRIES": 300,
         "sources.delimited.CHUNK_CHARACTERS": 700,
         "measure.measurement.DENSE_CELLS": 150,

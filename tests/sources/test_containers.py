@@ -56,8 +56,8 @@ def test_sparse_data_is_never_dense_whole():
 
 def test_memory_does_not_follow_rows(tmp_path, monkeypatch):
     monkeypatch.setattr("unbraid.experiment.read.HELD_CELLS", 0)
-    monkeypatch.setattr("unbraid.sources.matrices.BLOCK_CELLS", 40_000)
-    monkeypatch.setattr("unbraid.rows.passes.BLOCK_CELLS", 40_000)
+    monkeypatch.setattr("unbraid.sources.matrices.BLOCK_VALUES", 40_000)
+    monkeypatch.setattr("unbraid.rows.passes.BLOCK_VALUES", 40_000)
     peaks = []
     for rows in (4_000, 40_000):
         source, _ = CONTAINERS["dense h5ad"](counts(rows, genes=20), tmp_path)

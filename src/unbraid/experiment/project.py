@@ -14,7 +14,7 @@ from unbraid.measure.preparation import Preparation
 from unbraid.measure.scoring import Scorer
 from unbraid.rows import passes
 from unbraid.rows.covariates import role_of
-from unbraid.rows.finite import guarded
+from unbraid.rows.guards import guarded
 from unbraid.rows.labels import NOT_FINITE
 from unbraid.sources.dispatch import open_source
 from unbraid.sources.source import Block

@@ -15,7 +15,7 @@ from unbraid.measure.normalize import Normalizer
 from unbraid.measure.preparation import Preparation
 from unbraid.measure.values import measure_values
 from unbraid.rows.counts import check_range, looks_like_counts
-from unbraid.rows.finite import guarded
+from unbraid.rows.guards import guarded
 from unbraid.rows.rows import Piece, Rows
 from unbraid.rows.selection import require_distinct
 from unbraid.rows.survey import Columns, describe

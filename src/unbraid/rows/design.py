@@ -177,9 +177,8 @@ def design_of(survey: Survey, plan: Plan, source: Source) -> Design:
     else:
         for name in grouping:
             tally = survey.levels[role_of(name)]
-            pairs = {
-                (context_of[label], key(level)) for label, level in tally if label in context_of
-            }
+            keys = {level: key(level) for level in {level for _, level in tally}}
+            pairs = {(context_of[k], keys[level]) for k, level in tally if k in context_of}
             linked, apart = covariates.comparable(pairs, control, name)
             context_of = {label: k for label, k in context_of.items() if k in linked}
             omissions += apart

@@ -14,7 +14,7 @@ from unbraid.base.names import suggestion
 from unbraid.base.omission import Omission
 from unbraid.rows import passes, selection
 from unbraid.rows.design import Plan, design_of
-from unbraid.rows.finite import completed, guarded
+from unbraid.rows.guards import completed, guarded
 from unbraid.rows.labels import LEFT_OUT, NOT_FINITE, matching
 from unbraid.rows.rows import Rows
 from unbraid.rows.selection import Selection, Wanted, left_out, named_columns

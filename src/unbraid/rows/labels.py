@@ -61,9 +61,19 @@ class LabelRule:
         return set(map(key, self.missing - set(MISSING))), set(map(key, self.exclude)), expressions
 
     def is_missing(self, label: str) -> bool:
-        return label in self.missing or key(label) in self._patterns[0]
+        added = self._patterns[0]
+        return label in self.missing or bool(added and key(label) in added)
+
+    @cached_property
+    def _verdicts(self) -> dict[str, bool]:
+        return {}  # every block asks again, of up to 20,000 labels
 
     def keeps(self, label: str) -> bool:
+        if (verdict := self._verdicts.get(label)) is None:
+            verdict = self._verdicts[label] = self._judged(label)
+        return verdict
+
+    def _judged(self, label: str) -> bool:
         _, keys, expressions = self._patterns
         if label == POOLED:
             return True

@@ -13,7 +13,7 @@ from scipy import sparse
 from unbraid.base.errors import InputError
 from unbraid.base.progress import tracked
 from unbraid.rows.threads import threaded_map
-from unbraid.sources.source import BLOCK_CELLS, Block, Part, Source, Tags, is_dask
+from unbraid.sources.source import BLOCK_VALUES, Block, Part, Source, Tags, is_dask
 
 Total = TypeVar("Total")
 
@@ -64,15 +64,15 @@ def first_block(source: Source) -> Block | None:
     return next((block for block in blocks(source) if len(block.positions)), None)
 
 
-def held(source: Source, cells: int) -> Source:
-    """The source with its blocks kept in memory, if they have no more than `cells` values."""
+def held(source: Source, size: int) -> Source:
+    """The source with its blocks kept in memory, if they have no more than `size` values."""
     if any(is_dask(part.data) for part in source.parts):
         return source
     parts = []
     for part in source.parts:
         kept = []
         for block in part.read(part.data):
-            if (cells := cells - np.size(block.values)) < 0:
+            if (size := size - np.size(block.values)) < 0:
                 return source
             kept.append(block)
         parts.append(replace(part, read=iter, data=kept))
@@ -91,15 +91,15 @@ def coalesced(source: Source, client: Any) -> Source:
 
 def _joined_blocks(source: Source) -> Iterator[Block]:
     waiting: list[Block] = []
-    cells = 0
+    size = 0
     for block in blocks(source):
         if waiting and _roles(block) != _roles(waiting[0]):
             yield _joined(waiting)
-            waiting, cells = [], 0
+            waiting, size = [], 0
         waiting.append(block)
-        if (cells := cells + block.values.size) >= BLOCK_CELLS // 2:
+        if (size := size + block.values.size) >= BLOCK_VALUES // 2:
             yield _joined(waiting)
-            waiting, cells = [], 0
+            waiting, size = [], 0
     if waiting:
         yield _joined(waiting)
 

@@ -23,7 +23,7 @@ SNIFF_LINES = 20
 HEAD_CHARACTERS = 1 << 21
 CHUNK_CHARACTERS = 1 << 22
 MAX_LINES_IN_A_CELL = 1000
-_QUOTED = re.compile(rf'(?<![^{DELIMITERS}\n])("[^"]*")+')
+_QUOTED = re.compile(rf'"(?<![^{DELIMITERS}\n]")[^"]*"("[^"]*")*')  # a field in quotes
 _DECORATION = re.compile(r"\s*(#.*|```.*|\x1a)?\s*")  # a line that is no row
 
 
@@ -97,7 +97,8 @@ def _is_padded(lines: list[str]) -> bool:
 
 
 def _unpadded(content: str) -> str:
-    return re.sub(r'(?m)("[^"\n]*")|^ +| +$| (?= )', r"\1", content)
+    padding = r'(?m)("[^"\n]*")|^ +| +$| (?= )'
+    return re.sub(padding, r"\1", content) if " " in content else content
 
 
 def _open_quote(origin: str, line: int) -> InputError:

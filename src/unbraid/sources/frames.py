@@ -13,7 +13,7 @@ from unbraid.sources.column_uses import ColumnUses, column_uses
 from unbraid.sources.location import Location
 from unbraid.sources.numbers import HEAD_ROWS, TextCells, holds_numbers
 from unbraid.sources.row_info import RowInfo
-from unbraid.sources.source import BLOCK_CELLS, Block, Part, Request, Source, reading
+from unbraid.sources.source import BLOCK_VALUES, Block, Part, Request, Source, reading
 
 Keys = tuple[tuple[str, str], ...]
 
@@ -153,7 +153,7 @@ def _values(frame: pd.DataFrame) -> Any:
 
 
 def _block_rows(uses: ColumnUses) -> int:
-    return max(BLOCK_CELLS // max(len(uses.names), 1), 1)
+    return max(BLOCK_VALUES // max(len(uses.names), 1), 1)
 
 
 def _as_slice(positions: list[int]) -> slice | list[int]:

@@ -17,7 +17,7 @@ from unbraid.base.names import column, find, text, unnamed_features
 from unbraid.sources.regroup import Entries, Regrouped, regroup
 from unbraid.sources.row_info import RowInfo
 from unbraid.sources.source import (
-    BLOCK_CELLS,
+    BLOCK_VALUES,
     Block,
     Matrix,
     Part,
@@ -216,7 +216,7 @@ def _stored_entries(dataset: Any) -> int:
 
 def _column_entries(dataset: Any) -> Iterator[Entries]:
     width = dataset.shape[1]
-    step = max(BLOCK_CELLS * width // max(_stored_entries(dataset), 1), 1)
+    step = max(BLOCK_VALUES * width // max(_stored_entries(dataset), 1), 1)
     for start in range(0, width, step):
         piece = dataset[:, start : start + step].tocoo()
         yield piece.row, piece.col + start, piece.data
@@ -226,8 +226,8 @@ def _block_rows(shape: tuple[int, int], stored: int | None = None) -> int:
     """How many rows to read at once. `stored` counts the entries of a sparse matrix."""
     rows, width = shape
     if stored is None:
-        return max(BLOCK_CELLS // max(width, 1), 1)
-    fitting = BLOCK_CELLS * rows // max(stored, 1)
+        return max(BLOCK_VALUES // max(width, 1), 1)
+    fitting = BLOCK_VALUES * rows // max(stored, 1)
     return max(min(fitting, MAX_SPARSE_ROWS, ceil(rows / MIN_SPARSE_BLOCKS)), 1)
 
 

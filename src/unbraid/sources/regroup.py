@@ -14,7 +14,7 @@ from scipy import sparse
 
 from unbraid.base.arrays import Floats, Ints
 from unbraid.base.errors import InputError
-from unbraid.sources.source import BLOCK_CELLS, Matrix
+from unbraid.sources.source import BLOCK_VALUES, Matrix
 
 Entries = tuple[Ints, Ints, Floats]  # rows, columns, values
 ENTRY = np.dtype([("row", np.int32), ("column", np.int32), ("value", np.float64)])
@@ -53,7 +53,7 @@ class Regrouped:
 
 def regroup(entries: Iterable[Entries], shape: tuple[int, int], stored: int) -> Regrouped:
     """Sort `stored` entries into buckets of rows, each about a block, in temporary files."""
-    step = max(ceil(shape[0] / max(ceil(stored / BLOCK_CELLS), 1)), 1)
+    step = max(ceil(shape[0] / max(ceil(stored / BLOCK_VALUES), 1)), 1)
     starts, scratch = range(0, shape[0], step), Scratch()
     for rows, columns, values in entries:
         records = np.empty(len(rows), ENTRY)

@@ -20,7 +20,7 @@ Matrix = Any  # a dense array or a CSR matrix, of any numeric type
 
 DAMAGE = (OSError, EOFError, ValueError, KeyError, zlib.error, BadZipFile)
 LIST_SEPARATOR = "\x1f"  # joins the items of a label that is a list
-BLOCK_CELLS = 4_000_000  # 32 MB as float64: enough rows to keep BLAS busy
+BLOCK_VALUES = 4_000_000  # 32 MB as float64: enough rows to keep BLAS busy
 
 
 def is_dask(value: Any) -> bool:

@@ -139,7 +139,7 @@ class StoredAnnData:
         return StoredTable(self.element / "var")
 
     @property
-    def X(self) -> Element | None:  # noqa: N802
+    def X(self) -> Element | None:
         return self.element / "X" if (self.element / "X").exists() else None
 
     @property

@@ -1,4 +1,4 @@
-"""Missing and infinite values: an error that names the cell, or the row is left out."""
+"""Rows with a missing or infinite value: an error that names the cell, or they are left out."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace

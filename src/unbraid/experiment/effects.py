@@ -113,7 +113,7 @@ def effects(experiment: Experiment) -> Effects:
         at, variance = slice(start, start + int(tested.sum())), variance[tested] + shared
         change, z_scores, known = change[tested], z_scores[tested], np.isfinite(variance)
         if len(change):
-            scale = _typical_errors(variance) if scale is None else scale
+            scale = _typical_errors(shared, variance) if scale is None else scale
             estimate[at] = np.where(known, change / unit, np.nan)
             error[at] = np.where(known, np.sqrt(variance) / unit, np.nan)
             p[at] = np.where(known, 2 * ndtr(-np.abs(z_scores)), np.nan)
@@ -140,8 +140,9 @@ def effects(experiment: Experiment) -> Effects:
     )
 
 
-def _typical_errors(variance: Floats) -> Floats:
-    least = np.where(variance > 0, variance, np.inf).min(axis=0)
+def _typical_errors(shared: Floats, variance: Floats) -> Floats:
+    """(p,) the control's error, or where it has none the least of some contexts'."""
+    least = np.where(shared > 0, shared, np.where(variance > 0, variance, np.inf).min(axis=0))
     return np.sqrt(np.where(np.isfinite(least), least, 1.0))
 
 

@@ -4,6 +4,8 @@ import numpy as np
 
 from unbraid.base.arrays import Floats
 
+RUN = 100_000  # p-values that are adjusted at once, from the largest down: a screen has millions
+
 
 def q_values(p_values: Floats, n_tests: int | None = None) -> Floats:
     """Benjamini-Hochberg adjusted p-values. NaN stays NaN and is no test.
@@ -11,9 +13,12 @@ def q_values(p_values: Floats, n_tests: int | None = None) -> Floats:
     `n_tests` counts tests that were made but are not listed, as if their p-values were 1: a
     selected edge must answer for every pair that was searched.
     """
-    listed = np.flatnonzero(~np.isnan(p_values))
-    ranked = listed[np.argsort(p_values[listed])]
-    scaled = p_values[ranked] * max(n_tests or 0, len(ranked)) / np.arange(1, len(ranked) + 1)
-    adjusted = np.full(len(p_values), np.nan)
-    adjusted[ranked] = np.minimum(np.minimum.accumulate(scaled[::-1])[::-1], 1.0)
+    size = len(p_values) - np.count_nonzero(np.isnan(p_values))
+    order, adjusted, least = np.argsort(p_values), np.full(len(p_values), np.nan), 1.0
+    for stop in range(size, 0, -RUN):
+        ranks = np.arange(stop, max(stop - RUN, 0), -1)
+        at = order[ranks - 1]
+        scaled = np.minimum(p_values[at] * max(n_tests or 0, size) / ranks, least)
+        adjusted[at] = np.minimum.accumulate(scaled)
+        least = adjusted[at[-1]]
     return adjusted

@@ -61,3 +61,15 @@ def test_a_column_of_lists_holds_combinations(kind, tmp_path):
     assert found.rows.design.labels == ("B", "B+g+1", "ctrl")
     assert found.rows.design.parts == {"B+g+1": ("B", "g+1")}
     assert "3 rows with a missing label" in notes(found)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_labels_share_a_context_just_if_they_share_their_active_parts(seed):
+    rng = np.random.default_rng(seed)
+    drawn = [rng.choice(["ctrl", "A", "b", "C-1", "D_2"], rng.integers(1, 4)) for _ in range(40)]
+    labels = ["ctrl", "A+ctrl", *map("+".join, drawn)]
+    own = read(labels)
+    for label in labels:
+        context = own.labels[own.contexts[label]]
+        assert {*own.parts.get(context, [context]), "ctrl"} == {*label.split("+"), "ctrl"}
+    assert len(own.labels) == len({frozenset([*label.split("+"), "ctrl"]) for label in labels})

@@ -36,6 +36,7 @@ def test_a_column_of_the_data(tmp_path):
         found = intake(source, context="label", control="NT", targets="gene")
         assert found.rows.design.targets == AIMS
         assert "1 target not among the features: 'far'" in notes(found)
+    assert targets_of(adata, targets=adata.obs["gene"]) == AIMS
     numbered = FRAME.assign(gene=FRAME["label"].str[2:].replace("", "0").astype(int))
     assert features(intake(numbered, context="label", targets="gene")) == ["A", "B", "C"]
     frame.loc[4, "gene"] = "C"

@@ -91,6 +91,16 @@ def test_cell_rangers_outs(form, tmp_path):
     check(tmp_path)
 
 
+def test_a_surplus_barcode_in_an_h5_is_refused(tmp_path):
+    path, options = containers.cell_ranger_h5(FRAME, tmp_path)
+    check(tmp_path)
+    with h5py.File(path, "r+") as file:
+        del file["matrix/barcodes"]
+        file["matrix/barcodes"] = np.array(["extra", *FRAME.index], "S")
+    with pytest.raises(ub.InputError, match="120 rows, but describes 121"):
+        ub.read(path, context="label", **options)
+
+
 def test_every_genome_is_read(tmp_path):
     with h5py.File(path := tmp_path / "mixed.h5", "w") as file:
         for genome, genes in [("hg19", GENES.iloc[:, :5]), ("mm10", GENES.iloc[:, 5:])]:
@@ -125,12 +135,13 @@ def test_factors_of_old_layouts_give_their_levels(linked, tmp_path):
         for table, names in [("obs", FRAME.index), ("var", GENES), ("raw/var", GENES)]:
             file[f"{table}/_index"] = np.array(list(names), h5py.string_dtype())
             file[table].attrs["_index"] = "_index"
-        file["obs/label"] = codes
+        missing = -1 if linked else np.iinfo(np.int32).min
+        file["obs/label"] = np.where(np.arange(len(codes)) < 3, missing, codes).astype(np.int32)
         file["obs/__categories/label"] = np.array(levels, h5py.string_dtype())
-        file["obs"].attrs["column-order"] = ["label"]
+        file["obs"].attrs["column-order"] = ["label"] if linked else "label"
         if linked:
             file["obs/label"].attrs["categories"] = file["obs/__categories/label"].ref
-    check(path, layer="raw")
+    check(path, FRAME[3:], layer="raw")
 
 
 def test_tables_of_records_as_before_anndata_0_7(tmp_path):

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from unbraid.base.errors import InputError, listing
-from unbraid.base.names import find, key, text
+from unbraid.base.names import find, text
 from unbraid.rows.covariates import role_of
 from unbraid.rows.design import Plan
 from unbraid.rows.guides import guide_sources, with_guides
-from unbraid.rows.joining import aligned, join_sequences, open_labelled
+from unbraid.rows.joining import aligned, index_of, join_sequences, open_labelled
 from unbraid.sources.source import Request, Source
 
 
@@ -81,12 +81,14 @@ def open_described(
 ) -> tuple[Source, Plan]:
     """The source, and the plan with any targets that the guides' own table gives."""
     roles = described.by_role
+    if isinstance(plan.targets, pd.Series) and plan.targets.index.equals(index_of(data)):
+        roles["targets"], plan = plan.targets, replace(plan, targets=str(plan.targets.name))
+    elif isinstance(plan.targets, str) and not Path(plan.targets).is_file():
+        roles["targets"] = plan.targets  # or else it is a column of `var`
     named = {role: str(value) for role, value in roles.items() if is_name(value)}
     given = {role: aligned(value, data) for role, value in roles.items() if role not in named}
     if described.labels is not None and "context" not in named and described.guides is None:
         raise InputError("Name the column of `labels` that holds the contexts with `context`.")
-    if isinstance(plan.targets, str) and not Path(plan.targets).is_file():
-        named["targets"] = plan.targets  # or else it is a column of `var`
     request = replace(
         request,
         tags=named,
@@ -126,9 +128,8 @@ def _guides_in(source: Source) -> str:
 
 
 def _without(source: Source, given: Mapping[str, Any]) -> Source:
-    """A column that was handed over as a Series is no feature either."""
-    roles = {
-        key(v.name): role for role, v in given.items() if isinstance(getattr(v, "name", None), str)
-    }
-    taken = {i: roles[key(name)] for i, name in enumerate(source.columns) if key(name) in roles}
-    return replace(source, auxiliary={**source.auxiliary, **taken})
+    """A table's own column that was handed over as a Series is no feature either."""
+    names = {getattr(values, "name", None) for values in given.values()}
+    taken = {i: "design" for i, name in enumerate(source.columns) if name in names}
+    is_table = source.var is None
+    return replace(source, auxiliary={**source.auxiliary, **taken}) if is_table else source

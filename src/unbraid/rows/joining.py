@@ -74,9 +74,14 @@ def join_sequences(
     return attached(source, RowInfo.of_columns(columns, quantities, "the values given"))
 
 
+def index_of(data: Any) -> Any:
+    """The row names of a DataFrame or AnnData in memory; None for any other data."""
+    return data.index if isinstance(data, pd.DataFrame) else getattr(data, "obs_names", None)
+
+
 def aligned(labels: Any, data: Any) -> Any:
     """A Series that has the data's row names in another order, put in the data's order."""
-    rows = data.index if isinstance(data, pd.DataFrame) else getattr(data, "obs_names", None)
+    rows = index_of(data)
     if not isinstance(labels, pd.Series) or rows is None or not labels.index.is_unique:
         return labels
     return labels.loc[rows] if rows.isin(labels.index).all() else labels

@@ -36,6 +36,8 @@ class Wanted:
         if absent and (self.all_required or len(absent) == len(found)):
             if worded := [name for name in absent if any(find([name], source.text_columns))]:
                 raise InputError(f"In {source.origin}, {listing(worded)} holds text, not numbers.")
+            if taken := [name for name in absent if any(find([name], source.described))]:
+                raise InputError(f"{listing(taken)} describes the rows, so it cannot be a feature.")
             raise InputError(
                 f"{source.origin} has no feature {listing(absent)}. "
                 + suggestion(absent[0], source.columns)

@@ -35,7 +35,6 @@ from unbraid.sources.source import Request, Source, is_dask
 from unbraid.sources.stores import detached, open_store
 from unbraid.sources.tables import grid_source, has_columns, label_table
 
-MATRIX_SUFFIXES = {".mtx", ".h5"}
 NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"  # the folder of rows whose key is missing
 
 
@@ -112,7 +111,7 @@ def _open_folder(folder: Location, request: Request) -> Source:
     if found := list(_partitions(folder, ())):
         sources = [parquet_source(file, request, keys) for file, keys in found]
         return combine(sources, request, folder.origin)
-    matrices = [file for file in files if MATRIX_SUFFIXES & {s.lower() for s in file.name.suffixes}]
+    matrices = list(filter(_is_matrix, files))
     if len(matrices) > 1 or (len(folders) > 1 and not files):
         raise InputError(
             f"{folder.origin} holds {listing(file.name for file in matrices or folders)}. "
@@ -132,6 +131,11 @@ def _open_folder(folder: Location, request: Request) -> Source:
         note = f"Left out files that are not tables: {listing(others)}."
         return replace(source, notes=(*source.notes, note))
     return source
+
+
+def _is_matrix(file: Location) -> bool:
+    suffixes = [suffix.lower() for suffix in file.name.suffixes]
+    return ".mtx" in suffixes or (suffixes[-1:] == [".h5"] and bool(matrix_groups(file)))
 
 
 def _partitions(folder: Location, keys: Keys) -> Iterator[tuple[Location, Keys]]:

@@ -75,6 +75,7 @@ def matrix_source(
 ) -> Source:
     """`info` describes the matrix's rows, and `var` its columns, if anything does."""
     found = _spans(matrix)
+    _check_sizes(found, info, var, origin)
     parts = []
     for start, stop, load, data in found.spans:
         own = info[start:stop]
@@ -95,6 +96,24 @@ def matrix_source(
         in_memory=found.in_memory,
         **details,
     )
+
+
+def _check_sizes(found: Spans, info: RowInfo, var: pd.DataFrame | None, origin: str) -> None:
+    rows = max((span.stop for span in found.spans), default=0)
+    lists: list[Any] = [
+        info.names,
+        *info.numbers.values(),
+        *(tags.codes for tags in info.tags.values()),
+    ]
+    for what, size, listed in [
+        ("features", found.width, var),
+        *(("rows", rows, own) for own in lists),
+    ]:
+        if listed is not None and len(listed) != size:
+            raise InputError(
+                f"{origin} has values for {size:,} {what}, but describes {len(listed):,}. "
+                "Export it again."
+            )
 
 
 def array_source(array: Any, request: Request, origin: str) -> Source:

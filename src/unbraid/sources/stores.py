@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from unbraid.base.errors import InputError
@@ -64,20 +65,28 @@ class Element:
             names = [] if node is None or hasattr(node, "shape") else list(node)
         return {name: self / name for name in names}
 
-    def attribute(self, name: str, default: Any = None) -> Any:
+    def attribute(self, name: str) -> list[str]:
         with self.open() as node:
-            return node.attrs.get(name, default)
+            value = node.attrs.get(name)
+        # R writes a single name as a vector, and may write a vector of one as a single name.
+        return (
+            []
+            if value is None
+            else [
+                item.decode() if isinstance(item, bytes) else str(item) for item in np.ravel(value)
+            ]
+        )
 
     def read(self) -> Any:
         from anndata.io import read_elem
 
         with self.open() as node, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # anndata advises rewriting files of older layouts
-            return read_elem(node)
+            with reading(self.location.origin, Exception):  # an unknown encoding has a private type
+                return read_elem(node)
 
     def matrix(self) -> DiskMatrix | pd.DataFrame | None:
-        kind = self.attribute("encoding-type")
-        if kind in ("dataframe", "null"):
+        if self.attribute("encoding-type") in (["dataframe"], ["null"]):
             table: pd.DataFrame | None = self.read()
             return table
         return DiskMatrix(partial(_open_matrix, self))
@@ -107,18 +116,20 @@ class StoredTable:
 
     @cached_property
     def columns(self) -> list[str]:
-        return [str(name) for name in self.element.attribute("column-order", ())]
+        return self.element.attribute("column-order")
 
     @cached_property
     def index(self) -> "pd.Index[Any]":
-        return pd.Index(self[self.element.attribute("_index")])
+        return pd.Index(self[self.element.attribute("_index")[0]])
 
     def __getitem__(self, name: str) -> Any:
         values, levels = (self.element / name).read(), self.element / "__categories" / name
         if not levels.exists():
             return values
         # Seurat's converter writes a factor's levels here, without the link that anndata follows.
-        return pd.Categorical.from_codes(values, levels.read())
+        with reading(self.element.location.origin):
+            codes = np.where(values >= 0, values, -1).astype(int)  # R's NA is the least integer
+            return pd.Categorical.from_codes(codes, pd.Index(np.ravel(levels.read())))
 
     def to_memory(self) -> pd.DataFrame:
         return pd.DataFrame({name: self[name] for name in self.columns}, index=self.index)
@@ -168,7 +179,7 @@ def open_store(location: Location) -> Any:
             f"{location.origin} is neither AnnData, MuData nor Cell Ranger's output. "
             "Open it with the program that made it and save it as .h5ad."
         )
-    if (root / "obs").attribute("_index") is not None:
+    if (root / "obs").attribute("_index"):
         return StoredAnnData(root)
     import anndata  # before version 0.7, tables were records, and their categories were in `uns`
 

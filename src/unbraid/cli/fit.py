@@ -47,7 +47,7 @@ _bootstrap = click.option(
 @click.option(
     "--interventions",
     type=click.Choice(["auto", "perfect", "soft"]),
-    help="Soft ones leave their target's causes acting, and show only ancestry [perfect].",
+    help="Soft ones leave their target's causes acting, and show only ancestry [auto].",
 )
 @click.option("--n-latents", type=POSITIVE, help="By default, as many as the data show.")
 @_fdr

@@ -7,7 +7,8 @@ MAX_CONTEXTS = 20_000
 MAX_EFFECTS = 200_000_000  # contexts x features: five tables of 1.6 GB
 MAX_BATCHES = 2_000
 MAX_LATENTS = 300  # the fit holds several latents^3 arrays: 0.2 GB each at this size
-MAX_WORKSPACE_ENTRIES = 40_000_000  # contexts x dimensions^2: 0.3 GB a copy
+MAX_WORKSPACE_ENTRIES = 40_000_000  # contexts x dimensions^2 that are tested at once: 0.3 GB a copy
+MAX_HELD_ENTRIES = 120_000_000  # the same for those with an effect, which are held: 1 GB a copy
 MAX_MODEL_BYTES = 1_000_000_000
 MAX_TENSOR_BYTES = 1_000_000_000  # of fourth cumulants: 41 features, each with a context
 
@@ -25,6 +26,23 @@ def check_features(count: int) -> None:
         raise InputError(
             f"{count:,} features is past the limit of {MAX_FEATURES:,}. "
             "Choose fewer with `features` or `n_variable`."
+        )
+
+
+def check_latents(count: int) -> None:
+    if count > MAX_LATENTS:
+        raise InputError(
+            f"The contexts change at least {count} different directions, and the limit is "
+            f"{MAX_LATENTS} latents. Fit fewer contexts at a time: see `exclude`."
+        )
+
+
+def check_held(contexts: int, dimensions: int) -> None:
+    if contexts * dimensions**2 > MAX_HELD_ENTRIES:
+        raise InputError(
+            f"At least {contexts:,} contexts may have an effect, and in {dimensions} dimensions "
+            f"the limit is {MAX_HELD_ENTRIES // dimensions**2:,}. Label guides by their gene, or "
+            "fit fewer contexts at a time: see `exclude`."
         )
 
 

@@ -1,11 +1,13 @@
 """The latent model from moments, top to bottom: detect, start, search, result."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.latent.algebra import critical
+from unbraid.latent.combinations import Fitted, Parts, with_combinations
 from unbraid.latent.detect.control import CLOSE, control_candidates
 from unbraid.latent.detect.screening import Screening, effect_p_values, with_control
 from unbraid.latent.paper.from_projection import by_projection
@@ -14,7 +16,7 @@ from unbraid.latent.result.goodness import goodness
 from unbraid.latent.result.identification import identified
 from unbraid.latent.result.readoff import read_off
 from unbraid.latent.result.solution import ContextResults, Solution, no_latents
-from unbraid.latent.search.structure import Structure, find_structure
+from unbraid.latent.search.structure import find_structure
 from unbraid.latent.start.active import weigh
 from unbraid.latent.start.grouping import group_contexts
 from unbraid.numerics.fdr import q_values
@@ -43,14 +45,16 @@ class LatentEstimate:
     converged: bool
 
 
-def estimate(screening: Screening, ranks: Ints, options: LatentOptions) -> LatentEstimate:
+def estimate(
+    screening: Screening, ranks: Ints, parts: Parts, options: LatentOptions
+) -> LatentEstimate:
     """`ranks` (K,) orders the contexts for the paper's method, which takes them greedily."""
     held, q = screening.held, _q_values(screening, options)
     detected = q[held.contexts] < options.fdr
     # A latent for every context is the paper's setting, and asking for it overrides the tests.
     forced = options.n_latents == len(screening.scope.contexts) - 1
     active = np.arange(len(detected)) > 0 if forced else detected
-    structure = None
+    converged = True
     if options.method == "projection" and active.any():
         most = options.n_latents or held.moments.width
         found = by_projection(
@@ -61,7 +65,9 @@ def estimate(screening: Screening, ranks: Ints, options: LatentOptions) -> Laten
             found, held.contexts[detected], no_doubt, options.interventions, no_doubt[0]
         )
     else:
-        solution, structure = _by_likelihood(screening, active, detected, options)
+        by_likelihood = partial(_by_likelihood, detected=held.contexts[detected], options=options)
+        fitted = with_combinations(screening, active, {} if forced else parts, by_likelihood)
+        solution, converged = fitted.solution, fitted.converged
     solution = solution.padded_to(options.n_latents or 0)
 
     fit, (explained, p_values, distortion) = goodness(solution, held), np.full((3, len(q)), np.nan)
@@ -79,8 +85,8 @@ def estimate(screening: Screening, ranks: Ints, options: LatentOptions) -> Laten
         explained=explained,
         fit_p_values=p_values,
         distortion=distortion,
+        several=frozenset(held.contexts[active & ~hit].tolist()),
     )
-    converged = structure is None or not structure.fit.stranded
     return LatentEstimate(in_features(solution, screening.scope), results, converged)
 
 
@@ -117,17 +123,19 @@ def _q_values(screening: Screening, options: LatentOptions) -> Floats:
 
 
 def _by_likelihood(
-    screening: Screening, active: Bools, detected: Bools, options: LatentOptions
-) -> tuple[Solution, Structure | None]:
+    screening: Screening, active: Bools, *, detected: Ints, options: LatentOptions
+) -> Fitted:
+    """`detected` lists the contexts that passed the test for an effect."""
     if not active.any():
         everything = screening.baseline(active)
-        return no_latents(everything.means[0], everything.covariances[0]), None
-    weighed = weigh(screening, active)
+        return Fitted(no_latents(everything.means[0], everything.covariances[0]), lambda *_: [])
+    weighed, contexts = weigh(screening, active), screening.held.contexts[active]
     structure = find_structure(
         weighed, interventions=options.interventions, n_latents=options.n_latents
     )
-    contexts = screening.held.contexts[active]
-    return read_off(weighed, structure, contexts, detected[active]), structure
+    reading, fit = read_off(weighed, structure), structure.fit
+    solution = reading.solution(contexts, np.isin(contexts, detected))
+    return Fitted(solution, reading.measure, int(fit.state.overlapping.sum()), not fit.stranded)
 
 
 def _cost_as_control(
@@ -136,12 +144,15 @@ def _cost_as_control(
     """The misfit that a full fit leaves, with a charge for each of its parts, and without."""
     held = with_control(screening.held, place)
     active = q_values(effect_p_values(screening.scope, held)) < options.fdr
-    solution, structure = _by_likelihood(
-        replace(screening, held=held), active, active, replace(options, n_latents=None)
+    fitted = _by_likelihood(
+        replace(screening, held=held),
+        active,
+        detected=held.contexts[active],
+        options=replace(options, n_latents=None),
     )
+    solution = fitted.solution
     left = goodness(solution, held).left
     excess = float((left.squares / left.noise * left.degrees).sum() - critical(left.degrees.sum()))
     unhit = len(solution.weights) - len({new.node for new in solution.mechanisms})
-    overlaps = 0 if structure is None else int(structure.fit.state.overlapping.sum())
-    parts = len(solution.edges) + overlaps + unhit + 2 * len(solution.mechanisms)
+    parts = len(solution.edges) + fitted.overlaps + unhit + 2 * len(solution.mechanisms)
     return excess + float(critical(1)) * parts, excess

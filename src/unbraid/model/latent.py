@@ -1,7 +1,7 @@
 """The fitted latent model: `x = mean + mixing @ z + noise`, with a causal graph on `z`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,12 @@ class PaperMatrices(NamedTuple):
     Bk: dict[str, pd.DataFrame]
 
 
+def no_combinations() -> pd.DataFrame:
+    numbers = dict.fromkeys(["from_predict", "from_sum", "p_value", "q_value"], np.zeros(0))
+    index = pd.Index([], dtype=object, name="context")
+    return pd.DataFrame({"parts": np.zeros(0, object), **numbers}, index)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class LatentModel(Model):
     """Hidden variables that the interventions hit, and the causal graph between them.
@@ -32,15 +38,18 @@ class LatentModel(Model):
 
     Attributes:
         nodes, features, control: The latents' names, the features used, and the control's label.
-        edges: A row an edge. One that is `identified` is a finding, and any other a lead.
+        edges: A row an edge, with its `evidence`. One that is `identified` is a finding, and any
+            other a lead; `reason` says why.
         adjacency, weights: Latents x latents, row causes column: with and without the cut.
         contexts: A row a context: its `status`, `target`, `effect_size`, `q_value` and `fit`.
         targets: The latent that each context mainly hits, or None.
         latents: A row a latent: `intervened`, `identified` and `reliability`.
         loadings, mixing: Features x latents: each latent's direct effect on each feature.
         unmixing, readout: Latents x features: the left inverse of `mixing`, and what scores rows.
-        shifts: Contexts x latents: each context's measured mean.
+        shifts: Contexts x latents: each context's mean score.
         mechanisms: Each context's new equation for the latents that it hits.
+        combinations: A row for each combination of contexts: how far its effect is `from_predict`
+            and `from_sum` of its parts', as shares of its length, and a test of the second.
         noise_variance: Each latent's variance given its causes.
         verdict, cautions, omissions: How well it fits, what is unknown, and what was left out.
 
@@ -67,10 +76,11 @@ class LatentModel(Model):
     # its weights on the other latents in `mechanism_weights`, all 0 if the intervention is perfect.
     mechanisms: pd.DataFrame  # context, latent, intercept, variance
     mechanism_weights: pd.DataFrame
-    shifts: pd.DataFrame  # contexts x latents: each context's measured mean
+    shifts: pd.DataFrame  # contexts x latents: each context's mean score
     # The features' noise has covariance noise_factors @ noise_factors.T + diag(feature_noise).
     noise_factors: pd.DataFrame
     feature_noise: pd.Series
+    combinations: pd.DataFrame = field(default_factory=no_combinations)
 
     @property
     def nodes(self) -> list[str]:
@@ -124,7 +134,7 @@ class LatentModel(Model):
         )
 
     def cross_covariance(self) -> pd.DataFrame:
-        cross = self.mixing.to_numpy(float) @ self._latent_moments((), {})[1]
+        cross = self.mixing.to_numpy(float) @ self.latent_moments()[1]
         return pd.DataFrame(cross, self.mixing.index, self.mixing.columns)
 
     def paper_matrices(self) -> PaperMatrices:
@@ -166,16 +176,17 @@ class LatentModel(Model):
             weights[:, node], intercept[node], variance[node] = 0.0, value, 0.0
         return weights, intercept, variance
 
-    def _latent_moments(
-        self, contexts: Sequence[str], do: Mapping[str, float]
+    def latent_moments(
+        self, contexts: Sequence[str] = (), do: Mapping[str, float] | None = None
     ) -> tuple[Floats, Floats]:
-        weights, intercept, variance = self._equations(contexts, do)
+        """The latents' mean and covariance, where `predict` gives the features'."""
+        weights, intercept, variance = self._equations(contexts, do or {})
         return equilibrium(weights.T, intercept, variance)
 
     def _moments_under(
         self, contexts: Sequence[str], do: Mapping[str, float]
     ) -> tuple[Floats, Floats]:
-        mean, covariance = self._latent_moments(contexts, do)
+        mean, covariance = self.latent_moments(contexts, do)
         mixing, factors = self.mixing.to_numpy(), self.noise_factors.to_numpy()
         noise = factors @ factors.T + np.diag(self.feature_noise)
         return self.mean.to_numpy() + mixing @ mean, mixing @ covariance @ mixing.T + noise
@@ -188,7 +199,7 @@ class LatentModel(Model):
         offsets = (experiment.means - self.mean.to_numpy()) @ unmixing.T
 
         def log_likelihood(contexts: Sequence[str], offset: Floats, spread: Floats) -> float:
-            mean, covariance = self._latent_moments(contexts, {})
+            mean, covariance = self.latent_moments(contexts)
             scatter = spread + np.outer(offset - mean, offset - mean)
             misfit = np.trace(np.linalg.solve(covariance + noise, scatter))
             return -0.5 * float(np.linalg.slogdet(covariance + noise)[1] + misfit)

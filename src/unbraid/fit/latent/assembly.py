@@ -1,7 +1,7 @@
 """Attach names and tables to a solution in the features' space, whichever method found it."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import chain, count
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 
 from unbraid.base.arrays import Floats
 from unbraid.experiment.experiment import Experiment
+from unbraid.fit.latent.combinations import combination_table
 from unbraid.fit.latent.notes import latent_cautions, latent_verdict
 from unbraid.latent.estimate import LatentOptions
 from unbraid.latent.result.canonical import canonical, leading_signs, namesakes
@@ -53,7 +54,7 @@ def assemble(
     ).astype({"intercept": float, "variance": float})
     fitted = (contexts["status"] != TOO_FEW_ROWS).to_numpy()
     shifts = (experiment.means[fitted] - solution.mean) @ solution.readout.T
-    return LatentModel(
+    model = LatentModel(
         control=labels[results.control],
         preparation=experiment.preparation,
         mean=pd.Series(solution.mean, features),
@@ -79,19 +80,31 @@ def assemble(
         noise_factors=pd.DataFrame(solution.noise_factors, features),
         feature_noise=pd.Series(solution.feature_noise, features),
     )
+    return replace(model, combinations=combination_table(experiment, model))
 
 
 def by_context(experiment: Experiment, columns: Mapping[str, object]) -> pd.DataFrame:
     """A table with a row for each context, and its number of rows first."""
-    rows = experiment.counts if experiment.exact else experiment.counts.astype(int)
+    rows = experiment.counts.astype(int if np.isfinite(experiment.counts).all() else float)
     return pd.DataFrame({"rows": rows, **columns}, pd.Index(experiment.contexts, name="context"))
 
 
 def _names(experiment: Experiment, solution: Solution, results: ContextResults) -> list[str]:
-    """Each latent takes the name of its strongest context."""
-    names = [""] * len(solution.weights)
-    for node, context in namesakes(solution, results).items():
-        names[node] = _unused(experiment.contexts[context], names)
+    """Each latent takes the name of its strongest context, or of the one part that this adds."""
+    names, strongest = [""] * len(solution.weights), namesakes(solution, results)
+    absent = {
+        node: [
+            part
+            for part in experiment.parts.get(experiment.contexts[k], ())
+            if part not in experiment.contexts
+        ]
+        for node, k in strongest.items()
+    }
+    for node in sorted(strongest, key=lambda node: len(absent[node])):
+        new = [part for part in absent[node] if part not in names]
+        names[node] = _unused(
+            new[0] if len(new) == 1 else experiment.contexts[strongest[node]], names
+        )
     for node in [node for node, name in enumerate(names) if not name]:
         names[node] = _unused("not targeted", [*names, *experiment.contexts])
     return names

@@ -11,14 +11,22 @@ from unbraid.base.names import natural
 from unbraid.experiment.experiment import Experiment, require_experiment
 from unbraid.fit.arguments import check_share, one_thread, whole_seed
 from unbraid.fit.latent.assembly import assemble
-from unbraid.fit.latent.notes import control_cautions, estimate_cautions, scope_omissions
+from unbraid.fit.latent.combinations import numbered_parts
+from unbraid.fit.latent.notes import (
+    control_cautions,
+    estimate_cautions,
+    junk_omissions,
+    scope_omissions,
+)
 from unbraid.fit.stability import check_bootstrap, match_latents, with_stability
 from unbraid.latent.detect.scope import Scope, find_scope
-from unbraid.latent.detect.screening import screen, screen_central
+from unbraid.latent.detect.screening import Screening, screen, screen_central
 from unbraid.latent.estimate import LatentOptions, estimate, find_control
 from unbraid.limits import MAX_LATENTS, MIN_ROWS
 from unbraid.model.findings.measured import with_measured
 from unbraid.model.latent import LatentModel
+
+JUNK_ROUNDS = 3  # the worst junk can hide some that is less far out
 
 
 def fit_latent(
@@ -86,11 +94,12 @@ def scope_with_control(
     return scope, [labels[k] for k in rivals]
 
 
-def _fit(experiment: Experiment, options: LatentOptions, control: str | None = None) -> LatentModel:
+def _screened(
+    experiment: Experiment, options: LatentOptions, control: str | None
+) -> tuple[Screening, list[str] | None]:
     by_paper, size = options.method == "projection", len(experiment.features)
     # The paper's method takes every feature, where their covariances can be inverted.
     whole = by_paper and experiment.counts.min() > size + 1 and size <= MAX_LATENTS
-    control = experiment.control if control is None else control
     least = size if whole else options.n_latents or 0
     scope, rivals = scope_with_control(experiment, control, options, least)
     if (options.n_latents or 0) > (width := scope.workspace.basis.shape[1]):
@@ -98,17 +107,31 @@ def _fit(experiment: Experiment, options: LatentOptions, control: str | None = N
             f"The rows vary in {width} directions, so `n_latents` cannot be {options.n_latents}."
         )
     forced = options.n_latents == len(scope.contexts) - 1
-    screening = screen(scope, options.fdr, hold_all=forced, means_suffice=by_paper)
+    return screen(scope, options.fdr, hold_all=forced, means_suffice=by_paper), rivals
+
+
+def _fit(experiment: Experiment, options: LatentOptions, control: str | None = None) -> LatentModel:
+    given, control = experiment, experiment.control if control is None else control
+    screening, rivals = _screened(experiment, options, control)
+    for _ in range(JUNK_ROUNDS):
+        if screening.junk is None or options.method == "projection":
+            break
+        workspace = screening.scope.workspace
+        experiment = experiment.without(screening.junk, workspace.basis[:, : workspace.label_free])
+        screening, rivals = _screened(experiment, options, control)
+    scope = screening.scope
     labels = experiment.contexts
     ranks = np.argsort(sorted(range(len(labels)), key=lambda k: natural(labels[k])))
     with one_thread():
-        found = estimate(screening, ranks, options)
+        found = estimate(screening, ranks, numbered_parts(experiment, scope.contexts), options)
         model = assemble(experiment, found.solution, found.results, options)
     cautions = model.cautions + estimate_cautions(scope, found, options)
     return replace(
         model,
         cautions=control_cautions(model, rivals) + cautions,
-        omissions=model.omissions + scope_omissions(experiment, scope),
+        omissions=model.omissions
+        + junk_omissions(given, experiment)
+        + scope_omissions(experiment, scope),
     )
 
 

@@ -67,7 +67,7 @@ def latent_cautions(
             f"{listing(forced)} had no detectable effect, and has a latent only because "
             "`n_latents` asked for it. That latent may be noise."
         )
-    if len(blurred := names[shown & ~isolated]):
+    if len(blurred := names[shown & ~isolated & ~latents["identified"]]):
         notes.append(
             f"No context hits {listing(blurred)} alone, so neither it nor the latents hit with it "
             "are identified."
@@ -107,7 +107,7 @@ def estimate_cautions(
 
 
 def scope_omissions(experiment: Experiment, scope: Scope) -> tuple[Omission, ...]:
-    labels, workspace = np.array(experiment.contexts, object), scope.workspace
+    labels = np.array(experiment.contexts, object)
     found = [
         Omission(
             f"Contexts with fewer than {MIN_ROWS} rows were not fitted.",
@@ -117,10 +117,16 @@ def scope_omissions(experiment: Experiment, scope: Scope) -> tuple[Omission, ...
             "Features that do not vary within any context were not used.",
             tuple(np.array(experiment.features, object)[~scope.varying]),
         ),
-        Omission(
-            f"There was room for {workspace.basis.shape[1]} dimensions, which hold only part of "
-            "some contexts' shifts. Fit fewer contexts at a time to find their latents.",
-            tuple(labels[scope.contexts[workspace.crowded_out]]),
-        ),
     ]
     return tuple(omission for omission in found if omission.names)
+
+
+def junk_omissions(given: Experiment, kept: Experiment) -> tuple[Omission, ...]:
+    if kept is given:
+        return ()
+    lost = given.counts - kept.counts
+    message = (
+        f"The fit left out {counted(int(lost.sum()), 'junk row')}, "
+        "far outside the rest of these contexts."
+    )
+    return (Omission(message, tuple(np.array(given.contexts, object)[lost > 0])),)

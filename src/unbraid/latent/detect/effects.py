@@ -34,7 +34,7 @@ class Tails:
     trimmed_scatter: Floats  # (K, r, r) y y'
     control_products: Floats  # scatter of the entries of y y', or empty if not measured
 
-    def __getitem__(self, kept: Bools | Ints | slice) -> "Tails":
+    def __getitem__(self, kept: Bools | Ints | list[int] | slice) -> "Tails":
         each = self.fourth[kept], self.trimmed_fourth[kept], self.trimmed_scatter[kept]
         return Tails(*each, self.control_products)
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.latent.detect import effects, spikes
+from unbraid.latent.detect.junk import HARMFUL, JunkRule, harm
 from unbraid.latent.detect.scope import Scope
 from unbraid.latent.directions import shrunk
-from unbraid.limits import MAX_WORKSPACE_ENTRIES
+from unbraid.limits import MAX_WORKSPACE_ENTRIES, check_held
 from unbraid.numerics.misfit import Departure
 from unbraid.numerics.moments import Moments, joined
 
@@ -27,9 +28,16 @@ class Batch:
     moments: Moments  # in the workspace
     tails: effects.Tails
     kurtosis: Floats
+    junk: Floats  # (2, K) junk rows, and the sum of their squared distances' squares
 
-    def __getitem__(self, kept: Bools | Ints | slice) -> "Batch":
-        return Batch(self.contexts[kept], self.moments[kept], self.tails[kept], self.kurtosis[kept])
+    def __getitem__(self, kept: Bools | Ints | list[int] | slice) -> "Batch":
+        return Batch(
+            self.contexts[kept],
+            self.moments[kept],
+            self.tails[kept],
+            self.kurtosis[kept],
+            self.junk[:, kept],
+        )
 
     def __add__(self, other: "Batch") -> "Batch":
         return Batch(
@@ -37,6 +45,7 @@ class Batch:
             joined(self.moments, other.moments),
             self.tails + other.tails,
             np.append(self.kurtosis, other.kurtosis),
+            np.hstack([self.junk, other.junk]),
         )
 
 
@@ -47,6 +56,7 @@ class Screening:
     effect_sizes: Floats  # (K,) likewise
     held: Batch
     rest: Moments  # the contexts that are not held, merged into one for each batch
+    junk: JunkRule | None  # if junk rows do harm; it takes the label-free dimensions
 
     def baseline(self, active: Bools) -> Moments:
         """As one, all contexts but those of the held ones that are `active`."""
@@ -66,14 +76,27 @@ def screen(
     If `means_suffice`, rows are not read where the means alone show an effect in every context.
     """
     p_values, sizes = np.full((2, len(scope.measured.counts)), np.nan)
-    held, rest = [], []
+    held: list[Batch] = []
+    tainted: dict[int, tuple[float, Floats]] = {}
+    rest, harmful = [], False
     for batch in batches(scope, among, level if means_suffice else 0.0):
         p_values[batch.contexts] = found = effect_p_values(scope, batch)
         sizes[batch.contexts] = effect_sizes(batch)
+        tested = _label_free(scope, batch.moments)
+        tainted |= _spreads(batch.contexts, tested, batch.junk[0] > 0)
+        harmful |= bool(harm(batch.junk[1], tested.counts, tested.width).max() > HARMFUL)
         idle = (found > level) & (not hold_all)
         held.append(batch[~idle][bool(held) :] if held or idle.any() else batch)
         rest.append(batch.moments[idle].merged() if idle.any() else batch.moments[:0])
-    return Screening(scope, p_values, sizes, sum(held[1:], held[0]), joined(*rest))
+        check_held(sum(len(part.contexts) for part in held), batch.moments.width)
+    return Screening(
+        scope,
+        p_values,
+        sizes,
+        sum(held[1:], held[0]),
+        joined(*rest),
+        JunkRule(tainted) if harmful else None,
+    )
 
 
 def screen_central(scope: Scope) -> Screening:
@@ -100,11 +123,12 @@ def batches(scope: Scope, among: Ints | None = None, obvious: float = 0.0) -> It
         unread = (
             obvious and (2 * _mean_p_values(scope, contexts, tested, lumps)[1:] < obvious).all()
         )
+        junk: Floats = np.zeros((2, len(contexts)))
         if unread or not scope.measured.has_rows or not tested.width:
             tails = effects.gaussian_tails(tested)
         else:
-            tails = _read_tails(scope, contexts, tested)
-        yield Batch(contexts, moments, tails, effects.kurtosis_factors(tested, tails))
+            tails, junk = _read_tails(scope, contexts, tested)
+        yield Batch(contexts, moments, tails, effects.kurtosis_factors(tested, tails), junk)
 
 
 def with_control(batch: Batch, place: int) -> Batch:
@@ -149,13 +173,30 @@ def _label_free(scope: Scope, moments: Moments) -> Moments:
     return Moments(moments.counts, moments.means[:, :free], moments.covariances[:, :free, :free])
 
 
-def _read_tails(scope: Scope, contexts: Ints, tested: Moments) -> effects.Tails:
-    summand = partial(effects.tail_sums, wanted=contexts, counts=tested.counts)
-    fourth, trimmed, removed, products = scope.measured.summarize(
+def _spreads(contexts: Ints, tested: Moments, kept: Bools) -> dict[int, tuple[float, Floats]]:
+    return {
+        int(contexts[k]): (tested.counts[k], tested.covariances[k]) for k in np.flatnonzero(kept)
+    }
+
+
+def _read_tails(scope: Scope, contexts: Ints, tested: Moments) -> tuple[effects.Tails, Floats]:
+    # A count's scatter about its rate has long tails of its own, which are no junk.
+    judged = np.full(len(contexts), scope.measured.like_covariances)
+    rule = JunkRule(_spreads(contexts, tested, judged))
+    summand = partial(_tail_sums, rule, contexts, tested.counts, len(scope.measured.counts))
+    fourth, trimmed, removed, products, junk = scope.measured.summarize(
         summand, scope.workspace.basis[:, : tested.width]
     )
     scatter = tested.counts[:, None, None] * tested.covariances - removed
-    return effects.Tails(fourth, trimmed, scatter, products)
+    return effects.Tails(fourth, trimmed, scatter, products), junk[:, contexts]
+
+
+def _tail_sums(
+    rule: JunkRule, wanted: Ints, counts: Floats, size: int, rows: Floats, contexts: Ints
+) -> tuple[Floats, ...]:
+    distances = rule.distances(rows, contexts)
+    junk = [np.bincount(contexts, part, size) for part in (distances > 0, distances**2)]
+    return *effects.tail_sums(rows, contexts, wanted=wanted, counts=counts), np.array(junk, float)
 
 
 def _mean_p_values(scope: Scope, contexts: Ints, tested: Moments, lumps: Floats) -> Floats:

@@ -4,21 +4,21 @@ With few features that is all of them. With many, it is the shared factors and t
 that stand out from the noise, so that no context needs a covariance of all the features.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse.linalg import svds
 
-from unbraid.base.arrays import Bools, Floats, Ints
-from unbraid.base.errors import InputError
+from unbraid.base.arrays import Bools, Floats
 from unbraid.latent.algebra import TINY, power
 from unbraid.latent.detect.outside import OutsideShifts, outside_shifts
 from unbraid.latent.directions import AMPLE
-from unbraid.limits import MAX_LATENTS, MAX_WORKSPACE_ENTRIES
+from unbraid.limits import MAX_LATENTS, check_latents
 from unbraid.numerics.factors import Factors, factor_analysis, identifiable_factors
 
 FEW = 32  # dimensions that are always kept whole
 MOST_FACTORS = 60  # beyond one for each context
+WIDEST = MAX_LATENTS + MOST_FACTORS
 ROUNDED = 1e-9  # eigenvalues below this share, and below a gap, are the rounding of a saved file
 GAP = 1e4
 SHIFT_LEVEL = 0.005  # for giving a mean shift a dimension; a needless one does little harm
@@ -34,7 +34,6 @@ class Workspace:
     # latent is one feature, and then its own variation would have been taken for noise.
     noise_holds_for: int
     outside_p_values: Floats | None = None  # (K,) for a shift beyond the label-free dimensions
-    crowded_out: Ints = field(default_factory=lambda: np.zeros(0, int))  # shifts left no room
     span: Floats | None = None  # (p, rank), if the rows lie in a subspace
     is_noiseless: bool = False  # that subspace is small
 
@@ -85,9 +84,8 @@ def find_workspace(
     values, vectors = _spanned(within)
     size, rank = vectors.shape
     _refuse_too_many(np.sqrt(counts)[:, None] * centred, values, vectors, rows)
-    widest = min(int(np.sqrt(MAX_WORKSPACE_ENTRIES / len(counts))), MAX_LATENTS)
     # With too few rows the rank says nothing about the features.
-    keepable = bool(rows - len(counts) > 2 * rank and rank <= widest)
+    keepable = bool(rows - len(counts) > 2 * rank and rank <= WIDEST)
     noiseless = keepable and rank <= size / 2
     whole = noiseless or least >= size or (keepable and _affordable(rank, counts))
 
@@ -97,7 +95,7 @@ def find_workspace(
         spare = 1 - (size + len(counts)) / rows
         invertible = rank == size and spare > 0.5
         start = 1 / (vectors**2 @ (spare / values)) if invertible else np.ones(size)
-        most = min(identifiable_factors(size), MOST_FACTORS + len(counts), 3 * widest // 4)
+        most = min(identifiable_factors(size), MOST_FACTORS + len(counts), 3 * WIDEST // 4)
         total = within + centred.T * share @ centred
         factors = factor_analysis(total, start, rows, min(least, most), most)
         # So many factors mean that the features are not a few signals plus independent noise.
@@ -106,7 +104,7 @@ def find_workspace(
     found = _whole(values, vectors, factors, noiseless)
     if factors is not None and not whole:
         shifts = outside_shifts(factors, counts, centred, variances / scale**2, within, control)
-        found = _reduced(factors, shifts, within, widest)
+        found = _reduced(factors, shifts, within)
     return found.in_units(scale)
 
 
@@ -116,11 +114,7 @@ def _refuse_too_many(shifts: Floats, values: Floats, vectors: Floats, rows: floa
         return
     sizes = np.linalg.svd(shifts @ vectors / np.sqrt(values), compute_uv=False)
     by_chance = (np.sqrt(len(shifts)) + np.sqrt(len(values))) / (1 - np.sqrt(len(values) / rows))
-    if (found := int(np.sum(sizes > by_chance))) > MAX_LATENTS:
-        raise InputError(
-            f"The contexts shift the features in {found} different directions, and the limit is "
-            f"{MAX_LATENTS} latents. Fit fewer contexts at a time: see `exclude`."
-        )
+    check_latents(int(np.sum(sizes > by_chance)))
 
 
 def _whole(values: Floats, vectors: Floats, factors: Factors | None, noiseless: bool) -> Workspace:
@@ -159,11 +153,14 @@ def _affordable(rank: int, counts: Floats) -> bool:
     return rank <= max(FEW, min(1.5 * len(counts), float(np.median(counts)) / AMPLE))
 
 
-def _reduced(factors: Factors, shifts: OutsideShifts, within: Floats, widest: int) -> Workspace:
+def _reduced(factors: Factors, shifts: OutsideShifts, within: Floats) -> Workspace:
     """The factors, then the leading direction of the shifts that still stand out, while any do."""
     columns, rest = [factors.axes], shifts.vectors
-    room = min(len(within), widest) - factors.axes.shape[1]
-    while (left := shifts.p_values(rest) < SHIFT_LEVEL).any() and len(columns) <= room:
+    level = min(SHIFT_LEVEL, 1 / len(rest))  # so that inert contexts, however many, add about one
+    while (left := shifts.p_values(rest) < level).any():
+        if (width := factors.axes.shape[1] + len(columns) - 1) == len(within):
+            break
+        check_latents(width + 1 - MOST_FACTORS)
         direction = _leading_direction(rest[left])
         columns.append(direction[:, None])
         rest = rest - np.outer(rest @ direction, direction)
@@ -178,7 +175,6 @@ def _reduced(factors: Factors, shifts: OutsideShifts, within: Floats, widest: in
         feature_noise=factors.noise,
         noise_holds_for=MAX_LATENTS,
         outside_p_values=shifts.p_values(shifts.vectors),
-        crowded_out=np.flatnonzero(left),
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from unbraid.base.arrays import Floats, Ints
 from unbraid.latent.detect.scope import Scope
-from unbraid.latent.result.solution import ContextResults, Solution, noise_factors
+from unbraid.latent.result.solution import ContextResults, Mechanism, Solution, noise_factors
 from unbraid.numerics.closure import transitive_closure
 
 
@@ -34,13 +34,15 @@ def in_features(solution: Solution, scope: Scope) -> Solution:
 
 
 def namesakes(solution: Solution, results: ContextResults) -> dict[int, int]:
-    """Each hit latent's strongest context, among those that hit the fewest latents."""
+    """Each hit latent's strongest context, among those that hit it most and others least."""
     hits = Counter(new.context for new in solution.mechanisms) + Counter(results.several)
-    ranked = sorted(
-        solution.mechanisms, key=lambda new: (hits[new.context], -results.effect_sizes[new.context])
-    )
+    first = {new.context: new.node for new in reversed(solution.mechanisms)}
+
+    def rank(new: Mechanism) -> tuple[bool, int, float]:
+        return first[new.context] != new.node, hits[new.context], -results.effect_sizes[new.context]
+
     found: dict[int, int] = {}
-    for new in ranked:
+    for new in sorted(solution.mechanisms, key=rank):
         found.setdefault(new.node, new.context)
     return found
 

@@ -46,7 +46,7 @@ def goodness(solution: Solution, batch: Batch) -> Goodness:
         undo = np.linalg.solve(gram + (1 + slack) * np.eye(len(gram)), core @ factors.T)
         spread -= factors @ (undo @ spread)
         left[:, k] = mean @ mean - (mean @ factors) @ (undo @ mean), np.vdot(spread, spread.T) / 2
-    degrees = np.tile(np.maximum([[width], [width * (width + 1) / 2]], 1), len(by_context))
+    degrees = np.outer([max(width, 1), max(width * (width + 1) / 2, 1)], np.ones(len(by_context)))
     by_chance = degrees * np.stack([1 / moments.counts, kurtosis / (moments.counts - 1)])
     return Goodness(
         Departure(missed, noise, degrees).explained(Departure(change, noise, degrees)),

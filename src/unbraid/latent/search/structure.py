@@ -21,6 +21,7 @@ from unbraid.latent.start.grouping import (
     ordered,
     stacked,
 )
+from unbraid.limits import check_latents
 
 BELONGS = 0.5  # share of a context's change that a node must explain for it to join the fit
 
@@ -66,6 +67,7 @@ def _fit_groups(
     if n_latents is not None and len(order.groups) > n_latents:
         strongest = sorted((groups[g] for g in order.groups), key=lambda group: -group.gain)
         return _fit_groups(active, strongest[:n_latents], hidden, interventions, n_latents)
+    check_latents(len(order.groups))
     groups = [groups[g] for g in order.groups]
     node_of = {k: node for node, group in enumerate(groups) for k in group.members}
     problem = posed(active, node_of, len(groups) + len(hidden), interventions)

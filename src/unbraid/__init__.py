@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     from unbraid.fit.check import check
     from unbraid.fit.confounded.fit import fit_confounded
     from unbraid.fit.latent.fit import fit_latent
+    from unbraid.fit.screen import screen
     from unbraid.model.confounded import ConfoundedModel
     from unbraid.model.latent import LatentModel
     from unbraid.model.load import load
+    from unbraid.model.screen import ScreenResults
 
 __all__ = [
     "ConfoundedModel",
@@ -24,6 +26,7 @@ __all__ = [
     "Experiment",
     "InputError",
     "LatentModel",
+    "ScreenResults",
     "check",
     "effects",
     "fit_confounded",
@@ -32,6 +35,7 @@ __all__ = [
     "metrics",
     "plot",
     "read",
+    "screen",
     "simulate",
     "survival",
     "theory",
@@ -43,12 +47,14 @@ _HOMES = {
     "Effects": "experiment.effects",
     "Experiment": "experiment.experiment",
     "LatentModel": "model.latent",
+    "ScreenResults": "model.screen",
     "check": "fit.check",
     "effects": "experiment.effects",
     "fit_confounded": "fit.confounded.fit",
     "fit_latent": "fit.latent.fit",
     "load": "model.load",
     "read": "experiment.read",
+    "screen": "fit.screen",
 }
 
 

@@ -11,6 +11,7 @@ from unbraid.base.arrays import Floats, Ints
 from unbraid.base.errors import InputError
 from unbraid.numerics.closure import ancestry, transitive_closure
 from unbraid.numerics.equations import peaks
+from unbraid.simulate.programmes import ProgrammeScreen
 
 if TYPE_CHECKING:
     from unbraid.model.confounded import ConfoundedModel
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from unbraid.simulate.confounded import ConfoundedTruth
     from unbraid.simulate.latent_truth import LatentTruth
     from unbraid.simulate.network import NetworkTruth
-    from unbraid.simulate.programmes import ProgrammeScreen
 
 
 class LatentErrors(NamedTuple):
@@ -121,11 +121,14 @@ def confounded_errors(model: "ConfoundedModel", truth: "ConfoundedTruth") -> Con
     )
 
 
-def match_latents(model: "LatentModel", truth: "LatentTruth") -> list[str | None]:
+def match_latents(model: "LatentModel", truth: "LatentTruth | ProgrammeScreen") -> list[str | None]:
     """The model's name for each true latent, or None if it has too few.
 
     Latents are matched by the contexts that hit them, and by their rows of `H` where that ties.
     """
+    if isinstance(truth, ProgrammeScreen):
+        names = {node: name for name, node in _partners(model, truth).items()}
+        return [names.get(node) for node in range(len(truth.adjacency))]
     order = _matching(model, truth)[: len(truth.H)]
     return [model.nodes[i] if i < len(model.nodes) else None for i in order]
 

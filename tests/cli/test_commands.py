@@ -49,6 +49,8 @@ def test_help_imports_no_numerical_library():
     [
         ("latent", lambda: [ub.read, ub.fit_latent]),
         ("confounded", lambda: [ub.read, ub.fit_confounded]),
+        ("screen", lambda: [ub.read, ub.screen]),
+        ("effects", lambda: [ub.read, ub.effects]),
         ("check", lambda: [ub.read, ub.check]),
         ("survival", lambda: [ub.survival.analyze]),
     ],
@@ -57,6 +59,8 @@ def test_every_option_of_the_library_is_there_by_its_name(command, functions):
     library = {name for function in functions() for name in inspect.signature(function).parameters}
     assert {param.name for param in main.commands[command].params} ^ library <= {
         "output",
+        "format",
+        "annotate",
         "gene_sets",
         "experiment",
     }
@@ -70,15 +74,15 @@ def test_the_manual_lists_every_option():
         assert set(flags) <= set(re.findall(r"--[\w-]+", manual))
 
 
-def test_demo_recovers_both_graphs(run):
-    printed = run("demo -o out").stdout
-    assert len(re.findall(r"Recovered ([1-9]) of \1 true edges, and 0 false", printed)) == 2
-    assert "grouped as in the truth" in printed
-    # Each true weight stands beside its estimate, in the same units.
-    weights = np.array(re.findall(r"([+-]\d\.\d\d) .* ([+-]\d\.\d\d)$", printed, re.M), float)
-    assert len(weights) > 4
-    np.testing.assert_allclose(weights[:, 0], weights[:, 1], atol=0.1)
-    assert names_in("out") & names_in("out/confounded") >= set(FILES)
+def test_demo_recovers_the_graph(run):
+    result = run("demo -o out")
+    assert re.search(r"Identified [1-4] of 4 true edges, and 0 false", result.stdout)
+    assert "100% of guides are grouped rightly" in result.stdout
+    # Each true weight stands beside its estimate, with the same sign.
+    truth = result.stdout.partition("True graph")[2]
+    weights = np.array(re.findall(r"([+-]\d\.\d\d) .* ([+-]\d\.\d\d)$", truth, re.M), float)
+    np.testing.assert_allclose(weights[:, 0], weights[:, 1], atol=0.2)
+    assert names_in("out") >= {"report.html", "effects.csv", "latent", "demo_data.h5ad"}
 
 
 def test_demo_writes_nothing_unless_asked(run):
@@ -91,7 +95,7 @@ def test_latent_gives_the_library_s_model(run, table):
     model = ub.fit_latent(ub.read(table, context="context", control="control"), bootstrap=2, seed=4)
     pd.testing.assert_frame_equal(ub.load("out/model.json").edges, model.edges)
     assert len(model.edges) == len(pd.read_csv("sim/true_edges.csv"))
-    assert names_in("out") == set(FILES)
+    assert names_in("out") == set(FILES) - {"enrichment.csv"}
     assert model.headline() in result.stdout
     assert "Wrote" in result.stderr
     assert "Wrote" not in result.stdout

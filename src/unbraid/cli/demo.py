@@ -1,12 +1,12 @@
-"""`unbraid demo`: both models on simulated experiments, beside the truth."""
+"""`unbraid demo`: a simulated count screen, analysed and shown beside its truth."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from unbraid.base.outputs import REPORT, SCREEN_FILES
 from unbraid.cli.command import Command, show, tell
-from unbraid.cli.fit import FILES
 from unbraid.cli.options import PATH, seed
 from unbraid.cli.output import check_folder
 from unbraid.cli.simulate import edge_list
@@ -14,91 +14,80 @@ from unbraid.cli.simulate import edge_list
 if TYPE_CHECKING:
     import pandas as pd
 
-    from unbraid.model.base import Model
+    from unbraid.model.latent import LatentModel
+    from unbraid.simulate import Cells, CellsTruth
 
-ROWS = 1000
-DATA = "demo_data.csv"
+DATA = "demo_data.h5ad"
+SIZES = {"n_latents": 4, "density": 0.5, "n_features": 600, "guides": 2, "n_inert": 4}
 
 
 @click.command(cls=Command)
-@click.option("--output", "-o", type=PATH, metavar="DIR", help="Also write data and reports here.")
+@click.option("--output", "-o", type=PATH, metavar="DIR", help="Also write data and report here.")
 @seed
 def demo(output: Path | None, seed: int) -> None:
-    """Fit both models to simulated data, beside the truth."""
-    folders = [] if output is None else [output, output / "confounded"]
-    for folder in folders:
-        check_folder(folder, [*FILES, DATA])
-    fits = [_latent(seed), _confounded(seed)]
-    if not folders:
-        tell("Add `output=DIR` to keep the data and get a report of each fit.")
+    """Analyse a simulated screen, beside its truth."""
+    if output is not None:
+        check_folder(output, [*SCREEN_FILES, DATA])
+    from unbraid.base.files import all_or_nothing
+    from unbraid.fit.screen import screen
+    from unbraid.simulate import cells
+
+    truth = cells(seed=seed, **SIZES)
+    sample = truth.sample(seed=seed)
+    show(
+        f"A simulated screen: raw counts of {len(truth.features)} genes in {len(sample):,} cells. "
+        f"Most of {len(truth.guides)} guides switch off one of four\ngene programmes, which drive "
+        "each other. Some cells escape their guide.\n"
+        "The analysis is told only which cells are controls.\n"
+    )
+    found = screen(sample.experiment(), seed=seed)
+    show(f"{found}\n")
+    if found.latent is not None:
+        show(_beside_truth(found.latent, truth, sample))
+    if output is None:
+        tell("\nAdd `output=DIR` to keep the data and get the report.")
         return
-    from unbraid.model.export import write_results
-    from unbraid.report.spreadsheet import write_rows
+    with all_or_nothing(output, replacing=SCREEN_FILES) as new:
+        found.write(new)
+        truth.write(new / DATA, seed=seed)
+    tell(
+        f"\nOpen {output / REPORT} in a browser. This was the same as:\n"
+        f"  unbraid screen {output / DATA} --context context --control {truth.control} -o {output}"
+    )
 
-    for folder, (model, table) in zip(folders, fits, strict=True):
-        write_results(model, folder)
-        write_rows([table.set_index("context")], folder / DATA)
-    tell(f"Open {folders[0] / 'report.html'} and {folders[1] / 'report.html'} in a browser.")
 
-
-def _latent(seed: int) -> tuple["Model", "pd.DataFrame"]:
+def _beside_truth(model: "LatentModel", truth: "CellsTruth", sample: "Cells") -> str:
     import numpy as np
 
-    import unbraid as ub
+    from unbraid import metrics
 
-    truth = ub.simulate.latent(
-        n_latents=4, n_features=12, density=0.5, shift=2, guides=2, n_inert=2, seed=seed
-    )
-    rows = truth.sample(ROWS, seed + 1)
-    show(
-        "1. INTERVENTIONS ON HIDDEN VARIABLES (unbraid latent)\n"
-        "Four latents drive 12 features. Two guides hit each latent, and two do nothing.\n"
-        "The fit is told only which rows are the control.\n"
-    )
-    model = ub.fit_latent(rows.experiment(), seed=seed)
-    show(f"{model}\n")
-    matched = ub.metrics.match_latents(model, truth)
+    matched = metrics.match_latents(model, truth)
     names = [name or f"(missed z{node})" for node, name in enumerate(matched)]
-    # A latent's unit and sign are a convention, so the truth is shown in the model's.
-    scores = model.transform(rows.table).reindex(columns=names)
-    signs = np.sign(scores.set_axis(rows.latents.columns, axis=1).corrwith(rows.latents).fillna(1))
-    units = np.asarray(signs) * np.linalg.norm(np.linalg.inv(truth.B0), axis=1)
-    show(_beside(edge_list(truth.adjacency * units[:, None] / units, names), model))
-    grouped = "as in" if ub.metrics.same_grouping(model, truth) else "differently from"
-    likeness = ub.metrics.mcc(scores.dropna(axis="columns"), rows.latents)
-    show(f"Guides are grouped {grouped} the truth; scores correlate {likeness:.3f} with it.\n")
-    return model, rows.table
-
-
-def _confounded(seed: int) -> tuple["Model", "pd.DataFrame"]:
-    import unbraid as ub
-
-    truth = ub.simulate.confounded(6, 2, degree=2, seed=seed)
-    rows = truth.sample(ROWS, seed + 1)
-    show(
-        "\n2. INTERVENTIONS ON MEASURED FEATURES (unbraid confounded)\n"
-        "Six features act on each other, and two hidden confounders act on them all.\n"
-        "Each context sets one feature.\n"
+    scores = model.transform(sample.to_anndata()).reset_index(drop=True)
+    likeness = scores.reindex(columns=names).corrwith(sample.latents.set_axis(names, axis=1))
+    # A latent's sign is a convention, so the truth is shown with the model's.
+    signs = np.sign(likeness.fillna(1).to_numpy())
+    true_edges = edge_list(truth.weights * np.outer(signs, signs), names)
+    true, false, planted = metrics.edge_counts(model, truth)
+    return "\n".join(
+        [
+            "THE PROGRAMMES, BESIDE THE TRUTH",
+            *_two_columns(true_edges, model.edges[model.edges["identified"]]),
+            f"Identified {true} of {planted} true edges, and {false} false.",
+            f"{metrics.grouping_accuracy(model, truth):.0%} of guides are grouped rightly, and "
+            f"cells' scores correlate {likeness.abs().fillna(0).mean():.2f} with the truth.",
+        ]
     )
-    model = ub.fit_confounded(rows.experiment(), seed=seed)
-    show(f"{model}\n")
-    show(_beside(edge_list(truth.adjacency, list(truth.features)), model) + "\n")
-    return model, rows.table
 
 
-def _beside(true_edges: "pd.DataFrame", model: "Model") -> str:
-    """The true graph and the recovered one in two columns, an edge a line."""
+def _two_columns(true_edges: "pd.DataFrame", edges: "pd.DataFrame") -> list[str]:
     real, found = (
         {f"{edge['cause']} -> {edge['effect']}": edge["weight"] for edge in t.to_dict("records")}
-        for t in (true_edges, model.edges)
+        for t in (true_edges, edges)
     )
-    lines = [("True graph", "Recovered graph")]
+    lines = [("True graph", "Identified graph")]
     for edge in sorted(real | found):
         left = f"  {edge}  {real[edge]:+.2f}" if edge in real else "  (no such edge)"
         lines.append((left, f"  {edge}  {found[edge]:+.2f}" if edge in found else "  (missed)"))
     width = max(len(left) for left, _ in lines) + 6
-    tally = (
-        f"Recovered {len(real.keys() & found)} of {len(real)} true edges, "
-        f"and {len(found.keys() - real)} false."
-    )
-    return "\n".join([*(left.ljust(width) + right for left, right in lines), tally])
+    return [left.ljust(width) + right for left, right in lines]

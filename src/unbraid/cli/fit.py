@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from unbraid.base.outputs import MODEL_FILES, REPORT
 from unbraid.cli.command import Command, show, tell
-from unbraid.cli.options import COUNT, PATH, POSITIVE, SHARE, given, output_folder, seed
+from unbraid.cli.options import COUNT, PATH, POSITIVE, SHARE, given, output_folder, seed, together
 from unbraid.cli.output import check_file, check_folder
 from unbraid.cli.reading import experiment_of, inputs_of, read_options
 
@@ -15,53 +16,56 @@ if TYPE_CHECKING:
     from unbraid.model.base import Model
     from unbraid.model.enrichment import GeneSets
 
-FILES = (
-    "model.json",
-    "edges.csv",
-    "contexts.csv",
-    "loadings.csv",
-    "top_features.csv",
-    "graph.svg",
-    "graph.graphml",
-    "report.html",
-)
-ENRICHMENT = "enrichment.csv"
+FILES = (*MODEL_FILES, REPORT)
+# The file that holds each table that a model's summary may name.
+TABLES = {
+    "edges": "edges.csv",
+    "loadings": "loadings.csv",
+    "latents": REPORT,
+    "confounders": REPORT,
+    "total_effects": "the report's table of total effects",
+}
 
-gene_sets_option = click.option(
-    "--gene-sets", type=PATH, metavar="FILE", help="A GMT file of sets to test for enrichment."
-)
 _fdr = click.option("--fdr", type=SHARE, help="False discovery rate over contexts [0.01].")
-_bootstrap = click.option(
-    "--bootstrap", type=COUNT, help="Refits that give each edge and grouping a frequency."
+_method_help = "The more accurate default, or the paper's algorithm."
+latent_options = together(
+    click.option(
+        "--interventions",
+        type=click.Choice(["auto", "perfect", "soft"]),
+        help="Whether a context cuts its target from its causes: in any degree, wholly, or not "
+        "but changes how they act [auto].",
+    ),
+    click.option("--n-latents", type=POSITIVE, help="By default, as many as the data show."),
+)
+confounded_options = together(
+    click.option("--n-confounders", type=COUNT, help="By default, as many as the data show."),
+    click.option("--cycles", is_flag=True, help="Allow feedback loops among features."),
+)
+shared_options = together(
+    _fdr,
+    click.option(
+        "--bootstrap", type=COUNT, help="Refits that give each edge and grouping a frequency."
+    ),
+    seed,
+    click.option(
+        "--gene-sets", type=PATH, metavar="FILE", help="A GMT file of sets to test for enrichment."
+    ),
 )
 
 
 @click.command(cls=Command)
 @read_options
 @output_folder
-@click.option(
-    "--method",
-    type=click.Choice(["likelihood", "projection"]),
-    help="The more accurate default, or the paper's algorithm.",
-)
-@click.option(
-    "--interventions",
-    type=click.Choice(["auto", "perfect", "soft"]),
-    help="Soft ones leave their target's causes acting, and show only ancestry [auto].",
-)
-@click.option("--n-latents", type=POSITIVE, help="By default, as many as the data show.")
-@_fdr
+@click.option("--method", type=click.Choice(["likelihood", "projection"]), help=_method_help)
+@latent_options
 @click.option("--gamma", type=SHARE, help="The projection method's rank threshold [0.99].")
-@_bootstrap
-@seed
-@gene_sets_option
+@shared_options
 def latent(output: Path, reading: dict[str, Any], gene_sets: Path | None, **options: Any) -> None:
     """Find the hidden variables that were hit, and their graph.
 
-    DATA is one table, .h5ad, .zarr or 10x folder with a column of labels (--context), or several
-    tables, or a folder of them, each one context named after its file.
+    DATA is as for `unbraid screen`.
     """
-    check_folder(output, [*FILES, ENRICHMENT], [*inputs_of(reading), gene_sets])
+    check_folder(output, FILES, [*inputs_of(reading), gene_sets])
     from unbraid.fit.latent.fit import fit_latent
 
     with experiment_of(reading) as experiment:
@@ -73,17 +77,9 @@ def latent(output: Path, reading: dict[str, Any], gene_sets: Path | None, **opti
 @click.command(cls=Command)
 @read_options
 @output_folder
-@click.option(
-    "--method",
-    type=click.Choice(["likelihood", "tensor"]),
-    help="The more accurate default, or the paper's algorithm.",
-)
-@click.option("--n-confounders", type=COUNT, help="By default, as many as the data show.")
-@click.option("--cycles", is_flag=True, help="Allow feedback loops.")
-@_fdr
-@_bootstrap
-@seed
-@gene_sets_option
+@click.option("--method", type=click.Choice(["likelihood", "tensor"]), help=_method_help)
+@confounded_options
+@shared_options
 @click.option(
     "--decomposition",
     type=click.Choice(["als", "power", "dense-als"]),
@@ -107,10 +103,9 @@ def confounded(
 ) -> None:
     """Find direct effects among features, despite confounders.
 
-    DATA is one table, .h5ad, .zarr or 10x folder with a column of labels (--context), or several
-    tables, or a folder of them, each one context named after its file.
+    DATA is as for `unbraid screen`.
     """
-    check_folder(output, [*FILES, ENRICHMENT], [*inputs_of(reading), gene_sets])
+    check_folder(output, FILES, [*inputs_of(reading), gene_sets])
     from unbraid.fit.confounded.fit import fit_confounded
 
     with experiment_of(reading) as experiment:
@@ -126,7 +121,7 @@ def confounded(
 def check(output: Path | None, reading: dict[str, Any], **options: Any) -> None:
     """Test each context for an effect, and for having one target.
 
-    No graph is fitted. DATA is as for `unbraid latent`.
+    No graph is fitted. DATA is as for `unbraid screen`.
     """
     if output is not None:
         check_file(output, inputs_of(reading))
@@ -165,12 +160,5 @@ def _finish(
         else None
     )
     write_results(model, output, effects=wider, gene_sets=gene_sets)
-    show(
-        model,
-        edges="edges.csv",
-        loadings="loadings.csv",
-        latents="report.html",
-        confounders="report.html",
-        total_effects="the report's table of total effects",
-    )
-    tell(f"\nWrote the model and its tables to {output}. Open {output / 'report.html'}.")
+    show(model, **TABLES)
+    tell(f"\nWrote the model and its tables to {output}. Open {output / REPORT}.")

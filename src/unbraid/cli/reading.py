@@ -24,7 +24,11 @@ text_format = together(
 # How to get at the rows, whether to fit them or to score them.
 row_options = together(
     click.option("--layer", metavar="NAME", help="An AnnData layer, or 'raw', in place of X."),
-    click.option("--feature-names", metavar="COL", help="The var column that names features."),
+    click.option(
+        "--feature-names",
+        metavar="COL",
+        help="The column of var, or of a table of results, that names features.",
+    ),
     click.option("--drop-nonfinite", is_flag=True, help="Do without rows that hold NaN or inf."),
     text_format,
     click.option("--sheet", metavar="NAME", help="Of a workbook."),
@@ -55,7 +59,7 @@ _read_options = together(
     click.option(
         "--normalize",
         type=click.Choice(["auto", "none", "log", "log1p", "counts"]),
-        help="By default, counts if the data are sparse counts, else none.",
+        help="By default, counts if the data are raw counts, else none.",
     ),
     names("--batch", "COL", "Columns of batches, whose shifts are removed."),
     names("--covariates", "COL", "Columns, numeric or categorical, whose effects are removed."),

@@ -253,7 +253,7 @@ def _write_counts(
         _write_truth(edges, targets, hidden, folder)
         write_rows([truth.log_fold_changes.rename_axis("context")], folder / COUNT_FILES[-1])
     _advise(
-        "latent" if hasattr(truth, "hits") else "confounded",
+        "screen",
         len(cells),
         output / COUNT_FILES[0],
         cells.reading,

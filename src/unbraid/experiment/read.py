@@ -10,6 +10,7 @@ from unbraid.experiment import options
 from unbraid.experiment.experiment import Experiment
 from unbraid.experiment.measuring import measured
 from unbraid.experiment.opening import Descriptions, by_name, open_described
+from unbraid.experiment.result_tables import holds_results, read_results
 from unbraid.measure.moments import HELD_CELLS
 from unbraid.measure.preparation import Preparation
 from unbraid.rows import passes
@@ -54,7 +55,8 @@ def read(
     Args:
         source: a table file; a folder, zip or list of tables, one a context; an .h5ad, .h5mu,
             .zarr, Cell Ranger or Matrix Market file or folder; a DataFrame, AnnData, MuData or
-            array, in memory or in Dask; or a mapping from label to any of these.
+            array, in memory or in Dask; or a mapping from label to any of these. Tables may
+            hold results, such as DESeq2's, in place of rows.
         context: the column of labels, or a label for each row.
         control: the control's label, or a list or pattern of labels to pool. None leaves the fit
             to find it.
@@ -93,7 +95,8 @@ def read(
         sheet: of a workbook.
         client: a Dask client, or a scheduler's address, for the passes over rows.
     """
-    settings = options.as_settings(locals())
+    given = dict(locals())
+    settings = options.as_settings(given)
     if isinstance(features, int | np.integer):
         features, n_variable = None, int(features)
     options.check(normalize, n_variable, separator, depth is not None)
@@ -137,6 +140,8 @@ def read(
     )
     client = passes.connect(client)
     data, plan = open_described(source, described, plan, request, client)
+    if holds_results(data):
+        return replace(read_results(source, data, request, choices, given), settings=settings)
     data = data if client is not None or data.in_memory else passes.held(data, HELD_CELLS)
     choices = replace(choices, plan=plan)
     depth_column = str(depth) if isinstance(depth, str | int) else "depth"

@@ -2,13 +2,14 @@
 
 import os
 from dataclasses import replace
-from pathlib import Path
 
 import networkx as nx
 import pandas as pd
 
+from unbraid.base.errors import InputError
 from unbraid.base.files import all_or_nothing
 from unbraid.base.findings import Findings
+from unbraid.base.outputs import EFFECT_FILES, MODEL_FILES, REPORT
 from unbraid.base.vocabulary import GENERAL
 from unbraid.experiment.effects import Effects
 from unbraid.model.base import Model
@@ -17,7 +18,7 @@ from unbraid.model.findings.common import vocabulary_for
 from unbraid.model.findings.measured import measured_from
 from unbraid.report.graph import graph_svg
 from unbraid.report.page import Report, report_html, write_report
-from unbraid.report.spreadsheet import write_table
+from unbraid.report.spreadsheet import write_rows, write_table
 from unbraid.report.svg import xml_text
 
 TOP_FEATURES = 100  # of each hidden variable, in top_features.csv
@@ -29,6 +30,7 @@ def write_results(
     *,
     effects: Effects | None = None,
     gene_sets: GeneSets | None = None,
+    report: bool = True,
 ) -> None:
     """Write the files of a fit: all of them, or none if anything goes wrong.
 
@@ -37,7 +39,7 @@ def write_results(
     findings = with_enrichment(model.findings(), gene_sets)
     if effects is not None:
         findings = replace(findings, measured=measured_from(effects, [findings]))
-    with all_or_nothing(directory) as new:
+    with all_or_nothing(directory, replacing=MODEL_FILES) as new:
         model.save(new / "model.json")
         write_table(model.edges, new / "edges.csv")
         write_table(model.contexts.rename_axis("context"), new / "contexts.csv")
@@ -47,9 +49,20 @@ def write_results(
             write_table(findings.enrichment, new / "enrichment.csv")
         nx.write_graphml(_portable_graph(model), new / "graph.graphml")
         (new / "graph.svg").write_text(graph_svg(findings), encoding="utf-8")
-        (new / "report.html").write_text(report_html(Report.of(findings)), encoding="utf-8")
-    if gene_sets is None:  # an earlier run's would pass for this one's
-        Path(directory, "enrichment.csv").unlink(missing_ok=True)
+        if report:
+            (new / REPORT).write_text(report_html(Report.of(findings)), encoding="utf-8")
+
+
+def write_effects(
+    effects: Effects, directory: str | os.PathLike[str], *, format: str = "csv"
+) -> None:
+    """Write the long table of effects, as "csv" or "parquet", and the table by context."""
+    if format not in ("csv", "parquet"):
+        raise InputError(f"`format` must be 'csv' or 'parquet', not {format!r}.")
+    with all_or_nothing(directory, replacing=EFFECT_FILES) as new:
+        tables = (table.set_index(["context", "feature"]) for table in effects.tables())
+        write_rows(tables, new / f"effects.{format}")
+        write_table(effects.contexts, new / "effects_by_context.csv")
 
 
 def write_screen_report(

@@ -69,12 +69,18 @@ def _arrow(block: pd.DataFrame, spell: Any) -> Any:
     levels = [] if numbered else [index.get_level_values(i) for i in range(index.nlevels)]
     names = [*(level.name or "row" for level in levels), *block.columns]
     columns = [
-        *(pa.array([spell(str(name)) for name in level], pa.string()) for level in levels),
+        *(_spelled(level, spell) for level in levels),
         *(pa.array(column, from_pandas=True) for column in block.to_numpy().T),
     ]
     return pa.table(columns, names=[spell(name) for name in names])
 
 
+def _spelled(names: "pd.Index[Any]", spell: Any) -> Any:
+    """Each distinct name is spelled once, since a long table repeats them."""
+    codes, distinct = pd.factorize(names, use_na_sentinel=False)
+    return pa.array([spell(str(name)) for name in distinct], pa.string()).take(codes)
+
+
 def _is_ascii(table: Any) -> bool:
-    texts = (column.to_pylist() for column in table.columns if column.type == pa.string())
+    texts = (c.unique().to_pylist() for c in table.columns if c.type == pa.string())
     return all(text.isascii() for text in chain(table.column_names, *texts))

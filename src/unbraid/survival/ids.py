@@ -74,7 +74,7 @@ def id_key(text: str) -> str:
 def join_keys(samples: pd.DataFrame, outcomes: pd.DataFrame, patient: str | None) -> Join:
     """Pair the rows by the most trustworthy ids, and refuse if others pair them differently."""
     left, right = _id_columns(samples), _id_columns(outcomes)
-    named = [] if patient is None else [column_named(outcomes, patient)]
+    named = [] if patient is None else [column_named(outcomes, patient, "patient")]
     pairs = product(map(_keys, left), map(_keys, [*right, *named]))
     joins = [_trusted(a, b, patient, as_ids=True) for a, b in pairs]
     # Where both tables have real ids, a counter stands in only if it is headed as the patient.
@@ -99,7 +99,7 @@ def join_keys(samples: pd.DataFrame, outcomes: pd.DataFrame, patient: str | None
 def patient_keys(table: pd.DataFrame, name: str | None = None) -> pd.Series | None:
     """Each row's patient, from the column `name` or one headed like `patient_id`, if any."""
     if name is not None:
-        return _keys(column_named(table, name))
+        return _keys(column_named(table, name, "patient"))
     for column in _id_columns(table):
         if _PATIENT_HEADER.fullmatch(str(column.name).strip()):
             return _keys(column)

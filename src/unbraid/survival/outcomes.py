@@ -28,9 +28,10 @@ def read_outcomes(
 ) -> pd.DataFrame:
     """For each row: time, event as 0 or 1, and the covariates. NaN where one is missing."""
     table = table.set_axis([f"row {row + 1}" for row in range(len(table))])
-    events = _events(column_named(table, event), event_value)
-    times = _times(table, time, events)
-    columns = [_covariate(column_named(table, name)) for name in covariates]
+    timed = [column_named(table, name, "time") for name in time]
+    events = _events(column_named(table, event, "event"), event_value)
+    times = _times(table, timed, events)
+    columns = [_covariate(column_named(table, name, "covariates")) for name in covariates]
     outcomes = pd.concat([times, events, *columns], axis="columns", ignore_index=True)
     return outcomes.rename(columns={0: "time", 1: "event"}).reset_index(drop=True)
 
@@ -48,9 +49,9 @@ def time_columns(table: pd.DataFrame, time: str | Sequence[str]) -> list[str]:
     ]
 
 
-def _times(table: pd.DataFrame, names: Sequence[str], events: pd.Series) -> pd.Series:
+def _times(table: pd.DataFrame, timed: Sequence[pd.Series], events: pd.Series) -> pd.Series:
     """Each row's time. Where it has several, the column that censored rows lack times the event."""
-    columns = [numbers(column_named(table, name).to_frame(), OUTCOMES).iloc[:, 0] for name in names]
+    columns = [numbers(column.to_frame(), OUTCOMES).iloc[:, 0] for column in timed]
     for column in columns:
         if (column < 0).any():
             raise InputError(
@@ -61,7 +62,7 @@ def _times(table: pd.DataFrame, names: Sequence[str], events: pd.Series) -> pd.S
     times, *others = sorted(columns, key=lambda column: int((column[events == 0] > 0).sum()))
     for other in others:
         times = times.where((times > 0) | other.isna(), other)
-    _check_both_kinds(table, names, ~(times > 0), events)
+    _check_both_kinds(table, [text(column.name) for column in timed], ~(times > 0), events)
     return times
 
 

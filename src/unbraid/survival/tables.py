@@ -34,10 +34,13 @@ def text_columns(table: pd.DataFrame) -> list[pd.Series]:
     return [table.iloc[:, i] for i in map(int, np.flatnonzero(~holds_numbers(table)))]
 
 
-def column_named(outcomes: pd.DataFrame, name: str) -> pd.Series:
-    """Whatever its case or outer spaces."""
+def column_named(outcomes: pd.DataFrame, name: str, option: str) -> pd.Series:
+    """The column that `option` names, whatever its case or outer spaces."""
     headings = [names.text(heading) for heading in outcomes.columns]
-    return outcomes.iloc[:, names.column(name, headings, OUTCOMES)]
+    try:
+        return outcomes.iloc[:, names.column(name, headings, OUTCOMES)]
+    except InputError as error:
+        raise InputError(f"{error} Check `{option}`.") from None
 
 
 def texts(column: pd.Series) -> pd.Series:

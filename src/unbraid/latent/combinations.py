@@ -14,6 +14,7 @@ from unbraid.latent.algebra import STRUCTURE_LEVEL, dots, power, unit
 from unbraid.latent.detect.screening import Batch, Screening
 from unbraid.latent.directions import changes, shrunk
 from unbraid.latent.result.goodness import goodness
+from unbraid.latent.result.identification import anchors
 from unbraid.latent.result.solution import Mechanism, Solution
 from unbraid.numerics.moments import Moments
 
@@ -60,7 +61,7 @@ def with_combinations(
             undo = _mechanisms(found.solution, [known[part] for part in parts[k] if part in known])
             if (rest := _stand_in(found.solution, held[[combined[k]]], shown, undo)) is not None:
                 stand_ins[k] = rest
-                if len(unknown[k]) > 1 or not all(found.solution.identified[m.node] for m in undo):
+                if len(unknown[k]) > 1 or not all(anchors(found.solution, new) for new in undo):
                     blends.append(k)
         for k in ready:
             if len(unknown[k]) == 1 and (k in stand_ins or unknown[k][0] not in known):

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from unbraid.base.arrays import Bools, Floats, Ints
-from unbraid.latent.result.solution import Edge, Solution
+from unbraid.latent.result.solution import Edge, Mechanism, Solution
 from unbraid.numerics.closure import transitive_closure
 
 EXISTENCE_LEVEL = 0.01  # the chance that noise gives a finding, among all the pairs
@@ -33,7 +33,7 @@ def identified(
     """
     sound, anchored = _sound(solution, set(detected.tolist())), np.zeros(len(doubtful), bool)
     for new in solution.mechanisms:
-        anchored[new.node] |= new.intercept**2 > ANCHORING**2 * solution.variances[new.node]
+        anchored[new.node] |= anchors(solution, new)
     signs = np.zeros(doubtful.shape)
     for edge in solution.edges:
         signs[edge.effect, edge.cause] = np.sign(edge.weight)
@@ -65,6 +65,11 @@ def identified(
     exposed = linked[:, ~sound].any(axis=1) & ~anchored
     unsettled = linked.any(axis=1) if interventions == "soft" else exposed
     return replace(solution, edges=list(map(judged, solution.edges)), identified=sound & ~unsettled)
+
+
+def anchors(solution: Solution, mechanism: Mechanism) -> bool:
+    """Whether its shift tells its target from a parent, even one that is not in the graph."""
+    return bool(mechanism.intercept**2 > ANCHORING**2 * solution.variances[mechanism.node])
 
 
 def _signed_paths(signs: Floats) -> Bools:

@@ -49,7 +49,9 @@ def panels(
     columns = min(columns, n)
     rows = -(-n // columns)
     if ax is None:
-        figure = NotebookFigure((width, rows * height), facecolor=PAPER, layout="constrained")
+        figure: Figure = NotebookFigure(
+            (width, rows * height), facecolor=PAPER, layout="constrained"
+        )
         grid = figure.add_gridspec(rows, columns)
         return figure, [figure.add_subplot(grid[k]) for k in range(n)]
     figure = ax.figure.figure

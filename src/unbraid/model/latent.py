@@ -129,6 +129,7 @@ class LatentModel(Model):
             weights=self.weights,
             mechanisms=self.mechanisms,
             shifts=self.shifts,
+            combinations=self.combinations,
             variances=variances,
             soft=self.soft,
         )

@@ -28,6 +28,7 @@ def latent_findings(
     weights: pd.DataFrame,
     mechanisms: pd.DataFrame,
     shifts: pd.DataFrame,
+    combinations: pd.DataFrame,
     variances: Floats,
     soft: bool,
 ) -> Findings:
@@ -51,6 +52,7 @@ def latent_findings(
         total_effects=None,
         shifts=of_scores,
         latent_shifts=of_latents,
+        details={"combinations": combinations.sort_values("p_value").reset_index()},
     )
 
 

@@ -15,9 +15,11 @@ MAX_TENSOR_BYTES = 1_000_000_000  # of fourth cumulants: 41 features, each with 
 # With fewer rows, a context's own variance is too uncertain to test or to fit.
 MIN_ROWS = 10
 
-# The confounded fit holds three covariances a context, and inverts a few features^2 arrays a step.
-MAX_CONFOUNDED_FEATURES = 1_000
-MAX_CONFOUNDED_MOMENTS = 250_000_000  # contexts x features^2: 2 GB a copy
+MAX_CONFOUNDED_FEATURES = 5_000  # the fit holds about ten features^2 arrays: 0.2 GB each
+# (contexts + features) x features^2. Past this, only the contexts' means are fitted: about 370
+# features that each have a context, whose covariances take 0.4 GB a copy.
+MAX_COVARIANCE_WORK = 100_000_000
+MAX_TOTAL_EFFECTS = 100_000  # rows of that table; past this only the significant ones are listed
 MAX_CONFOUNDERS = 60  # their pooled fourth cumulant takes 0.1 GB
 
 

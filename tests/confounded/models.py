@@ -3,7 +3,7 @@
 import numpy as np
 
 from unbraid.confounded.likelihood.objective import Parameters
-from unbraid.confounded.standardised import standardised
+from unbraid.confounded.likelihood.standardised import standardised
 
 SEVERAL = {"a": ["x1", "x2"], "b": ["x3", "x4", "x5"], "c": "x1", "d": "x1", "e": "x6"}
 

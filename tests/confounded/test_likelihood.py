@@ -69,7 +69,7 @@ def test_standard_errors_match_the_curvature_of_the_profile_likelihood(kind):
     truth = ub.simulate.confounded(interventions=kind, seed=3)
     _, data, at = in_standard_units(truth, 1000)
     fit = refine(at, truth.B != 0, data, FINE)
-    errors = np.sqrt(fit.edge_covariance().diagonal())
+    errors = fit.edge_errors()[fit.graph]
     for (effect, cause), error in list(zip(np.argwhere(fit.graph), errors, strict=True))[:4]:
         B, graph = fit.at.B.copy(), fit.graph.copy()
         B[effect, cause] += 3 * error

@@ -3,7 +3,6 @@ import pytest
 from anndata import AnnData
 
 import unbraid as ub
-from unbraid.fit.confounded.targets import design_of
 
 TARGETS = {"g1": ("x1",), "g2": ("x2", "x3"), "x4": ("x4",)}
 
@@ -27,8 +26,8 @@ def experiment(table):
     ],
 )
 def test_labels_that_name_features_fill_in_a_mapping(experiment, targets):
-    design = design_of(experiment, targets)
-    assert (design.named, design.omissions) == (TARGETS, ())
+    model = ub.fit_confounded(experiment, targets=targets)
+    assert (model.targets, model.omissions) == (TARGETS, experiment.omissions)
 
 
 @pytest.mark.parametrize(
@@ -42,14 +41,14 @@ def test_labels_that_name_features_fill_in_a_mapping(experiment, targets):
 )
 def test_a_file_gives_the_same_targets_however_it_is_saved(experiment, tmp_path, content):
     (path := tmp_path / "targets.csv").write_bytes(content.encode())
-    assert design_of(experiment, str(path)).named == TARGETS
+    assert ub.fit_confounded(experiment, targets=str(path)).targets == TARGETS
 
 
 def test_a_var_column_that_holds_the_labels_gives_the_targets(table, tmp_path):
     var = pd.DataFrame({"guide": ["g1", "b", "c", "x4"]}, index=["E1", "E2", "E3", "E4"])
     adata = AnnData(table.iloc[:, 1:].to_numpy(), table[["context"]].rename(index=str), var)
     experiment = ub.read(adata, context="context", control="control", feature_names="guide")
-    assert design_of(experiment, None).named == {"g1": ("g1",), "x4": ("x4",)}
+    assert ub.fit_confounded(experiment).targets == {"g1": ("g1",), "x4": ("x4",)}
     adata.write_h5ad(path := tmp_path / "screen.h5ad")
     for source in (adata, path):
         experiment = ub.read(source, context="context", control="control")
@@ -78,14 +77,14 @@ def test_what_cannot_be_matched_is_reported(experiment):
 )
 def test_unusable_targets_are_refused(experiment, targets, named):
     with pytest.raises(ub.InputError, match=named):
-        design_of(experiment, targets)
+        ub.fit_confounded(experiment, targets=targets)
 
 
 def test_the_control_is_found_among_contexts_without_a_target(table):
     unnamed = ub.read(table, context="context")
-    sure, guessed = design_of(unnamed, TARGETS), design_of(unnamed, None)
-    assert unnamed.contexts[sure.control] == unnamed.contexts[guessed.control] == "control"
-    assert not sure.cautions
+    sure, guessed = ub.fit_confounded(unnamed, targets=TARGETS), ub.fit_confounded(unnamed)
+    assert sure.control == guessed.control == "control"
+    assert "No control was named" not in str(sure.cautions)
     assert "No control was named" in guessed.cautions[0]
     with pytest.raises(ub.InputError, match="needs a control"):
-        design_of(unnamed, TARGETS | {"control": "x1"})
+        ub.fit_confounded(unnamed, targets=TARGETS | {"control": "x1"})

@@ -38,6 +38,9 @@ latent_options = together(
     click.option("--n-latents", type=POSITIVE, help="By default, as many as the data show."),
 )
 confounded_options = together(
+    click.option(
+        "--infer-targets", is_flag=True, help="Find the target of each context that names none."
+    ),
     click.option("--n-confounders", type=COUNT, help="By default, as many as the data show."),
     click.option("--cycles", is_flag=True, help="Allow feedback loops among features."),
 )

@@ -1,121 +1,143 @@
-"""The default estimator from end to end, and the record that both methods fill in."""
+"""The confounded method from top to bottom. docs/confounded-method.md has its equations."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from unbraid.base.arrays import Bools, Floats
-from unbraid.confounded.likelihood.optimum import FINE, NetworkFit, refine
-from unbraid.confounded.search.indicators import with_indicators
-from unbraid.confounded.search.rotation import Confounders, separate
-from unbraid.confounded.search.search import (
-    explore,
-    first_minimum,
-    with_confounders,
-    without_confounders,
-)
-from unbraid.confounded.search.tails import fragile
-from unbraid.confounded.standardised import Standardised
-from unbraid.confounded.start.start import factored, most_confounders, unrestricted
-from unbraid.numerics.fourth import Summarize
+from unbraid.base.arrays import Bools, Ints
+from unbraid.confounded.detect.moved import moved_p_values
+from unbraid.confounded.detect.shifts import Shifts, rescaled, shifts_of
+from unbraid.confounded.likelihood.optimum import NetworkFit, around
+from unbraid.confounded.likelihood.standardised import Standardised, standardised
+from unbraid.confounded.observed import Observed
+from unbraid.confounded.options import NetworkOptions
+from unbraid.confounded.paper.method import beyond_covariances, by_tensor
+from unbraid.confounded.result.findings import EdgeStandings, judged
+from unbraid.confounded.result.goodness import NetworkGoodness, of_effects, of_moments
+from unbraid.confounded.result.mechanisms import NewEquations, new_equations
+from unbraid.confounded.result.solution import NetworkSolution, of_network, of_sharpened
+from unbraid.confounded.result.totals import Totals, totals_of
+from unbraid.confounded.search.search import without_confounders
+from unbraid.confounded.search.sharpen import sharpened
+from unbraid.confounded.start.implied import first_graphs
+from unbraid.confounded.start.network import Network
+from unbraid.confounded.start.rounds import exact_network, from_effects, with_unsteady
+from unbraid.confounded.start.targets import candidate_targets
+from unbraid.limits import MAX_COVARIANCE_WORK
+from unbraid.numerics.fdr import q_values
+from unbraid.numerics.misfit import Grade, grade
 
-# In standard errors of the fit that uses the interventions alone: how far from 0 it must put an
-# edge to bear it out, and how far from the edge's reported weight it may be.
-BORNE_OUT = 3.0
-AGREEMENT = 4.0
-# Where some features have no intervention, confounders and edges mimic each other and leave many
-# local minima. With more features than this, the confounders are measured too well for that.
-EXPLORED_FEATURES = 40
-# Indicators assume Gaussian noise. They lose their say if their graph is worse for the features
-# alone by this much in the criterion, about four edges.
-OVERRULED = 60.0
+CLUSTERED = 1.5  # times the variance of independent rows: means past it also vary by well or guide
 
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkEstimate:
-    """In standard units. `fit` holds `B` and `Psi`; square arrays are laid out as `B`."""
+    """Contexts are named by their places in the experiment. Arrays by context follow `observed`."""
 
-    fit: NetworkFit
-    confounders: Confounders
-    edges: Bools
-    borne_out: Bools  # edges that do not lean on the confounders being few
-    edge_covariance: Floats | None  # in row order
-    explained: bool = True  # whether the confounders account for the residuals' correlations
+    targets: dict[int, Ints]  # for each inferred target: itself, and then its rivals
+    q_values: dict[int, float]  # that a context left its targets as they were
+    observed: Observed  # the contexts that were fitted
+    acted: Bools  # those of them that did something to their targets, and the control
+    network: Network
+    solution: NetworkSolution
+    goodness: NetworkGoodness
+    standings: EdgeStandings
+    totals: Totals
+    new_equations: NewEquations
+
+    @property
+    def is_trusted(self) -> bool:
+        """Without a graph that fits, whatever the model misses is taken up by confounders."""
+        fitted = self.goodness.of(self.acted)
+        return self.acted.sum() > 1 and grade(*fitted) in (Grade.WELL, Grade.CLOSELY)
 
 
-def by_likelihood(
-    data: Standardised,
-    count: int | None,
-    cycles: bool,
-    summarize: Summarize | None,
-    cumulants: Floats | None,
-) -> NetworkEstimate:
-    """`B` comes from the better of two fits, so a wrong `count` of confounders does not harm it."""
-    free = without_confounders(data, cycles)
-    count = None if count is None else min(count, most_confounders(data.size))
-    factor = _best_with_confounders(free, count, cycles, summarize)
-    explained = factor.criterion <= free.criterion
-    fit = factor if explained else free
-    graph = fit.graph
-    if summarize is not None and graph.any():
-        graph = graph & ~fragile(fit, summarize)
-    fit = refine(replace(fit.at, B=fit.at.B * graph), graph, data, FINE)
-    if explained:
-        factor, free = fit, refine(unrestricted(fit.at.B, data), graph, data)
-    else:
-        start = factored(fit.at, fit.imputed, factor.at.A.shape[1], data.rows)
-        factor, free = refine(start, np.zeros_like(graph), data, FINE), fit
+def estimate_network(observed: Observed, options: NetworkOptions) -> NetworkEstimate:
+    """A context with no target, the control apart, is one whose target is to be inferred."""
+    # 1. Which contexts have a target, and which moved it.
+    shifts = shifts_of(observed)
+    inferred = candidate_targets(shifts, options.fdr)
+    hit, doubted = observed.hit.copy(), np.zeros(shifts.size, dtype=bool)
+    for k, (target, *rivals) in inferred.items():
+        hit[k, target] = True
+        doubted[target] |= bool(rivals)
+    tested, shifts = replace(observed, hit=hit), replace(shifts, hit=hit)
+    q = q_values(moved_p_values(tested, shifts))
+    moved = (q < options.fdr) | (np.arange(len(hit)) == shifts.control)
+    # A transcript that stays as it was does not show that its guide failed.
+    kept = moved | hit.any(axis=1) & shifts.are_counts
+    observed, shifts = tested.of_contexts(kept), shifts.of_contexts(kept)
+
+    # 2. The mean effects give the graph, the confounders' moves and the misfit.
+    count = 0 if options.method == "tensor" else options.n_confounders
+    network = from_effects(shifts, count, options.cycles)
+
+    # 3. Each context's covariance sharpens that, if it follows the same equations.
+    solution, data = None, None
+    if options.method == "tensor":
+        solution = by_tensor(observed, options)
+    elif (data := _moments(observed, shifts)) is not None:
+        exact = exact_network(network, shifts, count, options.cycles)
+        if exact and (solution := _by_likelihood(data, observed, shifts, exact, options)):
+            network = exact
+    if solution is None:
+        network = with_unsteady(network, shifts, options.cycles)
+        solution = of_network(network, observed)
+
+    # 4. How well it fits, and what of it is settled.
+    fit, goodness = _tested_fit(solution, network, data, observed)
+    standings = judged(solution, network, options.cycles, doubted, bool(goodness.rejected.any()))
     return NetworkEstimate(
-        fit=fit,
-        confounders=separate(factor, summarize, cumulants),
-        edges=fit.graph,
-        borne_out=_borne_out(fit, free),
-        edge_covariance=fit.edge_covariance(),
-        explained=explained,
+        targets={int(tested.contexts[k]): found for k, found in inferred.items()},
+        q_values=dict(zip(tested.contexts.tolist(), q.tolist(), strict=True)),
+        observed=observed,
+        acted=moved[kept] | (network.moves * shifts.hit).any(axis=1),
+        network=network,
+        solution=solution,
+        goodness=goodness,
+        standings=standings,
+        totals=totals_of(shifts, network, solution, standings.identified),
+        new_equations=new_equations(network, shifts, solution, fit),
     )
 
 
-def around(B: Floats, data: Standardised) -> NetworkFit:
-    """The best `mu` and unrestricted `Psi` for a `B` that was found some other way."""
-    return refine(unrestricted(B, data), np.zeros(B.shape, dtype=bool), data)
+def _moments(observed: Observed, shifts: Shifts) -> Standardised | None:
+    """Each context's covariance, if its rows are independent and free of counting noise, and if
+    that does not cost far more than the effects."""
+    work = (len(observed.contexts) + shifts.size) * shifts.size**2
+    if not observed.whole.like_covariances or work > MAX_COVARIANCE_WORK:
+        return None
+    by_rows = np.maximum(observed.variances / shifts.scale**2, shifts.spread)
+    if np.median(shifts.variance / by_rows * shifts.counts[:, None]) > CLUSTERED:
+        return None
+    return standardised(observed.counts, observed.means, observed.covariances(), observed.hit)
 
 
-def path_errors(estimate: NetworkEstimate, cause: int) -> Floats:
-    """(n,) standard errors of the total effects of `cause` that the fitted graph implies."""
-    G = estimate.fit.found.G
-    if estimate.edge_covariance is None:
-        return np.full(len(G), np.nan)
-    heads, tails = np.nonzero(estimate.edges)
-    effects = G[:, cause] / G[cause, cause]
-    slopes = (G[:, heads] - np.outer(effects, G[cause, heads])) * effects[tails]
-    return np.sqrt(np.sum(slopes @ estimate.edge_covariance * slopes, axis=1).clip(0))
+def _by_likelihood(
+    data: Standardised,
+    observed: Observed,
+    shifts: Shifts,
+    network: Network,
+    options: NetworkOptions,
+) -> NetworkSolution | None:
+    """None if the covariances stray from the best graph by more than they are known."""
+    starts = first_graphs(network.B, shifts, data, options.cycles)
+    free = without_confounders(starts, data, options.cycles)
+    if not of_moments(free, observed.summarize).is_within_sampling:
+        return None
+    fits = sharpened(free, options.n_confounders, options.cycles, observed.summarize)
+    return beyond_covariances(of_sharpened(fits, observed), observed, options)
 
 
-def _best_with_confounders(
-    free: NetworkFit, count: int | None, cycles: bool, summarize: Summarize | None
-) -> NetworkFit:
-    data, first = free.data, first_minimum(free, count, cycles)
-    if data.hit.any(axis=0).all() or not data.groups or data.size > EXPLORED_FEATURES:
-        return first
-    wider = data if summarize is None else with_indicators(first, summarize)
-    if wider.indicators:
-        m = wider.indicators if count is None else count
-        starts = [with_confounders(_carried(fit, wider), m) for fit in (free, first)]
-        found = explore(starts, count is None, cycles)
-        guided = with_confounders(_carried(found, data), found.at.A.shape[1])
-        if guided.criterion < first.criterion + OVERRULED:
-            return guided
-    return explore([first], count is None, cycles)
-
-
-def _carried(fit: NetworkFit, data: Standardised) -> NetworkFit:
-    """The graph of `fit` with `Psi` unrestricted, on `data` with or without indicators."""
-    B = np.pad(fit.at.B, (0, data.size))[: data.size, : data.size]
-    return replace(around(B, data), graph=B != 0)
-
-
-def _borne_out(fit: NetworkFit, free: NetworkFit) -> Bools:
-    errors = np.zeros(fit.graph.shape)
-    errors[free.graph] = np.sqrt(free.edge_covariance().diagonal())
-    agrees = np.abs(free.at.B - fit.at.B) <= AGREEMENT * errors
-    return agrees & (np.abs(free.at.B) > BORNE_OUT * errors)
+def _tested_fit(
+    solution: NetworkSolution, network: Network, data: Standardised | None, observed: Observed
+) -> tuple[NetworkFit | None, NetworkGoodness]:
+    """Covariances that did not choose the graph can still test it, and show each context's gain."""
+    if solution.fit is not None:
+        return solution.fit, of_moments(solution.fit, observed.summarize)
+    if data is None:
+        return None, of_effects(network)
+    spreads = standardised(data.counts, 0 * data.means, data.covariances, data.hit)
+    fit = around(rescaled(solution.B, solution.scale, data.scale), spreads)
+    fit = replace(fit, data=replace(spreads, scale=data.scale))
+    return fit, of_effects(network).with_covariances(of_moments(fit, observed.summarize))

@@ -24,6 +24,7 @@ def screen(
     n_latents: int | None = None,
     n_confounders: int | None = None,
     cycles: bool = False,
+    infer_targets: bool = False,
     fdr: float = 0.01,
     bootstrap: int = 0,
     seed: int = 0,
@@ -72,7 +73,8 @@ def screen(
     confounded = attempt(
         "confounded",
         lambda: fit_confounded(
-            _with_measured_targets(compared),
+            compared if infer_targets else _with_measured_targets(compared),
+            infer_targets=infer_targets,
             n_confounders=n_confounders,
             cycles=cycles,
             fdr=fdr,

@@ -1,7 +1,7 @@
 """The fitted confounded model: `x = B x + A h + noise`, with hidden confounders `h`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,12 @@ from unbraid.base.findings import Findings
 from unbraid.experiment.experiment import Experiment
 from unbraid.model.base import Model
 from unbraid.model.findings.confounded import confounded_findings
+from unbraid.numerics.closure import total_effects
 
 # One more value of `contexts["status"]`: the context names no measured feature, and is left out.
 NO_TARGET = "target not measured"
+
+OFF_TARGET = ["context", "feature", "change", "std_error"]
 
 # Below this share of its variance in the control, a feature is clamped and has no density.
 CLAMPED = 1e-6
@@ -29,14 +32,20 @@ class ConfoundedModel(Model):
 
     Attributes:
         nodes, features, control: The features, twice, and the control's label.
-        edges: A row an edge. One that is `identified` is a finding, and any other a lead.
+        edges: A row an edge. One that is `identified` is a finding, and any other a lead;
+            `reason` says why.
         adjacency, weights: Features x features, row causes column: with and without the cut.
         identified: Like `adjacency`: whether the interventions alone settle each entry.
         total_effects: Like `edges`, over all paths, for each cause that was intervened on.
+            `change` is what the intervention did, in the units of `effects`.
         contexts: A row a context: its `status`, `target`, `gain`, `q_value` and `fit`.
         targets, mechanisms: The features that each context hits, and their new equations.
         confounders: A row a confounder: `skewness`, `kurtosis`, `reliability` and `identified`.
         loadings: Features x confounders: each confounder's direct effect on each feature.
+        confounder_moves: For each context that moves them, each confounder's shift in its sds.
+        off_targets: The `change` that a `context` makes to a `feature`, and its siblings do not.
+        knockouts: Targets whose transcript hardly moves, so that their edges' scale is assumed.
+        misfit: The size by which the contexts stray from the model, in standard deviations.
         next_interventions: The features whose intervention would settle the most edges.
         verdict, cautions, omissions: How well it fits, what is unknown, and what was left out.
 
@@ -60,10 +69,15 @@ class ConfoundedModel(Model):
     total_effects: pd.DataFrame  # like `edges`, for each intervened cause and every other feature
     next_interventions: pd.DataFrame  # feature, settles: how many unidentified edges; best first
     noise_variance: pd.Series
-    residual_covariance: pd.DataFrame  # of A h + noise
+    residual_covariance: pd.DataFrame | None  # of A h + noise; None if it is just A A' + noise
     # A row for each context and feature that it hits. About the control's mean, the feature follows
     # gain * (its usual mechanism) + intercept + fresh noise of `added_variance`.
-    mechanisms: pd.DataFrame  # context, target, gain, intercept, added_variance
+    mechanisms: pd.DataFrame  # context, target, gain, intercept, added_variance, unseen
+    # Contexts that move the confounders x confounders: the shift of each one's mean.
+    confounder_moves: pd.DataFrame = field(default_factory=pd.DataFrame)
+    off_targets: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=OFF_TARGET))
+    knockouts: tuple[str, ...] = ()
+    misfit: float | None = None
 
     @property
     def nodes(self) -> list[str]:
@@ -96,12 +110,26 @@ class ConfoundedModel(Model):
             confounders=self.confounders,
             mechanisms=self.mechanisms,
             total_effects=self.total_effects,
-            variances=np.diag(self._moments_under((), {})[1]),
+            variances=self._variances(),
         )
 
     def cross_covariance(self) -> pd.DataFrame:
-        reduced = np.linalg.solve(np.eye(len(self.nodes)) - self.weights.T, self.loadings)
+        reduced = total_effects(self.weights.to_numpy().T) @ self.loadings.to_numpy()
         return pd.DataFrame(reduced, index=self.loadings.index, columns=self.loadings.columns)
+
+    def _variances(self) -> Floats:
+        """Of the features in the control."""
+        if self.residual_covariance is not None:
+            return np.diag(self._moments_under((), {})[1])
+        total = total_effects(self.weights.to_numpy().T)
+        shared = total @ self.loadings.to_numpy()
+        return np.vecdot(shared, shared) + total**2 @ self.noise_variance.to_numpy()
+
+    def _residual_covariance(self) -> Floats:
+        if self.residual_covariance is not None:
+            return self.residual_covariance.to_numpy()
+        A = self.loadings.to_numpy()
+        return A @ A.T + np.diag(self.noise_variance)
 
     def _moments_under(
         self, contexts: Sequence[str], do: Mapping[str, float]
@@ -111,19 +139,30 @@ class ConfoundedModel(Model):
                 f"{listing(unknown)} targets no measured feature, so has no prediction."
             )
         gain = pd.Series(1.0, index=self.nodes)
-        intercept, added = 0 * gain, 0 * gain
+        intercept, added, unseen = 0 * gain, 0 * gain, 0 * gain
         chosen = self.mechanisms[self.mechanisms["context"].isin(contexts)]
         # Two contexts on one feature cannot both replace its mechanism: the stronger one wins.
         for row in chosen.sort_values("intercept", key=abs, kind="stable").to_dict("records"):
             name = row["target"]
             gain[name], intercept[name] = row["gain"], row["intercept"]
-            added[name] = row["added_variance"]
+            added[name], unseen[name] = row["added_variance"], row.get("unseen", 0.0)
         for name, value in do.items():
-            gain[name], intercept[name], added[name] = 0.0, value - self.mean[name], 0.0
+            gain[name], intercept[name] = 0.0, value - self.mean[name]
+            added[name] = unseen[name] = 0.0
         kept = gain.to_numpy()[:, None]
-        total = np.linalg.inv(np.eye(len(kept)) - kept * self.weights.to_numpy().T)
-        sources = kept * self.residual_covariance.to_numpy() * kept.T + np.diag(added)
-        return self.mean.to_numpy() + total @ intercept.to_numpy(), total @ sources @ total.T
+        total = total_effects(kept * self.weights.to_numpy().T)
+        sources = kept * self._residual_covariance() * kept.T + np.diag(added)
+        pushes = intercept + gain * self._other_pushes(contexts)
+        return (self.mean - unseen).to_numpy() + total @ pushes, total @ sources @ total.T
+
+    def _other_pushes(self, contexts: Sequence[str]) -> pd.Series:
+        """What these contexts add to each feature's equation, off target or through confounders."""
+        moves = self.confounder_moves[self.confounder_moves.index.isin(contexts)].sum()
+        strays = self.off_targets[self.off_targets["context"].isin(contexts)]
+        changes = strays.groupby("feature")["change"].sum().reindex(self.nodes, fill_value=0.0)
+        unit = np.log(2) if self.preparation.normalize == "counts" else 1.0
+        carried = self.loadings @ moves.reindex(self.loadings.columns, fill_value=0.0)
+        return (carried + unit * changes).astype(float)
 
     def _score(self, experiment: Experiment) -> float:
         usual = self._moments_under((), {})

@@ -1,12 +1,13 @@
 """The edge table that both models report."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from unbraid.base.arrays import Bools, Floats
+from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.numerics.fdr import q_values
 
 
@@ -25,22 +26,40 @@ def edge_table(
     `n_tests` tests: by default every ordered pair, since the listed ones were chosen among them.
     `z_scores` replaces weight over error, where a test is better made on another scale.
     """
-    cause, effect = np.nonzero(listed)
-    weight, error = weights[cause, effect], errors[cause, effect]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        p_value = 2 * ndtr(-np.where(weight == 0, 0 * error, np.abs(weight) / error))
-    if z_scores is not None:
-        p_value = 2 * ndtr(-np.abs(z_scores[cause, effect]))
-    labels = np.array(names, dtype=object)
+    at = np.nonzero(listed)
+    scores = None if z_scores is None else z_scores[at]
+    n_tests = n_tests or len(names) * (len(names) - 1)
+    return pair_table(
+        names, at, weights[at], errors[at], scores, n_tests, identified=identified[at]
+    )
+
+
+def pair_table(
+    names: Sequence[str],
+    pairs: tuple[Ints, ...],
+    weight: Floats,
+    error: Floats,
+    z_scores: Floats | None,
+    n_tests: int,
+    **columns: Any,
+) -> pd.DataFrame:
+    """The same from an entry for each of the `pairs` of cause and effect, findings first.
+
+    `columns` are `identified` and any others.
+    """
+    if z_scores is None:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            z_scores = np.where(weight == 0, 0 * error, weight / error)
+    p_value, labels = 2 * ndtr(-np.abs(z_scores)), np.array(names, dtype=object)
     table = pd.DataFrame(
         {
-            "cause": labels[cause],
-            "effect": labels[effect],
+            "cause": labels[pairs[0]],
+            "effect": labels[pairs[1]],
             "weight": weight,
             "std_error": error,
             "p_value": p_value,
-            "q_value": q_values(p_value, n_tests or len(names) * (len(names) - 1)),
-            "identified": identified[cause, effect],
+            "q_value": q_values(p_value, n_tests),
+            **columns,
         }
     )
     return table.sort_values(

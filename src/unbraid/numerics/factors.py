@@ -22,6 +22,7 @@ LEAST_EDGE = 1.05
 EDGE_MARGIN = 3.0  # Tracy-Widom fluctuations, in units of the largest singular value
 TOLERANCE = 1e-3  # nats a feature: the noise is then known far better than sampling allows
 SMALL = 150  # features up to which eigenvectors are cheap enough to iterate to convergence
+POWER_STEPS, SPARE_VECTORS = 4, 10
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def factor_analysis(
 ) -> Factors:
     """Fit from `least` to `most` factors, starting from the noise variances `start`.
 
-    A few `steps` are enough for a start that another likelihood will settle.
+    With `steps` it takes no more than those, on rough eigenvectors: enough for plain factors.
     """
     size = len(correlation)
     edge = max((1 + (np.sqrt(size) + EDGE_MARGIN) / np.sqrt(rows)) ** 2, LEAST_EDGE)
@@ -45,13 +46,9 @@ def factor_analysis(
 
     def objective(log_noise: Floats) -> tuple[float, Floats]:
         scale = np.exp(-log_noise / 2)
-        values, vectors = eigh(
-            correlation * scale * scale[:, None],
-            subset_by_index=(max(size - most - 1, 0), size - 1),
-            overwrite_a=True,
-            check_finite=False,
-        )
-        values, vectors, strong = values[::-1], vectors[:, ::-1], int(np.sum(values > edge))
+        scaled = correlation * scale * scale[:, None]
+        values, vectors = leading(scaled, min(most + 1, size), rough=steps is not None)
+        strong = int(np.sum(values > edge))
         kept = slice(max(min(strong, most), least))
         latest[:] = [Factors(scale**-2, vectors[:, kept], values[kept] - 1, strong <= most)]
         values, vectors = values[: min(strong, most)], vectors[:, : min(strong, most)]
@@ -75,6 +72,25 @@ def factor_analysis(
     if not np.allclose(np.log(latest[0].noise), found.point):
         objective(found.point)
     return latest[0]
+
+
+def leading(matrix: Floats, count: int, rough: bool = True) -> tuple[Floats, Floats]:
+    """The largest eigenvalues, in descending order, and their vectors. The others lie near 1.
+
+    If `rough`, a large matrix gets a few power steps (Halko, Martinsson and Tropp, 2011). They find
+    the eigenvalues that stand clear of the rest, and understate those that do not.
+    """
+    size, width = len(matrix), count + SPARE_VECTORS
+    if not rough or size < 4 * width:
+        ranks = (size - max(count, 1), size - 1)
+        values, vectors = eigh(matrix, subset_by_index=ranks, check_finite=False)
+    else:
+        span = np.random.default_rng(0).standard_normal((size, width))
+        for _ in range(POWER_STEPS):
+            span = np.linalg.qr(matrix @ span - span / 2)[0]  # the shift brings the rest near 0
+        values, axes = np.linalg.eigh(span.T @ matrix @ span)
+        vectors = span @ axes
+    return values[::-1][:count], vectors[:, ::-1][:, :count]
 
 
 def identifiable_factors(size: int) -> int:

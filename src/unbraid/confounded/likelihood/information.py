@@ -18,7 +18,7 @@ import numpy as np
 
 from unbraid.base.arrays import Floats, Ints
 from unbraid.confounded.likelihood.objective import Hits, Likelihood, Parameters
-from unbraid.confounded.standardised import Standardised
+from unbraid.confounded.likelihood.standardised import Standardised
 
 # Unidentified directions have no information. They get that of a prior with sd 1 in standard
 # units, and at least this share of an entry's own, which rounding errors cannot outweigh.

@@ -18,7 +18,7 @@ from functools import cached_property
 import numpy as np
 
 from unbraid.base.arrays import Floats
-from unbraid.confounded.standardised import Alike, Standardised
+from unbraid.confounded.likelihood.standardised import Alike, Standardised
 from unbraid.numerics.inverses import inverse_and_log_det
 
 GAIN_SWEEPS = 6  # the gains of one context's targets hardly interact, so a few sweeps settle them

@@ -9,7 +9,7 @@ import numpy as np
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.confounded.likelihood.information import Information, information
 from unbraid.confounded.likelihood.objective import Likelihood, Parameters, evaluate
-from unbraid.confounded.standardised import Standardised
+from unbraid.confounded.likelihood.standardised import Standardised
 from unbraid.numerics.inverses import positive_inverse
 from unbraid.numerics.lbfgs import minimize
 
@@ -54,11 +54,15 @@ class NetworkFit:
         """The gradient by the table `[B | mu | log d]`, with `A` profiled out."""
         return self.information.profiled(*_gradients(self.at, self.found, self.data))
 
-    def edge_covariance(self) -> Floats:
-        """Of the free entries of `B`, in row order."""
-        count = int(self.graph.sum())
-        matrix = self.information.matrix(free_entries(self.graph, self.at))
-        return positive_inverse(matrix)[:count, :count] / self.data.rows
+    def edge_errors(self) -> Floats:
+        """The standard errors of the free entries of `B`, and 0 for the others."""
+        errors, matrix = (
+            np.zeros(self.graph.shape),
+            self.information.matrix(free_entries(self.graph, self.at)),
+        )
+        variances = positive_inverse(matrix).diagonal()[: self.graph.sum()] / self.data.rows
+        errors[self.graph] = np.sqrt(variances)
+        return errors
 
 
 def edge_charges(data: Standardised) -> Floats:
@@ -139,6 +143,19 @@ def refine(
         max_iterations=effort[1],
     )
     return visit(best.point)
+
+
+def unrestricted(B: Floats, data: Standardised) -> Parameters:
+    """A start: `mu` and `Psi` from the residuals where they are not overwritten, given `B`."""
+    W, kept = np.eye(data.size) - B, data.shares[:, None] * ~data.hit
+    mu = np.sum(kept * (data.means @ W.T), axis=0) / kept.sum(axis=0)
+    Psi = W @ np.tensordot(data.shares, data.covariances, 1) @ W.T
+    return Parameters(B, mu, np.linalg.cholesky(Psi), np.zeros(data.size))
+
+
+def around(B: Floats, data: Standardised) -> NetworkFit:
+    """The best `mu` and unrestricted `Psi` for a `B` that was found some other way."""
+    return refine(unrestricted(B, data), np.zeros(B.shape, dtype=bool), data)
 
 
 def _gradients(at: Parameters, found: Likelihood, data: Standardised) -> tuple[Floats, Floats]:

@@ -5,9 +5,7 @@ weights, which a confounder with light tails has. So the updates are written on 
 """
 
 import numpy as np
-import tensorly as tl
-from tensorly.decomposition import parafac
-from tensorly.tenalg import khatri_rao
+from scipy.linalg import khatri_rao
 
 from unbraid.base.arrays import Floats
 from unbraid.confounded.paper.cumulants import Whitened, along_each_mode
@@ -30,7 +28,7 @@ def decompose(
     if not tensor.any():
         return np.zeros((len(context.restore), rank)), np.ones(rank)
     if method != "dense-als":
-        flat = tl.unfold(tensor, 0)
+        flat = tensor.reshape(len(tensor), -1)
         basis = np.linalg.eigh(flat @ flat.T)[1][:, -rank:]
         tensor = along_each_mode(tensor, basis)
     weights, vectors = _deflate(tensor, rank, rng)
@@ -42,7 +40,7 @@ def decompose(
 
 def _power_update(tensor: Floats, weights: Floats, known: Floats, vectors: Floats) -> Floats:
     """The tensor, less its `known` components, times each vector along three modes."""
-    square = khatri_rao([vectors, vectors])
+    square = khatri_rao(vectors, vectors)
     halves = (tensor.reshape(len(square), -1) @ square).reshape(len(vectors), *vectors.shape)
     return np.einsum("abj,bj->aj", halves, vectors) - known * weights @ (known.T @ vectors) ** 3
 
@@ -83,6 +81,8 @@ def _als(
     tensor: Floats, weights: Floats, vectors: Floats, tolerance: float
 ) -> tuple[Floats, Floats]:
     """TensorLy's ALS, whose four factors are then merged into one."""
+    from tensorly.decomposition import parafac  # slow to import, and seldom needed
+
     start = (np.ones(len(weights)), [vectors, vectors, vectors, vectors * weights])
     _, factors = parafac(
         tensor, len(weights), init=start, n_iter_max=SWEEPS, tol=tolerance, l2_reg=RIDGE

@@ -1,21 +1,79 @@
-"""How well each context's means and covariances follow the model, whatever the rows' tails."""
+"""How far each context is from the model, and from the control, whatever the rows' tails."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.special import chdtrc
 
-from unbraid.base.arrays import Floats
+from unbraid.base.arrays import Bools, Floats
 from unbraid.confounded.likelihood.optimum import NetworkFit
+from unbraid.confounded.start.equations import through
+from unbraid.confounded.start.network import Network
+from unbraid.numerics.fdr import q_values
 from unbraid.numerics.fourth import Summarize, form_sums
+from unbraid.numerics.misfit import REJECTION_LEVEL, Departure
 
-NOISE_MARGIN = 3.0  # standard deviations above its null mean at which a statistic starts to count
+
+@dataclass(frozen=True)
+class NetworkGoodness:
+    """Of the features other than each context's targets."""
+
+    left: Departure  # from the model
+    change: Departure  # from the control
+
+    @property
+    def explained(self) -> Floats:
+        return self.left.explained(self.change)
+
+    @property
+    def rejected(self) -> Bools:
+        return q_values(self.left.p_values) < REJECTION_LEVEL
+
+    @property
+    def misfit(self) -> float:
+        """The size by which a typical entry of the moments strays, in standard deviations."""
+        return float(np.sqrt(np.mean(self.left.misfit**2)))
+
+    @property
+    def is_within_sampling(self) -> bool:
+        """Whether that is less than an entry's sampling error."""
+        return bool(
+            np.mean(self.left.misfit**2 * self.left.degrees / self.left.noise, axis=1).max() < 1
+        )
+
+    def of(self, contexts: Bools) -> tuple[Floats, Floats, Floats]:
+        """What a grade or a verdict on these contexts rests on."""
+        return (
+            self.left.p_values[contexts],
+            self.explained[contexts],
+            self.left.distortion[contexts],
+        )
+
+    def with_covariances(self, other: "NetworkGoodness") -> "NetworkGoodness":
+        """This for the means, and `other` for the covariances."""
+
+        def joined(means: Departure, moments: Departure) -> Departure:
+            parts = zip(vars(means).values(), vars(moments).values(), strict=True)
+            return Departure(*(np.array([first[0], second[1]]) for first, second in parts))
+
+        return NetworkGoodness(joined(self.left, other.left), joined(self.change, other.change))
 
 
-def misfit(fit: NetworkFit, summarize: Summarize | None) -> tuple[Floats, Floats]:
-    """(K,) each: the share that is explained of how the features other than a context's targets
-    differ from the model's control, and the p-value of what is not explained.
-    """
+def of_effects(network: Network) -> NetworkGoodness:
+    """Of the means alone."""
+    shifts, looped = network.direct, network.equations.B - network.B
+    free, unit = ~shifts.hit, np.median(shifts.variance / shifts.spread, axis=1)
+    left = (network.left() + through(network.moves, looped)) ** 2 / network.sampling()
+    change = (shifts.estimate + network.carried()) ** 2 / shifts.total_variance
+    degrees = np.maximum(free.sum(axis=1), 1)[None]
+    left, change = (np.sum(part, axis=1, where=free) * unit for part in (left, change))
+    return NetworkGoodness(
+        *(Departure(part[None], unit * degrees, degrees) for part in (left, change))
+    )
+
+
+def of_moments(fit: NetworkFit, summarize: Summarize | None) -> NetworkGoodness:
+    """Of the means and the covariances."""
     data, root = fit.data, np.linalg.cholesky(fit.found.P)
     whiten, counts = root.T @ fit.at.W, data.counts
     # Once whitened, leaving out a residual or a feature is leaving out a direction.
@@ -30,25 +88,20 @@ def misfit(fit: NetworkFit, summarize: Summarize | None) -> tuple[Floats, Floats
             )
         ]
     )
-    (shift, spread, trace, square), change = found[:, 0].T, found[:, 1, :2].T
+    left, (trace, square), change = found[:, 0, :2].T, found[:, 0, 2:].T, found[:, 1, :2].T
     # Each statistic's mean under the model, and its degrees of freedom as a scaled chi-squared.
     width = np.maximum(data.size - data.hit.sum(axis=1), 1)
     noise = np.maximum([trace, (trace**2 + square) / 2], 1)
-    freedom = np.array([width, width * (width + 1) / 2])
+    degrees = np.array([width, width * (width + 1) / 2])
     if summarize is not None:
         forms = partial(_lengths, (whiten / data.scale).T, residuals)
         fourth = form_sums(summarize, forms, len(counts))[1][:, 0]
         tails = (fourth / counts - square) / 2 - noise[1]
         # A small context may have missed the rare rows, and they may all lie in one direction.
         tails = np.maximum(tails, max(data.shares @ tails, 0))
-        freedom[1] = (noise[1] + tails) ** 2 / (noise[1] ** 2 / freedom[1] + tails**2)
+        degrees[1] = (noise[1] + tails) ** 2 / (noise[1] ** 2 / degrees[1] + tails**2)
         noise[1] += tails
-
-    left = np.array([shift, spread])
-    p_values = np.minimum(2 * chdtrc(freedom, counts * left * freedom / noise).min(axis=0), 1)
-    floor = noise * (1 + NOISE_MARGIN * np.sqrt(2 / freedom)) / counts
-    unexplained, total = (np.maximum(part - floor, 0).sum(axis=0) for part in (left, change))
-    return 1 - unexplained / np.maximum(total, unexplained + np.finfo(float).tiny), p_values
+    return NetworkGoodness(*(Departure(part, noise / counts, degrees) for part in (left, change)))
 
 
 def _departures(mean: Floats, covariance: Floats, omitted: list[Floats]) -> Floats:

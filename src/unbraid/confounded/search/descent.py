@@ -15,7 +15,7 @@ from unbraid.confounded.likelihood.optimum import (
     moved,
     refine,
 )
-from unbraid.confounded.standardised import Standardised
+from unbraid.confounded.likelihood.standardised import Standardised
 from unbraid.numerics.closure import closes_cycle
 from unbraid.numerics.stepwise import stepwise
 

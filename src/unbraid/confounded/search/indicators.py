@@ -17,6 +17,7 @@ from scipy.linalg import block_diag
 
 from unbraid.base.arrays import Floats, Ints
 from unbraid.confounded.likelihood.optimum import NetworkFit
+from unbraid.confounded.likelihood.standardised import Standardised, standardised
 from unbraid.confounded.search.rotation import separate
 from unbraid.confounded.search.scores import (
     KNOTS,
@@ -25,7 +26,6 @@ from unbraid.confounded.search.scores import (
     score_functions,
     scores_of,
 )
-from unbraid.confounded.standardised import Standardised, standardised
 from unbraid.numerics.fourth import Summarize, by_context
 
 LEAST_NOISE = 0.3  # of an indicator, against its confounder's 1; no estimated one is better

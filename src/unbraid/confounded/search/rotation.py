@@ -5,6 +5,7 @@ pooled over contexts, in arrays of `m^3` and `m^4` entries, and give a rotation.
 with each confounder's fitted score function then makes it efficient.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -50,17 +51,30 @@ class Confounders:
         return self.non_gaussian | (np.sum(~self.non_gaussian) == 1)
 
 
+def unrotated(A: Floats) -> Confounders:
+    m = A.shape[1]
+    return Confounders(A, np.full(m, np.nan), np.full(m, np.nan), np.zeros(m, dtype=bool))
+
+
 def separate(fit: NetworkFit, summarize: Summarize | None, cumulants: Floats | None) -> Confounders:
     """`cumulants` (K, n, n, n, n), in the features' own units, stand in for rows."""
-    A, m = fit.at.A, fit.at.A.shape[1]
-    if m == 0 or (summarize is None and cumulants is None):
-        axes = np.linalg.eigh(A.T @ fit.found.P @ A)[1]
-        return Confounders(
-            A @ axes, np.full(m, np.nan), np.full(m, np.nan), np.zeros(m, dtype=bool)
-        )
-    scores = scores_of(fit, A)
-    rows = fit.data.counts @ scores.weights
-    shares = fit.data.counts * scores.weights / rows
+    A = fit.at.A
+    if not A.shape[1] or (summarize is None and cumulants is None):
+        return unrotated(A @ np.linalg.eigh(A.T @ fit.found.P @ A)[1])
+    return rotated(A, partial(scores_of, fit), fit.data.counts, summarize, cumulants)
+
+
+def rotated(
+    A: Floats,
+    scores_for: Callable[[Floats], Scores],
+    counts: Floats,
+    summarize: Summarize | None,
+    cumulants: Floats | None = None,
+) -> Confounders:
+    """`scores_for` gives the scores of any rotation of `A`, in contexts of so many rows."""
+    scores, m = scores_for(A), A.shape[1]
+    rows = counts @ scores.weights
+    shares = counts * scores.weights / rows
     if summarize is None:
         third, fourth = np.zeros((m, m, m)), _projected(np.asarray(cumulants), scores, shares)
     else:
@@ -77,7 +91,7 @@ def separate(fit: NetworkFit, summarize: Summarize | None, cumulants: Floats | N
     kurtosis = np.maximum(kurtosis, skewness**2 - 2)
     if summarize is None:
         return Confounders(A @ U, np.full(m, np.nan), kurtosis, clear)
-    correction = _polish(scores_of(fit, A @ U), clear, summarize)
+    correction = _polish(scores_for(A @ U), clear, summarize)
     return Confounders(A @ U @ correction, skewness, kurtosis, clear)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unbraid.base.arrays import Floats
+from unbraid.confounded.detect.shifts import Shifts
 from unbraid.confounded.likelihood.information import LEAST_STRENGTH
 from unbraid.confounded.likelihood.optimum import NetworkFit
 
@@ -37,6 +38,16 @@ def scores_of(fit: NetworkFit, A: Floats) -> Scores:
         readouts @ data.covariances @ readouts.mT,
         np.exp(2 * (volumes.min() - volumes)),
     )
+
+
+def pooled_scores(A: Floats, noise: Floats, B: Floats, shifts: Shifts) -> Scores:
+    """The same without each context's covariance. Among many features one target hardly matters."""
+    scaled, (n_contexts, m) = A.T / noise, (len(shifts.hit), A.shape[1])
+    expected = np.linalg.inv(scaled @ A + LEAST_STRENGTH * np.eye(m))
+    readout = expected @ (scaled - scaled @ B)
+    parts = readout / shifts.scale, expected, readout @ np.asarray(shifts.covariance) @ readout.T
+    each = [np.broadcast_to(part, (n_contexts, *part.shape)) for part in parts]
+    return Scores(each[0], each[1], each[2], np.ones(n_contexts))
 
 
 def basis_functions(y: Floats) -> Floats:

@@ -8,18 +8,12 @@ import numpy as np
 
 from unbraid.base.arrays import Floats
 from unbraid.base.progress import tracked
-from unbraid.confounded.detect.effects import disturbed, implied_means
 from unbraid.confounded.likelihood.objective import Parameters
-from unbraid.confounded.likelihood.optimum import NetworkFit, refine
+from unbraid.confounded.likelihood.optimum import NetworkFit, refine, unrestricted
+from unbraid.confounded.likelihood.standardised import Standardised
 from unbraid.confounded.search.descent import GAIN, descend
-from unbraid.confounded.standardised import Standardised
-from unbraid.confounded.start.start import (
-    dominant,
-    factored,
-    from_means,
-    most_confounders,
-    unrestricted,
-)
+from unbraid.confounded.start.confounders import factored, most_confounders, steep_count
+from unbraid.confounded.start.implied import disturbed
 from unbraid.numerics.closure import closes_cycle
 
 # In `explore`, up to TYPICAL_SIZE features; with more, as many as take the same work.
@@ -32,7 +26,7 @@ DISTINCT = 3.0  # a known graph that fits this much better has found other loadi
 SLACK = 30.0  # minima this close to the best in the criterion, about two edges, are explored too
 
 
-def without_confounders(data: Standardised, cycles: bool) -> NetworkFit:
+def without_confounders(starts: Sequence[Floats], data: Standardised, cycles: bool) -> NetworkFit:
     """The graph that the interventions alone show, with `Psi` unrestricted.
 
     It comes first, since errors in a graph look like confounders.
@@ -43,22 +37,25 @@ def without_confounders(data: Standardised, cycles: bool) -> NetworkFit:
         plausible = descend(refine(unrestricted(B, data), B != 0, data), cycles, disturbed(data))
         return descend(plausible, cycles)
 
-    starts = [from_means(data, cycles)]
-    if not np.array_equal(means := implied_means(data), data.means):
-        starts.append(from_means(replace(data, means=means), cycles))
     return min(map(descended, starts), key=lambda fit: fit.criterion)
 
 
 def with_confounders(fit: NetworkFit, count: int | None) -> NetworkFit:
     """The same graph with `count` confounders, or as many as clearly show."""
-    return refine(factored(fit.at, fit.imputed, count, fit.data.rows), fit.graph, fit.data)
+    return refine(factor_start(fit, count), fit.graph, fit.data)
+
+
+def factor_start(fit: NetworkFit, count: int | None) -> Parameters:
+    A, noise = factored(fit.imputed, count, fit.data.rows)
+    return replace(fit.at, A=A, d=noise)
 
 
 def first_minimum(free: NetworkFit, count: int | None, cycles: bool) -> NetworkFit:
     """From the graph that the interventions alone show, to a minimum with confounders."""
     start = with_confounders(free, count)
     shown = start.at.A.shape[1]
-    strong = dominant(free.imputed, shown)
+    sd = np.sqrt(free.imputed.diagonal())
+    strong = steep_count(np.linalg.eigvalsh(free.imputed / np.outer(sd, sd))[::-1][: shown + 1])
     if count is None and strong < shown - FEW_MORE and not free.data.hit.any(axis=0).all():
         # That graph lacks the edges which no intervention reaches, and each looks like a weak
         # confounder. So edges get a chance to explain all but the strong ones.

@@ -28,7 +28,7 @@ def fragile(fit: NetworkFit, summarize: Summarize) -> Bools:
     (effect, cause, product), fourth = np.split(sums, 3, axis=1), np.split(squares, 3, axis=1)[2]
     gaussian = (1 / data.counts) @ (effect * cause + 2 * product**2)
     inflation = fourth.sum(axis=0) / np.maximum(gaussian, np.finfo(float).tiny)
-    wald = weights**2 / fit.edge_covariance().diagonal()
+    wald = (weights / fit.edge_errors()[fit.graph]) ** 2
     # Unlike Wald's statistic, the score's cannot exceed the number of rows.
     score = wald / (1 + wald / data.rows)
     weak = np.zeros_like(fit.graph)

@@ -7,186 +7,209 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unbraid.base.arrays import Bools, Floats
-from unbraid.confounded.detect.effects import shift_scores, shown_in_means, total_effects
-from unbraid.confounded.estimate import NetworkEstimate, path_errors
-from unbraid.confounded.likelihood.optimum import NetworkFit
-from unbraid.confounded.result.goodness import misfit
-from unbraid.confounded.result.identification import CHANGED, evidence, next_interventions, settled
-from unbraid.confounded.start.start import from_means
-from unbraid.fit.confounded.notes import cautions, confounders_in_doubt, misfits, verdict
-from unbraid.fit.confounded.screening import Screened
-from unbraid.limits import MIN_ROWS
+from unbraid.base.arrays import Floats
+from unbraid.base.errors import counted, listing
+from unbraid.base.omission import Omission
+from unbraid.confounded.detect.shifts import rescaled
+from unbraid.confounded.estimate import NetworkEstimate
+from unbraid.fit.confounded.notes import cautions, reasons, verdict
+from unbraid.fit.confounded.targets import Aims
+from unbraid.limits import MAX_TOTAL_EFFECTS, MIN_ROWS
 from unbraid.model.base import CONTROL, FITTED, NO_EFFECT, TOO_FEW_ROWS
 from unbraid.model.confounded import NO_TARGET, ConfoundedModel
-from unbraid.model.edges import edge_table
+from unbraid.model.edges import pair_table
 
 # Exact moments are fitted as a vast sample. Within this many of its standard errors, a total
 # effect is rounding error.
 ROUNDING = 0.1
-# Standard errors mean little under misfit, so two weights agree if they differ by this share.
-SAME_WEIGHT = 0.25
 
 
-def assemble(
-    screen: Screened, estimate: NetworkEstimate, settings: Mapping[str, Any]
-) -> ConfoundedModel:
-    experiment, data, fit = screen.experiment, screen.data, estimate.fit
-    names, scale = pd.Index(experiment.features), data.scale
-    mechanisms = _mechanisms(screen, fit)
-    contexts = _contexts(screen, fit, mechanisms)
-    trusted = misfits(contexts).empty
-    identified, advice = _identification(screen, estimate, settings["cycles"], trusted)
-    errors = np.full(fit.at.B.shape, np.nan)
-    if estimate.edge_covariance is not None:
-        errors[estimate.edges] = np.sqrt(estimate.edge_covariance.diagonal())
-    confounders, A = _confounders(estimate)
-    confounders["identified"] &= not confounders_in_doubt(contexts)
+def assemble(aims: Aims, estimate: NetworkEstimate, settings: Mapping[str, Any]) -> ConfoundedModel:
+    experiment, observed, solution = aims.experiment, estimate.observed, estimate.solution
+    names, scale = pd.Index(experiment.features), solution.scale
+    back = np.argsort(observed.features)  # from the estimator's order to the experiment's
+    hidden = pd.Index([f"confounder {j + 1}" for j in range(solution.count)], dtype=object)
 
     def square(values: Any) -> pd.DataFrame:
-        return pd.DataFrame(values, index=names, columns=names)
+        return pd.DataFrame(values[np.ix_(back, back)], index=names, columns=names)
 
+    readout, reliability = solution.readout()
+    found, mechanisms = solution.confounders, _mechanisms(aims, estimate)
+    contexts = _contexts(aims, estimate, mechanisms)
+    total_effects, unlisted = _total_effects(aims, estimate)
+    Psi = None if solution.fit is None else square(solution.fit.at.Psi * np.outer(scale, scale))
     model = ConfoundedModel(
-        control=screen.used.contexts[data.control],
+        control=str(experiment.control),
         preparation=experiment.preparation,
-        mean=pd.Series(screen.used.means[data.control], index=names),
-        readout=pd.DataFrame(A.T @ fit.found.P @ fit.at.W / scale, confounders.index, names),
+        mean=pd.Series(experiment.means[experiment.contrasts.control], index=names),
+        readout=pd.DataFrame((readout / scale)[:, back], hidden, names),
         contexts=contexts,
-        edges=_table(screen, estimate.edges, fit.at.B, errors, identified),
-        verdict="",
+        edges=_edges(aims, estimate),
+        verdict=verdict(_labels(aims, estimate), estimate),
         cautions=(),
-        omissions=experiment.omissions + screen.design.omissions,
+        omissions=experiment.omissions + _left_out(contexts) + unlisted,
         settings={"read": dict(experiment.settings or {}), "fit": settings},
-        confounders=confounders,
-        confounder_loadings=pd.DataFrame(A * scale[:, None], names, confounders.index),
-        weights=square(fit.at.B.T * scale / scale[:, None]),
-        identified=square(identified.T),
-        total_effects=_total_effects(screen, estimate, identified),
-        next_interventions=advice,
-        noise_variance=pd.Series(_noise(fit, A) * scale**2, index=names),
-        residual_covariance=square(fit.at.Psi * np.outer(scale, scale)),
+        confounders=pd.DataFrame(
+            {
+                "skewness": found.skewness,
+                "kurtosis": found.kurtosis,
+                "reliability": reliability,
+                "identified": found.identified & estimate.is_trusted,
+            },
+            index=hidden,
+        ),
+        confounder_loadings=pd.DataFrame((found.A * scale[:, None])[back], names, hidden),
+        weights=square(rescaled(solution.B, scale, np.ones(len(scale))).T),
+        identified=square(estimate.standings.identified.T),
+        total_effects=total_effects,
+        next_interventions=_advice(aims, estimate),
+        noise_variance=pd.Series((solution.noise * scale**2)[back], index=names),
+        residual_covariance=Psi,
         mechanisms=mechanisms,
+        confounder_moves=pd.DataFrame(
+            solution.moves,
+            pd.Index(_labels(aims, estimate)[estimate.network.drift.moved], name="context"),
+            hidden,
+        ),
+        off_targets=_off_targets(aims, estimate),
+        knockouts=tuple(_features(aims, estimate)[estimate.network.knocked]),
+        misfit=estimate.goodness.misfit,
     )
-    notes = screen.design.cautions + cautions(model, estimate.explained)
-    return replace(model, verdict=verdict(model), cautions=notes)
+    loops = np.argwhere(estimate.network.equations.B != estimate.network.B)[:, ::-1]
+    looped = [" -> ".join(pair) for pair in _features(aims, estimate)[loops]]
+    return replace(model, cautions=aims.cautions + cautions(model, estimate, looped))
 
 
-def _table(
-    screen: Screened,
-    listed: Bools,
-    weights: Floats,
-    errors: Floats,
-    identified: Bools,
-    n_tests: int | None = None,
-) -> pd.DataFrame:
-    """Arrays laid out as `B`, in standard units, as an edge table."""
-    units, exact = screen.data.scale[:, None] / screen.data.scale, screen.used.exact
-    weights, errors = weights * units, errors * units * (not exact)
-    return edge_table(screen.used.features, listed.T, weights.T, errors.T, identified.T, n_tests)
+def _labels(aims: Aims, estimate: NetworkEstimate) -> Any:
+    return np.array(aims.experiment.contexts, dtype=object)[estimate.observed.contexts]
 
 
-def _identification(
-    screen: Screened, estimate: NetworkEstimate, cycles: bool, trusted: bool
-) -> tuple[Bools, pd.DataFrame]:
-    """`trusted` says that the model fits. If not, an entry must also show in plain means."""
-    data, edges = screen.data, estimate.edges
-    B, scores = estimate.fit.at.B * edges, shift_scores(data)
-    # A clamp at the target's own mean shows its effects only through a quadratic, with two roots.
-    telling = (data.hit & (~data.clamped | (np.abs(scores) > CHANGED))).any(axis=1)
-    known = evidence(B, data.hit[telling], scores[telling])
-    ruled_out, determined = settled(known, cycles, np.arange(data.size))
-    identified = np.where(edges, determined & estimate.borne_out, determined | ruled_out)
-    if not trusted:
-        # The likelihood spreads a misfit, such as a loop that it may not draw, over other edges.
-        # A regression on the contexts' means takes each feature's equation on its own.
-        agrees = np.abs(from_means(data, cycles=True) - B) <= SAME_WEIGHT * np.abs(B)
-        identified &= agrees & (~edges | shown_in_means(data))
-    features, counts = next_interventions(B, known, cycles, edges & ~identified)
-    advice = pd.DataFrame({"feature": np.array(screen.used.features)[features], "settles": counts})
+def _features(aims: Aims, estimate: NetworkEstimate) -> Any:
+    return np.array(aims.experiment.features, dtype=object)[estimate.observed.features]
+
+
+def _edges(aims: Aims, estimate: NetworkEstimate) -> pd.DataFrame:
+    solution, names, exact = estimate.solution, _features(aims, estimate), aims.experiment.exact
+    at = effect, cause = np.nonzero(solution.edges)
+    units, size = solution.scale[effect] / solution.scale[cause], len(names)
+    return pair_table(
+        names,
+        (cause, effect),
+        solution.B[at] * units,
+        solution.errors[at] * units * (not exact),
+        None if exact else solution.scores[at],
+        (size if solution.fit else len(estimate.network.direct.causes)) * (size - 1),
+        identified=estimate.standings.identified[at],
+        reason=np.array(reasons(names, estimate), dtype=object),
+    )
+
+
+def _total_effects(
+    aims: Aims, estimate: NetworkEstimate
+) -> tuple[pd.DataFrame, tuple[Omission, ...]]:
+    totals, shifts, exact = estimate.totals, estimate.network.direct, aims.experiment.exact
+    listed, n_tests = totals.most_significant(MAX_TOTAL_EFFECTS)
+    at = row, effect = np.nonzero(listed)
+    cause, reported = shifts.causes[row], _reported_units(estimate)[effect]
+    units = shifts.scale[effect] / shifts.scale[cause]
+    rounding = exact & (np.abs(totals.scores[at]) < ROUNDING)
+    table = pair_table(
+        _features(aims, estimate),
+        (cause, effect),
+        np.where(rounding, 0.0, totals.weights[at] * units),
+        totals.errors[at] * units * (not exact),
+        None if exact else totals.scores[at],
+        n_tests,
+        identified=np.ones(len(cause), dtype=bool),
+        change=totals.changes[at] * reported,
+        change_error=totals.change_errors[at] * reported * (not exact),
+    )
+    message = f"Of {n_tests:,} total effects, only the {len(table):,} most significant are listed."
+    return table, (Omission(message, ()),) * (len(table) < n_tests)
+
+
+def _reported_units(estimate: NetworkEstimate) -> Floats:
+    """(n,) from the estimator's units to those of `effects`."""
+    shifts = estimate.network.direct
+    return shifts.scale / (np.log(2) if shifts.are_counts else 1.0)
+
+
+def _advice(aims: Aims, estimate: NetworkEstimate) -> pd.DataFrame:
+    features, counts = estimate.standings.advice
+    advice = pd.DataFrame({"feature": _features(aims, estimate)[features], "settles": counts})
     best_first = advice.sort_values(["settles", "feature"], ascending=[False, True])
-    return identified, best_first[best_first["settles"] > 0].reset_index(drop=True)
+    return best_first[best_first["settles"] > 0].reset_index(drop=True)
 
 
-def _total_effects(screen: Screened, estimate: NetworkEstimate, identified: Bools) -> pd.DataFrame:
-    """From mean changes alone wherever a context shifted one target; else from the graph."""
-    data, G = screen.data, estimate.fit.found.G
-    effects, errors, measured = total_effects(data)
-    causes = data.hit.any(axis=0)
-    for t in np.flatnonzero(causes & ~measured).tolist():
-        effects[:, t], errors[:, t] = G[:, t] / G[t, t], path_errors(estimate, t)
-    least = ROUNDING * errors if screen.used.exact else 0.0
-    effects[np.abs(effects) < np.maximum(least, np.finfo(float).eps ** 0.75)] = 0.0
-    listed = causes & ~np.eye(data.size, dtype=bool)
-    settles = listed & (measured | identified.all())
-    return _table(screen, listed, effects, errors, settles, int(listed.sum()))
+def _mechanisms(aims: Aims, estimate: NetworkEstimate) -> pd.DataFrame:
+    contexts, targets = np.nonzero(estimate.observed.hit)
+    names = {
+        "context": _labels(aims, estimate)[contexts],
+        "target": _features(aims, estimate)[targets],
+    }
+    table = pd.DataFrame(names | vars(estimate.new_equations))
+    return table[estimate.acted[contexts]].reset_index(drop=True)
 
 
-def _confounders(estimate: NetworkEstimate) -> tuple[pd.DataFrame, Floats]:
-    """Strongest first, each signed so that its largest standardised loading is positive."""
-    found, data = estimate.confounders, estimate.fit.data
-    sd = np.sqrt(data.variances[data.control])
-    # A feature that is constant in the control is measured against its usual spread.
-    standard = found.A / np.where(data.clamped[data.control], 1.0, sd)[:, None]
-    peaks = standard[np.abs(standard).argmax(axis=0), np.arange(standard.shape[1])]
-    signs, order = np.where(peaks < 0, -1.0, 1.0), np.argsort(-np.sum(standard**2, axis=0))
+def _off_targets(aims: Aims, estimate: NetworkEstimate) -> pd.DataFrame:
+    network = estimate.network
+    at = contexts, features = np.nonzero(network.off_target())
+    scale = _reported_units(estimate)[features]
+    return pd.DataFrame(
+        {
+            "context": _labels(aims, estimate)[contexts],
+            "feature": _features(aims, estimate)[features],
+            "change": network.equations.off_target[at] * scale,
+            "std_error": np.sqrt(network.direct.total_variance[at]) * scale,
+        }
+    )
+
+
+def _contexts(aims: Aims, estimate: NetworkEstimate, mechanisms: pd.DataFrame) -> pd.DataFrame:
+    experiment, observed, names = aims.experiment, estimate.observed, _features(aims, estimate)
+    labels, control = pd.Index(experiment.contexts, name="context"), experiment.contrasts.control
+    hit, targets = aims.hit.copy(), [experiment.targets.get(label, ()) for label in labels]
+    rivals: list[str | None] = [None] * len(labels)
+    for k, found in estimate.targets.items():
+        hit[k, observed.features[found[0]]], targets[k] = True, (names[found[0]],)
+        rivals[k] = ", ".join(names[found[1:]]) or None
+    fitted, is_control = np.zeros(len(labels), dtype=bool), np.arange(len(labels)) == control
+    fitted[observed.contexts[estimate.acted]], targets[control] = True, ()
+    cases = [is_control, fitted, experiment.counts < MIN_ROWS, aims.tested]
+    explained, p_values = np.full((2, len(labels)), np.nan)
+    explained[observed.contexts] = estimate.goodness.explained
+    p_values[observed.contexts] = estimate.goodness.left.p_values
+    at = np.nonzero(hit)
+    usual = experiment.variances[control]
+    sd = np.sqrt(np.where(usual > 0, usual, experiment.variances.mean(axis=0)))
+    sizes = np.full(len(labels), np.nan)
+    np.fmax.at(
+        sizes,
+        at[0],
+        np.abs(experiment.contrasts.estimate[at]) / np.where(sd > 0, sd, np.nan)[at[1]],
+    )
+    whole = np.isfinite(experiment.counts).all()
     table = pd.DataFrame(
         {
-            "skewness": found.skewness * signs,
-            "kurtosis": found.kurtosis,
-            "reliability": np.sum(found.A * (estimate.fit.found.P @ found.A), axis=0).clip(0, 1),
-            "identified": found.identified,
-        }
-    )
-    names = pd.Index([f"confounder {j + 1}" for j in range(len(order))], dtype=object)
-    return table.iloc[order].set_axis(names), (found.A * signs)[:, order]
-
-
-def _noise(fit: NetworkFit, A: Floats) -> Floats:
-    left = fit.at.d if fit.at.restricted else fit.at.Psi.diagonal() - np.sum(A**2, axis=1)
-    return np.maximum(left, 0.0)
-
-
-def _mechanisms(screen: Screened, fit: NetworkFit) -> pd.DataFrame:
-    data = screen.data
-    gain, added = np.zeros(data.hit.shape), np.zeros(data.hit.shape)
-    for hit in fit.found.hits:
-        cells = hit.group.contexts[:, None], hit.group.targets
-        gain[cells] = hit.gain
-        added[cells] = np.einsum("kii->ki", hit.fresh - hit.gain[:, :, None] ** 2 * hit.usual)
-    gain[data.clamped] = added[data.clamped] = 0.0
-    shifts = data.means - data.means[data.control]
-    contexts, targets = np.nonzero(data.hit)
-    return pd.DataFrame(
-        {
-            "context": np.array(screen.used.contexts, dtype=object)[contexts],
-            "target": np.array(screen.used.features, dtype=object)[targets],
-            "gain": gain[data.hit],
-            "intercept": ((shifts - gain * (shifts @ fit.at.B.T)) * data.scale)[data.hit],
-            "added_variance": (added * data.scale**2)[data.hit],
-        }
-    )
-
-
-def _contexts(screen: Screened, fit: NetworkFit, mechanisms: pd.DataFrame) -> pd.DataFrame:
-    experiment, design = screen.experiment, screen.design
-    labels, has_target = pd.Index(experiment.contexts), design.hit.any(axis=1)
-    is_control = np.arange(len(labels)) == design.control
-    cases = [is_control, screen.kept, experiment.counts < MIN_ROWS, has_target]
-    explained, p_values = np.full((2, len(labels)), np.nan)
-    explained[screen.kept], p_values[screen.kept] = misfit(fit, screen.summarize)
-    usual = experiment.variances[design.control]
-    sd = np.sqrt(np.where(usual > 0, usual, screen.data.scale**2))
-    shifts = np.abs(experiment.means - experiment.means[design.control]) / sd
-    return pd.DataFrame(
-        {
-            "rows": experiment.counts if experiment.exact else experiment.counts.astype(int),
+            "rows": experiment.counts.astype(int) if whole else experiment.counts,
             "status": np.select(cases, [CONTROL, FITTED, TOO_FEW_ROWS, NO_EFFECT], NO_TARGET),
-            "target": [", ".join(design.named.get(label, ())) or None for label in labels],
-            "effect_size": np.where(has_target, (shifts * design.hit).max(axis=1), np.nan),
-            "q_value": screen.q_values,
-            "fit": np.where(is_control, np.nan, explained),
-            "fit_p_value": p_values,
+            "target": [", ".join(own) or None for own in targets],
+            "effect_size": sizes,
+            "q_value": [estimate.q_values.get(k, np.nan) for k in range(len(labels))],
+            "fit": np.where(fitted & ~is_control, explained, np.nan),
+            "fit_p_value": np.where(fitted, p_values, np.nan),
             "gain": mechanisms.groupby("context")["gain"].mean().reindex(labels).to_numpy(),
         },
-        index=labels.rename("context"),
+        index=labels,
     )
+    return (
+        table.assign(rivals=np.array(rivals, dtype=object))
+        if (aims.tested & ~aims.hit.any(axis=1)).sum() > 1
+        else table
+    )
+
+
+def _left_out(contexts: pd.DataFrame) -> tuple[Omission, ...]:
+    idle = tuple(contexts.index[contexts["status"] == NO_TARGET])
+    message = f"{counted(len(idle), 'context')} left out for want of a measured target"
+    return (Omission(f"{message}: {listing(idle)}.", idle),) * bool(idle)

@@ -1,55 +1,36 @@
 """`fit_confounded`: from an experiment to a confounded model."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict
 from functools import partial
 from numbers import Integral
+from typing import Any
+
+import numpy as np
 
 from unbraid import limits
 from unbraid.base.errors import InputError, listing
-from unbraid.confounded.estimate import NetworkEstimate, by_likelihood
-from unbraid.confounded.start.start import most_confounders
+from unbraid.base.names import natural
+from unbraid.confounded.estimate import estimate_network
+from unbraid.confounded.observed import Observed
+from unbraid.confounded.options import NetworkOptions
+from unbraid.confounded.paper.cumulants import check_size
 from unbraid.experiment.experiment import Experiment, require_experiment
 from unbraid.fit.arguments import check_share, one_thread, whole_seed
 from unbraid.fit.confounded.assembly import assemble
-from unbraid.fit.confounded.screening import Screened, fourth_cumulants_of, screened
-from unbraid.fit.confounded.targets import Targets, design_of
+from unbraid.fit.confounded.targets import Aims, aims_of
 from unbraid.fit.stability import check_bootstrap, match_features, with_stability
-from unbraid.measure.preparation import Preparation
 from unbraid.model.confounded import ConfoundedModel
 from unbraid.model.findings.measured import with_measured
 
 # The tensor method's default cut on weight, in standard deviations, for samples and exact moments.
 CUTS = {False: 0.05, True: 1e-6}
-# Up to this many features, confounders too many for covariances are counted from a cumulant.
-FEW_FEATURES = 6
-
-
-@dataclass(frozen=True)
-class NetworkOptions:
-    method: str
-    n_confounders: int | None
-    cycles: bool
-    fdr: float
-    seed: int
-    decomposition: str
-    joint: bool
-    matching_penalty: float
-    cut: float
-
-    def __post_init__(self) -> None:
-        if self.method not in ("likelihood", "tensor"):
-            raise InputError(f"`method` must be 'likelihood' or 'tensor', not {self.method!r}.")
-        if self.cycles and self.method == "tensor":
-            raise InputError("The tensor method needs a causal order. Use the likelihood method.")
-        if not self.cut >= 0:
-            raise InputError(f"`cut` must be 0 or more, not {self.cut}.")
-        check_share("fdr", self.fdr)
 
 
 def fit_confounded(
     experiment: Experiment,
     *,
-    targets: Targets = None,
+    targets: Any = None,
+    infer_targets: bool = False,
     method: str = "likelihood",
     n_confounders: int | None = None,
     cycles: bool = False,
@@ -67,7 +48,8 @@ def fit_confounded(
         experiment: from `unbraid.read`. If it names no control, a context with no target is taken.
         targets: a mapping from a context's label to a feature or a list of them; the path of a
             file with those two columns; or an AnnData's `var` column that gives each feature's
-            label. Any other label that is a feature's name targets it.
+            label. These go over the targets that `read` found.
+        infer_targets: whether to find the target of each context that names no measured feature.
         method: "likelihood", or "tensor" for the method of Liu et al. (2021).
         n_confounders: by default as many as the data show.
         cycles: whether the graph may have feedback loops.
@@ -78,27 +60,45 @@ def fit_confounded(
         joint: whether the tensor method ends by refining all contexts together.
         matching_penalty: the weight, in that refinement, on keeping columns matched.
         cut: the tensor method's smallest edge, in standard deviations; by default 0.05.
+
+    Examples:
+        >>> import unbraid as ub
+        >>> truth = ub.simulate.confounded(n_features=5, n_confounders=1, seed=0)
+        >>> model = ub.fit_confounded(truth.sample(1000, seed=0).experiment())
+        >>> ub.metrics.shd(model.adjacency, truth.adjacency)
+        0
     """
     require_experiment(experiment)
-    count = _checked_count(n_confounders, len(experiment.features))
     options = NetworkOptions(
-        method,
-        count,
-        bool(cycles),
-        float(fdr),
-        whole_seed(seed),
-        decomposition,
-        bool(joint),
-        float(matching_penalty),
-        float(CUTS[experiment.exact] if cut is None else cut),
+        method=method,
+        n_confounders=_checked_count(n_confounders, len(experiment.features)),
+        cycles=bool(cycles),
+        infer_targets=bool(infer_targets),
+        fdr=float(fdr),
+        seed=whole_seed(seed),
+        decomposition=decomposition,
+        joint=bool(joint),
+        matching_penalty=float(matching_penalty),
+        cut=float(CUTS[experiment.exact] if cut is None else cut),
     )
+    _check(options)
     check_bootstrap(experiment, bootstrap)
-    model = _fit(experiment, targets, options)
-    refit = partial(
-        _fit, targets=model.settings["fit"]["targets"], options=options, control=model.control
-    )
-    model = with_measured(model, experiment)
-    return with_stability(model, experiment, refit, match_features, n=bootstrap, seed=seed)
+    if targets is not None:
+        experiment = experiment.with_targets(targets)
+    aims = aims_of(experiment, options.infer_targets)
+    model, refit = _fit(aims, options), partial(_refit, options=options)
+    model = with_measured(model, aims.experiment)
+    return with_stability(model, aims.experiment, refit, match_features, n=bootstrap, seed=seed)
+
+
+def _check(options: NetworkOptions) -> None:
+    if options.method not in ("likelihood", "tensor"):
+        raise InputError(f"`method` must be 'likelihood' or 'tensor', not {options.method!r}.")
+    if options.cycles and options.method == "tensor":
+        raise InputError("The tensor method needs a causal order. Use the likelihood method.")
+    if not options.cut >= 0:
+        raise InputError(f"`cut` must be 0 or more, not {options.cut}.")
+    check_share("fdr", options.fdr)
 
 
 def _checked_count(count: int | None, size: int) -> int | None:
@@ -113,80 +113,37 @@ def _checked_count(count: int | None, size: int) -> int | None:
     return None if count is None else int(count)
 
 
-def _fit(
-    experiment: Experiment, targets: Targets, options: NetworkOptions, control: str | None = None
-) -> ConfoundedModel:
-    if control is not None:
-        experiment = replace(experiment, control=control)
-    given, experiment = experiment.preparation, experiment.sorted_by_feature()
-    design = design_of(experiment, targets)
+def _refit(experiment: Experiment, options: NetworkOptions) -> ConfoundedModel:
+    return _fit(aims_of(experiment, options.infer_targets), options)
+
+
+def _fit(aims: Aims, options: NetworkOptions) -> ConfoundedModel:
+    experiment, names = aims.experiment, aims.experiment.features
     if options.method == "tensor":
-        _check_tensor(experiment, design.hit.sum(axis=1).tolist())
-    with one_thread():
-        screen = screened(experiment, design, options.fdr)
-        solve = _by_tensor if options.method == "tensor" else _by_likelihood
-        settings = asdict(options) | {"targets": {k: list(v) for k, v in design.named.items()}}
-        return _in_order(assemble(screen, solve(screen, options), settings), given)
-
-
-def _in_order(model: ConfoundedModel, given: Preparation) -> ConfoundedModel:
-    """The search breaks ties by position, so it runs on sorted features. This restores theirs."""
-    names = list(given.features)
-    return replace(
-        model,
-        preparation=given,
-        mean=model.mean[names],
-        readout=model.readout[names],
-        confounder_loadings=model.confounder_loadings.loc[names],
-        weights=model.weights.loc[names, names],
-        identified=model.identified.loc[names, names],
-        noise_variance=model.noise_variance[names],
-        residual_covariance=model.residual_covariance.loc[names, names],
+        _check_tensor(aims)
+    # The search breaks ties by position, so it sees the features in the order of their names.
+    features = np.array(sorted(range(len(names)), key=lambda j: natural(names[j])))
+    observed = Observed(
+        whole=experiment,
+        contexts=np.flatnonzero(aims.tested),
+        features=features,
+        hit=aims.hit[np.ix_(aims.tested, features)],
     )
+    targets = {k: list(v) for k, v in experiment.targets.items() if k != experiment.control}
+    with one_thread():
+        estimate = estimate_network(observed, options)
+        return assemble(aims, estimate, asdict(options) | {"targets": targets})
 
 
-def _check_tensor(experiment: Experiment, widths: list[int]) -> None:
-    from unbraid.confounded.paper.cumulants import check_size
-
-    check_size(len(experiment.features), 1 + sum(map(bool, widths)))
-    if several := [k for k, width in zip(experiment.contexts, widths, strict=True) if width > 1]:
+def _check_tensor(aims: Aims) -> None:
+    if not aims.experiment.has_moments or aims.experiment.is_pooled:
+        raise InputError(
+            "The tensor method needs each context's own rows or moments, which neither effects "
+            "nor a pooled screen have. Use the likelihood method."
+        )
+    check_size(len(aims.experiment.features), int(aims.tested.sum()))
+    if several := [aims.experiment.contexts[k] for k in np.flatnonzero(aims.hit.sum(axis=1) > 1)]:
         raise InputError(
             f"The tensor method takes one target a context, and {listing(several)} has more. "
             "Leave those contexts out, or use the likelihood method."
         )
-
-
-def _by_likelihood(screen: Screened, options: NetworkOptions) -> NetworkEstimate:
-    data, count, used = screen.data, options.n_confounders, screen.used
-    estimate = by_likelihood(data, count, options.cycles, screen.summarize, used.cumulants)
-    at_most = most_confounders(data.size)
-    if count is None:
-        has_cumulants = used.has_rows or used.cumulants is not None
-        at_bound = not estimate.explained and len(estimate.confounders.kurtosis) == at_most
-        if not (at_bound and data.size <= FEW_FEATURES and has_cumulants):
-            return estimate
-    elif count <= at_most:
-        return estimate
-    from unbraid.confounded.paper.method import beyond_covariances
-
-    cumulant = fourth_cumulants_of(used.subset([used.contexts[data.control]]))[0]
-    rows = used.counts[data.control]
-    return beyond_covariances(estimate, cumulant, count, rows, options.seed)
-
-
-def _by_tensor(screen: Screened, options: NetworkOptions) -> NetworkEstimate:
-    from unbraid.confounded.paper.method import by_tensor
-
-    used = screen.used
-    if not screen.data.groups:
-        raise InputError("No context moved its target, so the tensor method has nothing to solve.")
-    return by_tensor(
-        screen.data,
-        (used.means, used.covariances(), fourth_cumulants_of(used), used.counts),
-        options.cut,
-        n_confounders=options.n_confounders,
-        decomposition=options.decomposition,
-        joint=options.joint,
-        matching_penalty=options.matching_penalty,
-        seed=options.seed,
-    )

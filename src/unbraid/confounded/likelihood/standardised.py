@@ -6,10 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from unbraid.base.arrays import Bools, Floats, Ints
+from unbraid.confounded.detect.shifts import finite_counts
 
-# Exact moments count as this many rows: any weight above about 1e-3 is then an edge, and the
-# charge for one still exceeds the rounding error of the likelihood.
-EXACT_ROWS = 1e10
 # At least enough to keep clamped and collinear columns invertible in double precision.
 RIDGE_RANGE = (1e-11, 0.25)
 GRID_MARGIN = 4
@@ -77,7 +75,7 @@ class Standardised:
 
 def standardised(counts: Floats, means: Floats, covariances: Floats, hit: Bools) -> Standardised:
     """`hit` (K, n) marks each context's targets."""
-    size, counts = means.shape[1], np.where(np.isinf(counts), EXACT_ROWS / len(counts), counts)
+    size, counts = means.shape[1], finite_counts(counts)
     rows = float(counts.sum())
     shares = counts / rows
     centre = shares @ means

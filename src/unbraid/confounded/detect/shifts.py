@@ -1,0 +1,147 @@
+"""Each context's mean effects with their sampling errors, as the network's equations take them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from unbraid.base.arrays import Bools, Floats, Ints
+from unbraid.confounded.observed import Observed
+
+# Exact moments count as this many rows in all: any weight above about 1e-3 is then an edge, and the
+# charge for one still exceeds the rounding error of the likelihood.
+EXACT_ROWS = 1e10
+PLAIN = 4.0  # standard errors beyond which one move is taken as real
+UNKNOWN = 1e6  # times the largest variance, for an effect that was not given
+LEAST_COVARIANCE = -0.5  # of relative rates; only a rare gene's noise goes lower
+LEAST_OWN = 0.25  # of a context's stated variance; the rest of a small total is the control's
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shifts:
+    """`K` contexts and `n` features, in units of `scale`: log rates, or standard deviations."""
+
+    scale: Floats  # (n,)
+    estimate: Floats  # (K, n), 0 in the control's row
+    variance: Floats  # (K, n) each context's own part; the control's row is the part all share
+    hit: Bools  # (K, n) each context's targets
+    counts: Floats  # (K,) rows
+    responding: Floats  # (K,) the share of them on which a context acts
+    # (K, n) for counts: the relative rise from the control of each rate's E[x^2] / E[x]^2.
+    variation: Floats | None
+    control: int
+    rows: float  # that `covariance` rests on
+    covariance: Floats | None  # (n, n) within contexts; None if only the effects are known
+    spread: Floats  # (n,) its diagonal
+    counting: Floats  # (n,) the part of `spread` that is noise of measurement, and causes nothing
+    are_counts: bool
+
+    @property
+    def size(self) -> int:
+        return len(self.scale)
+
+    @property
+    def total_variance(self) -> Floats:
+        return self.variance + self.variance[self.control]
+
+    @property
+    def z_scores(self) -> Floats:
+        return self.estimate / np.sqrt(self.total_variance)
+
+    @property
+    def counted(self) -> Floats:
+        """(K, n) the part of `variance` that is noise of measurement."""
+        return self.variance * self.like_effects(self.counting / self.spread)
+
+    @cached_property
+    def by_chance(self) -> Floats:
+        """(K,) the sampling variance of an effect on anything whose own variance is 1."""
+        return np.median(self.total_variance / self.spread, axis=1)
+
+    @cached_property
+    def causes(self) -> Ints:
+        """The features that some context targets."""
+        return np.flatnonzero(self.hit.any(axis=0))
+
+    @cached_property
+    def alone(self) -> Bools:
+        """`hit`, for the contexts that have one target."""
+        return self.hit & (self.hit.sum(axis=1) == 1)[:, None]
+
+    @cached_property
+    def aims(self) -> Ints:
+        """(K,) a number that contexts with the same targets share, as a gene's guides do."""
+        return np.unique(np.packbits(self.hit, axis=1), axis=0, return_inverse=True)[1].ravel()
+
+    def like_effects(self, values: Floats | float) -> Floats:
+        """In the precision of the effects."""
+        return np.asarray(values, dtype=self.estimate.dtype)
+
+    def of_contexts(self, kept: Bools) -> "Shifts":
+        return replace(
+            self,
+            estimate=self.estimate[kept],
+            variance=self.variance[kept],
+            hit=self.hit[kept],
+            counts=self.counts[kept],
+            variation=None if self.variation is None else self.variation[kept],
+            responding=self.responding[kept],
+            control=int(kept[: self.control].sum()),
+        )
+
+
+def shifts_of(observed: Observed) -> Shifts:
+    whole, at, control = observed.whole, observed.features, observed.control
+    estimate, z_scores = map(observed.picked, (whole.contrasts.estimate, whole.contrasts.z_scores))
+    variance, covariance = observed.picked(whole.contrasts.variance), None
+    counts, variation = finite_counts(observed.counts), None
+    if whole.has_moments:
+        covariance, counting = whole.pooled[np.ix_(at, at)], whole.counting_variance[at]
+        if whole.is_counts:  # from the covariance of relative rates to that of their logs
+            covariance.flat[:: len(at) + 1] -= counting
+            np.log1p(covariance.clip(LEAST_COVARIANCE, out=covariance), out=covariance)
+            covariance.flat[:: len(at) + 1] = covariance.diagonal().clip(0) + counting
+            squares = 1 + observed.variances - counting
+            variation = (squares / squares[control].clip(1) - 1).astype(np.float32)
+        spread = np.where(covariance.diagonal() > 0, covariance.diagonal(), 1.0)
+        rows = float(finite_counts(whole.counts).sum())
+    else:  # nothing tells one feature's error from another's
+        known = np.isfinite(variance)
+        variance[~known] = UNKNOWN * variance[known].max()
+        counting = spread = np.median(variance, axis=0) + np.finfo(float).tiny
+        rows = 1.0
+    if whole.is_counts:
+        # The calibrated score knows better than the variance how sure a rare gene's change is.
+        shown = np.abs(z_scores) > 1
+        own = (estimate / np.where(shown, z_scores, 1)) ** 2 - variance[control]
+        variance = np.where(shown, np.maximum(own, LEAST_OWN * variance), variance)
+    elif whole.has_moments:
+        # A clamp, or a small context of rare values, may show no spread at all.
+        variance = np.maximum(variance, spread / counts[:, None])
+    scale = np.ones(len(at)) if whole.is_counts else np.sqrt(spread)
+    precision = np.float32 if whole.is_counts else np.float64  # no count screen needs more
+    return Shifts(
+        scale=scale,
+        estimate=(estimate / scale).astype(precision),
+        variance=np.maximum(variance / scale**2, 1 / EXACT_ROWS).astype(precision),
+        hit=observed.hit,
+        counts=counts,
+        variation=variation,
+        responding=np.ones(len(counts)),
+        control=control,
+        rows=rows,
+        covariance=None if covariance is None else covariance / scale / scale[:, None],
+        spread=spread / scale**2,
+        counting=counting / scale**2,
+        are_counts=whole.is_counts,
+    )
+
+
+def rescaled(B: Floats, scale: Floats, new: Floats) -> Floats:
+    """Weights between features in units of `scale`, for the same in units of `new`."""
+    units = scale / new
+    return B * units[:, None] / units
+
+
+def finite_counts(counts: Floats) -> Floats:
+    return np.where(np.isfinite(counts), counts, EXACT_ROWS / len(counts))

@@ -1,0 +1,98 @@
+"""The confounders that a graph's residuals show, by factor analysis of their covariance."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from unbraid.base.arrays import Floats
+from unbraid.confounded.detect.shifts import Shifts
+from unbraid.limits import MAX_CONFOUNDERS
+from unbraid.numerics.factors import factor_analysis, leading
+from unbraid.numerics.inverses import FLATTEST
+from unbraid.numerics.misfit import effective_rows
+
+FACTOR_STEPS = 4  # enough to tell a confounder's moves, and for a start of the likelihood
+LEAST_NOISE = 1e-3  # of a residual's variance, so that a start is interior
+# Relative error of loadings from counts, whose covariance is that of log rates only to first order.
+LOADINGS_DOUBT = 0.1
+FEWEST_ROWS = 10.0  # that any misfit leaves; the BIC means nothing with fewer
+INVERTED = 400  # with more features, confounders stand out even if all variance starts as noise
+FAINT = 0.01  # the strength against the noise with which a factor that is asked for starts
+STEEP = 1.65  # a ratio of neighbouring eigenvalues that sparse edges alone seldom make
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """Their covariance is `A A' + diag(noise)`."""
+
+    A: Floats  # (n, m)
+    noise: Floats  # (n,)
+    doubt: Floats  # (n, m) the variances of the loadings
+
+    @classmethod
+    def independent(cls, variances: Floats) -> "Residuals":
+        none = np.zeros((len(variances), 0))
+        return cls(none, variances, none)
+
+
+def residuals_of(shifts: Shifts, B: Floats, count: int | None, misfit: float | None) -> Residuals:
+    """With `count` confounders, or as many as show through the means' `misfit`.
+
+    That is None until there are edges. Each missing one then looks like a weak confounder, so only
+    those count that stand clear of the next.
+    """
+    if shifts.covariance is None:
+        return Residuals.independent(shifts.spread)
+    size = shifts.size
+    W = sparse.eye_array(size, format="csr") - sparse.csr_array(B)
+    # Counting noise causes nothing, so it stays on the diagonal.
+    passed = (W @ sparse.diags_array(shifts.counting) @ W.T).tocoo()
+    covariance = W @ np.ascontiguousarray((W @ shifts.covariance).T)
+    covariance[passed.coords] -= passed.data
+    own = np.maximum(covariance.diagonal(), LEAST_NOISE**2 * shifts.spread) + shifts.counting
+    covariance.flat[:: size + 1] = own
+    stray = (misfit or 0.0) ** 2 / np.median(shifts.spread)
+    if shifts.are_counts:  # or products of the strong confounders would count as weak ones
+        squares = max(covariance**2 @ (1 / own) @ (1 / own) - size, 0) / size**2
+        stray += (2 * LOADINGS_DOUBT) ** 2 * squares
+    rows = max(float(effective_rows(np.asarray(shifts.rows), np.sqrt(stray))), FEWEST_ROWS)
+    count = count and min(count, most_confounders(size))
+    A, noise = factored(covariance, count, rows, dominant=misfit is None)
+    doubt = noise / shifts.rows + (LOADINGS_DOUBT * shifts.are_counts) ** 2 * np.vecdot(A, A)
+    return Residuals(A, noise, np.broadcast_to(doubt[:, None], A.shape))
+
+
+def factored(
+    covariance: Floats, count: int | None, rows: float, dominant: bool = False
+) -> tuple[Floats, Floats]:
+    """Loadings and noise variances, for `count` confounders or as many as pay the BIC's charge:
+    if `dominant`, only those before the last steep fall in strength."""
+    size, sd = len(covariance), np.sqrt(covariance.diagonal())
+    correlation = covariance / sd / sd[:, None]
+    start = np.ones(size)
+    if size <= INVERTED:
+        start = 1 / np.linalg.inv(correlation + FLATTEST * np.eye(size)).diagonal().clip(1)
+    if count is None:  # `start` overstates the noise, so this never counts too many
+        most = most_confounders(size)
+        values = leading(correlation / np.sqrt(np.outer(start, start)), most + 1)[0]
+        excess = np.maximum(values[:most] - 1, 0)
+        charges = (size - np.arange(most)) * np.log(rows)
+        count = int(np.cumprod(rows * (excess - np.log1p(excess)) > charges).sum())
+        if dominant:
+            count = steep_count(values[: count + 1])
+    if not count:
+        return np.zeros((size, 0)), sd**2
+    found = factor_analysis(correlation, start, rows, count, count, FACTOR_STEPS)
+    root = sd * np.sqrt(np.maximum(found.noise, LEAST_NOISE * start))
+    return root[:, None] * found.axes * np.sqrt(np.maximum(found.strengths, FAINT)), root**2
+
+
+def steep_count(values: Floats) -> int:
+    """How many of these descending eigenvalues come before the last steep fall."""
+    return int(np.max(np.flatnonzero(values[:-1] > STEEP * values[1:]) + 1, initial=0))
+
+
+def most_confounders(size: int) -> int:
+    """Ledermann's bound: with more, covariances cannot tell the confounders from the noise."""
+    return max(m for m in range(min(size, MAX_CONFOUNDERS + 1)) if (size - m) ** 2 >= size + m)

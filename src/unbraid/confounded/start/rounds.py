@@ -1,0 +1,184 @@
+"""Fitting the network to the mean effects: confounders, their moves, misfit and edges, in turn.
+
+The misfit starts as large as the effects themselves allow, so the plainest edges come first and
+each round explains more. Nothing here is larger than contexts x features or features x features.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.special import chdtri
+
+from unbraid.base.arrays import Bools, Floats
+from unbraid.confounded.detect.counts import as_knocked_out, hardly_moved, knockouts, straightened
+from unbraid.confounded.detect.shifts import Shifts
+from unbraid.confounded.start.confounders import Residuals, residuals_of
+from unbraid.confounded.start.drift import OUTLYING, Drift, corrected, drift_of
+from unbraid.confounded.start.equations import selected, through
+from unbraid.confounded.start.misfit import least_misfit
+from unbraid.confounded.start.network import Network, charge_for
+from unbraid.numerics.closure import acyclic, total_effects
+from unbraid.numerics.misfit import BY_CHANCE
+
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 8  # the first two only prepare the bend
+SETTLED = 0.02  # share of the edges that may still change in the last round
+FIRST_BEND = 0.2  # generous, so that the first shortcuts have to earn their place
+FEW_PARENTS = 4  # so many edges into a feature are no sign of misfit, however few the targets
+MOSTLY = 0.7  # share of its own move that a confounder must account for, to be the target itself
+# A misfit is sized by a quantile, given as the share of the residuals beyond it. At first half of
+# them may be missing edges, later fewer, and fewest of those that size the bend.
+AT_FIRST, LATER, FOR_BEND = 0.75, 0.5, 0.3
+
+
+def from_effects(shifts: Shifts, count: int | None, cycles: bool) -> Network:
+    """`count` is the number of confounders, or None for as many as show."""
+    return deque(_rounds(shifts, count, cycles, exact=False), maxlen=1).pop()
+
+
+def exact_network(
+    found: Network, shifts: Shifts, count: int | None, cycles: bool
+) -> Network | None:
+    """A network whose edges alone explain the means, if one is a shorter account than `found`.
+
+    The effects of a dense graph can pass for misfit, or among few features for confounders' moves.
+    """
+    if found.is_exact:
+        return found
+    charge = float(np.log(shifts.rows) + 2 * np.log(shifts.size))
+    budget = _cost(found, shifts, charge)
+    for network in _rounds(shifts, count, cycles, exact=True):
+        if network.equations.count * charge > budget:
+            return None
+    return network if _cost(network, shifts, charge) < budget else None
+
+
+def with_unsteady(network: Network, shifts: Shifts, cycles: bool) -> Network:
+    """`network`, in which each feature that most targets seem to act on has a misfit of its own.
+
+    A sensor that drifts between runs looks like that, and only covariances could tell otherwise.
+    """
+    first = np.unique(shifts.aims, return_index=True)[1]
+    first = first[first != shifts.control]
+    squares = (network.left() + through(network.moves * shifts.hit, network.equations.B))[
+        first
+    ] ** 2
+    outlying = np.sum(squares * network.weights()[first] > OUTLYING**2, axis=0)
+    if not (unsteady := outlying > max(len(first) / 2, FEW_PARENTS)).any():
+        return network
+    network = replace(network, unsteadiness=np.median(squares, axis=0) / chdtri(1, 0.5) * unsteady)
+    for _ in range(FEWEST_ROUNDS):
+        charge = charge_for(network.equations.count, network.pairs)
+        network = _with_edges(_with_drift(network, shifts, charge), charge, cycles, guides=True)
+    return network
+
+
+def without_drift(shifts: Shifts) -> Shifts:
+    """The effects less what the plainest confounders carry, with no graph."""
+    network = Network.empty(shifts, 0.0)
+    network = replace(network, residuals=residuals_of(shifts, network.B, None, None))
+    return _with_drift(network, shifts, charge_for(1, shifts.estimate.size)).direct
+
+
+def _rounds(shifts: Shifts, count: int | None, cycles: bool, exact: bool) -> Iterator[Network]:
+    """If `exact`, there are edges alone: no misfit, no move of a confounder, nothing off target."""
+    network = Network.empty(shifts, 0.0 if exact else FIRST_BEND)
+    network = network if exact else _with_misfit(network, turn=0)
+    found = int(np.sum(_plain(shifts.estimate, shifts.total_variance + network.misfit**2)))
+    for turn in range(MOST_ROUNDS):
+        charge, before = charge_for(found, network.pairs), network.equations.B != 0
+        residuals = residuals_of(shifts, network.B, count, network.misfit if turn else None)
+        network = replace(network, residuals=residuals)
+        network = _with_drift(network, shifts, None if exact else charge)
+        network = network if exact else _with_misfit(network, turn)
+        network = _with_edges(network, charge, cycles, guides=not exact)
+        yield network
+        found, changes = network.equations.count, np.sum(before != (network.equations.B != 0))
+        if turn + 1 >= FEWEST_ROUNDS and changes <= SETTLED * found:
+            return
+
+
+def _with_drift(network: Network, shifts: Shifts, charge: float | None) -> Network:
+    """Take what the confounders carry out of the effects, and straighten what is left."""
+    B, residuals = network.B, network.residuals
+    A, count = residuals.A, residuals.A.shape[1]
+    drift = Drift.none(len(shifts.hit))
+    if count:
+        if shifts.are_counts:  # when most genes move, so does the level that counts as no change
+            A = np.c_[A, np.sqrt(np.mean(A**2)) * (1 - B.sum(axis=1))]
+        left = network.direct.estimate + network.carried()
+        left -= through(left * ~shifts.hit, B) + network.equations.off_target
+        weights = network.noise()
+        weights = ~shifts.hit / (weights + weights[shifts.control] + network.doubt())
+        total = sparse.csr_array(total_effects(B))
+        drift = drift_of(left, weights, A, shifts.by_chance, charge)
+        drift = drift.without(_targets_doing(drift, total @ A, shifts))
+        A, doubt = corrected(left, weights, A, drift, residuals.doubt[:, 0])
+        residuals, A = Residuals(A[:, :count], residuals.noise, doubt[:, :count]), total @ A
+        del left, weights
+    network = replace(network, residuals=residuals, drift=drift, reach=A)
+    direct = straightened(replace(shifts, estimate=shifts.estimate - network.carried()))
+    knocked = knockouts(direct)
+    return replace(network, direct=as_knocked_out(direct, knocked), knocked=knocked)
+
+
+def _targets_doing(drift: Drift, reach: Floats, shifts: Shifts) -> Bools:
+    """(K,) the moves that account for most of the target's own move. Such a confounder is the
+    target itself: a gene with many effects makes them vary together until their edges are found.
+    """
+    k, t = np.nonzero(shifts.alone & drift.moved[:, None])
+    own = as_knocked_out(shifts, hardly_moved(shifts)).estimate[k, t]
+    doing = np.zeros(len(drift.moved), dtype=bool)
+    doing[k] = np.vecdot(drift.means[k], reach[t]) * own > MOSTLY * own**2
+    return doing
+
+
+def _with_misfit(network: Network, turn: int) -> Network:
+    left, variances, free = network.left(), network.sampling(), ~network.direct.hit
+    if not turn:  # until the baseline is fitted, all share the control's noise
+        variances += variances[network.direct.control]
+    misfit = least_misfit(left[free], variances[free], LATER if turn > 1 else AT_FIRST, BY_CHANCE)
+    if turn <= 1:
+        return replace(network, misfit=misfit)
+    passed = through(network.moves**2 * free, network.equations.B**2)
+    variances += misfit**2
+    shown = free & (passed > variances)
+    passed = passed[shown]
+    bend = least_misfit(left[shown] / np.sqrt(passed), variances[shown] / passed, FOR_BEND, 0.5)
+    return replace(network, misfit=misfit, bend=bend)
+
+
+def _with_edges(network: Network, charge: float, cycles: bool, guides: bool) -> Network:
+    """`guides` lets a context have effects that its siblings lack."""
+    shifts, moves, at = (
+        network.direct,
+        np.zeros_like(network.moves),
+        np.s_[:, network.direct.causes],
+    )
+    variances = shifts.total_variance[at] + shifts.like_effects(network.misfit**2) * ~shifts.hit[at]
+    moves[at] = shifts.estimate[at] * _plain(shifts.estimate[at], variances)
+    network = replace(network, moves=moves)
+    found = selected(shifts, moves, network.weights(), network.equations, charge, guides)
+    B = found.B if cycles else found.B * acyclic(found.scores.T).T
+    return replace(network, equations=found, B=B)
+
+
+def _plain(effects: Floats, variances: Floats) -> Bools:
+    """Benjamini and Hochberg's discoveries among the effects."""
+    squares = effects**2 / variances
+    likely, count = squares[squares > charge_for(1, 1)], squares.size
+    while (found := int(np.sum(likely > charge_for(count, squares.size)))) < count:
+        count = found
+    return squares > charge_for(count, squares.size)
+
+
+def _cost(network: Network, shifts: Shifts, charge: float) -> float:
+    """Its BIC, on a scale that does not depend on its confounders."""
+    variances = shifts.total_variance + network.misfit**2
+    terms = network.equations.count + np.count_nonzero(network.equations.off_target)
+    terms += network.drift.means[network.drift.moved].size
+    each = np.minimum(network.left() ** 2 / variances, charge)
+    each += np.log(variances / shifts.total_variance)
+    return float(each[~shifts.hit].sum() + charge * terms)

@@ -166,3 +166,11 @@ def test_the_size_limit_holds_both_ways(tmp_path, monkeypatch):
     with pytest.raises(ub.InputError, match="the limit"):
         replace(model, verdict=model.verdict * 2).save(path)
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("kind", [float, bool])
+def test_a_large_table_that_is_mostly_one_value_is_short(kind):
+    table = pd.DataFrame(np.eye(300) * np.pi).astype(kind)
+    text = json.dumps(encode(table))
+    assert len(text) < 20_000
+    assert_identical(decode(pd.DataFrame, strict_json(text)), table)

@@ -32,17 +32,13 @@ def apply(model: Path, source: tuple[Path, ...], output: Path, **options: Any) -
     if not output.name.endswith((".csv", ".csv.gz", ".parquet")):
         raise InputError(f"Scores are written as .csv, .csv.gz or .parquet, so rename {output}.")
     check_file(output, [model, *source])
-    from unbraid.experiment.project import project_blocks
     from unbraid.model.load import load
     from unbraid.report.spreadsheet import write_rows
 
     fitted = load(model)
     with connected(options["client"]) as client:
         chosen = given(options | {"client": client})
-        blocks = project_blocks(
-            source_of(source), fitted.preparation, fitted.mean, fitted.readout, **chosen
-        )
-        rows = write_rows(blocks, output)
+        rows = write_rows(fitted.transform_blocks(source_of(source), **chosen), output)
     tell(f"Wrote {counted(len(fitted.readout), 'score')} for {counted(rows, 'row')} to {output}.")
 
 

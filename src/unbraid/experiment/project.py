@@ -11,6 +11,7 @@ from unbraid.base.errors import InputError
 from unbraid.experiment import options
 from unbraid.experiment.experiment import Experiment
 from unbraid.measure.preparation import Preparation
+from unbraid.measure.readout import LogReadout
 from unbraid.measure.scoring import Scorer
 from unbraid.rows import passes
 from unbraid.rows.covariates import role_of
@@ -23,7 +24,10 @@ from unbraid.sources.source import Block
 def project(
     data: Any, preparation: Preparation, mean: pd.Series, readout: pd.DataFrame, **options: Any
 ) -> pd.DataFrame:
-    """`readout @ (x - mean)` for each row of `data`. The options are those of `project_blocks`."""
+    """`readout @ (x - mean)` for each row of `data`. The options are those of `project_blocks`.
+
+    For counts it is `readout @ (x / expected - 1)`, unless `logs` reads them out.
+    """
     pieces = list(project_blocks(data, preparation, mean, readout, **options))
     return pd.concat(pieces) if pieces else pd.DataFrame(columns=readout.index, dtype=float)
 
@@ -34,6 +38,7 @@ def project_blocks(
     mean: pd.Series,
     readout: pd.DataFrame,
     *,
+    logs: LogReadout | None = None,
     layer: str | None = None,
     feature_names: str | Sequence[str] | None = None,
     drop_nonfinite: bool = False,
@@ -69,7 +74,7 @@ def project_blocks(
     elif isinstance(data, np.ndarray) and data.ndim == 1 and data.size:
         data = data[None]
     source = open_source(data, request)
-    scorer = Scorer(preparation, source, mean.to_numpy(float), readout.to_numpy(float), check)
+    scorer = Scorer(preparation, source, mean.to_numpy(float), readout.to_numpy(float), check, logs)
     for block in passes.blocks(source, passes.connect(client)):
         index = _index(block, source.several)
         block = guarded(scorer.inputs, source.columns, _any_label, drop_nonfinite, block)

@@ -147,7 +147,7 @@ class CountingNoise:
         raw += cross + (self.absorbed - shares @ self.overall)
         raw += cross[:, None]
         raw[np.diag_indices_from(raw)] += self.common - shares @ self.own
-        return _at_least(raw, np.diag(self.common))
+        return at_least(raw, np.diag(self.common))
 
     def covariances(self, raw: Floats, basis: Floats | None, contexts: Ints) -> Floats:
         """`raw`, for these contexts, is overwritten."""
@@ -162,11 +162,11 @@ class CountingNoise:
             matrix += (
                 common + self.cross[k] * cross + (self.absorbed - self.overall[k]) * everywhere
             )
-            matrix[:] = _at_least(matrix, common)
+            matrix[:] = at_least(matrix, common)
         return raw
 
 
-def _at_least(matrix: Floats, noise: Floats) -> Floats:
+def at_least(matrix: Floats, noise: Floats) -> Floats:
     """The nearest that holds `LEAST_NOISE` of `noise`, which few rows can leave it short of."""
     try:
         np.linalg.cholesky(matrix - LEAST_NOISE * noise)

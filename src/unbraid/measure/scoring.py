@@ -9,9 +9,10 @@ from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.base.errors import InputError
 from unbraid.measure.counting import relative
 from unbraid.measure.matching import check_raw, check_scale, depth_for, lacks_depth, normalizer_for
-from unbraid.measure.measurement import DENSE_CELLS
+from unbraid.measure.measurement import CACHED_CELLS
 from unbraid.measure.normalize import take
 from unbraid.measure.preparation import Preparation
+from unbraid.measure.readout import LogReadout
 from unbraid.measure.terms import Csr, one_hot
 from unbraid.measure.variability import Spread, spread_of
 from unbraid.rows.covariates import covariates_of, role_of
@@ -20,13 +21,23 @@ from unbraid.sources.source import Block, Matrix, Source, is_sparse
 
 
 class Scorer:
-    """Scores the blocks of one source in turn, and judges their scale as they come."""
+    """Scores the blocks of one source in turn, and judges their scale as they come.
+
+    Without `logs`, the scores of counts are linear in them.
+    """
 
     def __init__(
-        self, preparation: Preparation, source: Source, mean: Floats, readout: Floats, check: bool
+        self,
+        preparation: Preparation,
+        source: Source,
+        mean: Floats,
+        readout: Floats,
+        check: bool,
+        logs: LogReadout | None = None,
     ) -> None:
         self.preparation, self.origin, self.check = preparation, source.origin, check
         self.mean, self.weights = mean, readout.T
+        self.logs = logs
         self.normalizer = normalizer_for(preparation, source)
         self.depth = depth_for(preparation, source)
         self.slopes = np.array(preparation.slopes).reshape(-1, len(mean))
@@ -84,9 +95,10 @@ class Scorer:
 
     def _of_counts(self, raw: Matrix, depths: Floats, covariates: Csr) -> Floats:
         chosen, scores = take(raw, self.normalizer.columns), []
-        step = DENSE_CELLS // 16 // len(self.mean) + 1
+        step = CACHED_CELLS // len(self.mean) + 1
         for run in (slice(start, start + step) for start in range(0, len(depths), step)):
             counts = np.array(chosen[run].toarray() if is_sparse(chosen) else chosen[run], float)
             shifts = covariates[run] @ self.slopes if covariates.nnz else None
-            scores.append(relative(counts, depths[run], self.mean, shifts) @ self.weights)
+            changes = relative(counts, depths[run], self.mean, shifts)
+            scores.append(changes @ self.weights if self.logs is None else self.logs(changes))
         return np.concatenate(scores)

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -18,7 +18,10 @@ from unbraid.base.omission import Omission
 from unbraid.experiment.effects import Effects
 from unbraid.experiment.experiment import Experiment, require_experiment
 from unbraid.experiment.options import names
+from unbraid.experiment.project import project, project_blocks
+from unbraid.measure.emission import counts_of, of_logs, without_counting
 from unbraid.measure.preparation import Preparation
+from unbraid.measure.readout import LogReadout
 from unbraid.model.annotate import annotate, check_annotatable, effect_tables
 from unbraid.model.enrichment import GeneSets, enrichment, with_enrichment
 from unbraid.model.storage import save
@@ -41,7 +44,11 @@ def _is_finite(value: object) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """The features' mean and covariance under an intervention, in their units after `normalize`."""
+    """The features' mean and covariance under an intervention, in their units after `normalize`.
+
+    For counts, `mean` is the natural log of the expected count at the typical depth, and
+    `covariance` is that of the log rates, without Poisson noise.
+    """
 
     mean: pd.Series
     covariance: pd.DataFrame
@@ -114,14 +121,44 @@ class Model(ABC):
         return pd.DataFrame(weights, index=nodes, columns=nodes)
 
     def transform(self, data: Any, **options: Any) -> pd.DataFrame:
-        """Score each row of `data`, any source of `read`, on the hidden variables."""
-        from unbraid.experiment.project import project
+        """Score each row of `data`, any source of `read`, on the hidden variables.
 
-        return project(data, self.preparation, self.mean, self.readout, **options)
+        Covariates are removed where `data` has their columns. Counts must be raw, and their depth
+        does not move the scores' mean.
+        """
+        known = self.preparation
+        return project(data, known, self.mean, self.readout, logs=self._log_readout(), **options)
+
+    def transform_blocks(self, data: Any, **options: Any) -> Iterator[pd.DataFrame]:
+        """`transform` a block of rows at a time, so that memory stays flat."""
+        known, logs = self.preparation, self._log_readout()
+        return project_blocks(data, known, self.mean, self.readout, logs=logs, **options)
+
+    def _log_readout(self) -> LogReadout | None:
+        if not self.preparation.is_rates:
+            return None
+        tables = (self.readout, self._reach(), self.cross_covariance())
+        readout, reach, cross = (table.to_numpy(float) for table in tables)
+        return LogReadout.of(readout, reach, cross, np.array(self.preparation.counting_variance))
+
+    def _reach(self) -> pd.DataFrame:
+        """Features x hidden variables: the regression of the features on all of them."""
+        return self.cross_covariance()
+
+    def _counting_variance(self) -> Floats:
+        """(p,) the Poisson noise that the covariance of `_moments_under` holds."""
+        return np.array(self.preparation.counting_variance or np.zeros(len(self.features)))
+
+    def signal_covariance(self) -> pd.DataFrame:
+        """The features' covariance in the control, on the scale of `cross_covariance`, without the
+        noise of counting."""
+        covariance = without_counting(self._moments_under((), {})[1], self._counting_variance())
+        return pd.DataFrame(covariance, index=self.features, columns=self.features)
 
     def score(self, experiment: Experiment) -> float:
         """Mean log-likelihood gain a row, in nats, over "no intervention changes anything"."""
         require_experiment(experiment)
+        self.preparation.require_rows("`score`")
         if unknown := [k for k in experiment.contexts if k not in self.contexts.index]:
             raise InputError(
                 f"The model was not fitted to the contexts {listing(unknown)}. "
@@ -152,6 +189,8 @@ class Model(ABC):
         if unset := [name for name, value in do.items() if not _is_finite(value)]:
             raise InputError(f"The value given to {listing(unset)} is not a finite number.")
         mean, covariance = self._moments_under(labels, do)
+        if self.preparation.is_rates:
+            covariance = of_logs(without_counting(covariance, self._counting_variance()))
         return Prediction(
             pd.Series(mean, index=self.features),
             pd.DataFrame(covariance, index=self.features, columns=self.features),
@@ -165,13 +204,19 @@ class Model(ABC):
         do: Mapping[str, float] | None = None,
         seed: int = 0,
     ) -> pd.DataFrame:
-        """Draw `n` Gaussian rows with the moments that `predict` gives."""
+        """Draw `n` rows with the moments that `predict` gives: Gaussian, or for a model of counts,
+        Poisson counts of log-normal rates at the typical depth."""
+        self.preparation.require_rows("`sample`")
         if not _is_finite(n) or n < 0 or n != int(n):
             raise InputError(f"The first argument is the number of rows to draw, not {n!r}.")
         prediction = self.predict(contexts, do=do)
-        rows = np.random.default_rng(seed).multivariate_normal(
+        rng = np.random.default_rng(seed)
+        rows = rng.multivariate_normal(
             prediction.mean, prediction.covariance, size=int(n), method="eigh", check_valid="ignore"
         )
+        if self.preparation.is_rates:
+            counts = counts_of(rows, np.diag(prediction.covariance), rng)
+            return pd.DataFrame(counts, columns=self.features)
         return pd.DataFrame(rows, columns=self.features)
 
     def to_networkx(self) -> "nx.DiGraph[str]":

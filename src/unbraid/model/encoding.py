@@ -12,7 +12,11 @@ from typing import Any, get_args, get_origin, get_type_hints
 import numpy as np
 import pandas as pd
 
+from unbraid import limits
+
 Json = Any
+
+LARGE_TABLE = 10_000  # cells, past which a table that is mostly one value lists only the others
 
 # Strict JSON has no token for these. Python's and NumPy's floats both parse the words.
 _NON_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
@@ -62,6 +66,14 @@ def decode(kind: Any, stored: Json) -> Any:
 
 def _encode_table(table: pd.DataFrame) -> Json:
     axes = {"index": _encode_index(table.index), "columns": _encode_index(table.columns)}
+    kinds = set(table.dtypes)
+    if table.size > LARGE_TABLE and kinds in ({np.dtype(float)}, {np.dtype(bool)}):
+        cells = table.to_numpy().ravel()
+        fill = bool(cells.mean() > 1 / 2) if cells.dtype == bool else 0.0
+        positions = np.flatnonzero((cells != fill) | np.signbit(cells))  # -0.0 comes back too
+        if len(positions) <= len(cells) / 2:
+            values = _encode_floats(cells[positions])
+            return {**axes, "fill": fill, "positions": positions.tolist(), "values": values}
     # A matrix may have thousands of columns, too many to handle one at a time.
     if (table.dtypes == np.float64).all():
         return {**axes, "rows": _encode_floats(table.to_numpy(dtype=float))}
@@ -70,6 +82,13 @@ def _encode_table(table: pd.DataFrame) -> Json:
 
 def _decode_table(stored: Json) -> pd.DataFrame:
     index, columns = _decode_index(stored["index"]), _decode_index(stored["columns"])
+    if "fill" in stored:
+        if len(index) * len(columns) > limits.MAX_FEATURES**2:
+            raise ValueError("a table is larger than any model's")
+        kind = bool if isinstance(stored["fill"], bool) else float
+        cells = np.full(len(index) * len(columns), stored["fill"], dtype=kind)
+        cells[stored["positions"]] = np.array(stored["values"], dtype=kind)
+        return pd.DataFrame(cells.reshape(len(index), -1), index=index, columns=columns)
     if "rows" in stored:
         matrix = np.array(stored["rows"], dtype=float).reshape(len(index), len(columns))
         return pd.DataFrame(matrix, index=index, columns=columns)

@@ -134,6 +134,9 @@ class LatentModel(Model):
             soft=self.soft,
         )
 
+    def _reach(self) -> pd.DataFrame:
+        return self.mixing
+
     def cross_covariance(self) -> pd.DataFrame:
         cross = self.mixing.to_numpy(float) @ self.latent_moments()[1]
         return pd.DataFrame(cross, self.mixing.index, self.mixing.columns)

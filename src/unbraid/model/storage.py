@@ -12,7 +12,7 @@ from unbraid.base.version import __version__
 from unbraid.model.encoding import Json, encode
 
 FORMAT = "unbraid model"
-VERSION = 1
+VERSION = 2
 
 HEADER_BYTES = 200  # a file that names the format this early was once a model file
 

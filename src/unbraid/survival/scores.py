@@ -21,7 +21,7 @@ class Reading(NamedTuple):
 def cohort_scores(model: Model, genes: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each patient's standardised scores, and how much of each hidden variable they hold."""
     cross, shared = model.cross_covariance(), genes.columns
-    covariance = model.predict().covariance.loc[shared, shared].to_numpy()
+    covariance = model.signal_covariance().loc[shared, shared].to_numpy()
     reading = best_reading(genes.to_numpy(), covariance, cross.loc[shared].to_numpy())
     scores = pd.DataFrame(reading.scores, index=genes.index, columns=cross.columns)
     whole = np.einsum("dp,pd->d", model.readout.to_numpy(), cross.to_numpy())

@@ -181,38 +181,27 @@ def known_answers(quick):
     print("TAP-seq, genes that HS2 moves at q < 0.01:", hs2_genes())
 
 
-def held_out_errors(seed):
-    """Mean squared errors of `shrunk` and `estimate` against the other half, net of its noise."""
+def held_out_errors(seed, least_mean=0.0):
+    """The squared errors of `shrunk` and of `estimate` against the other half of Papalexi, net of
+    that half's noise and in units of it."""
     cells, counts = screen("papalexi")
     half = np.random.default_rng(seed).random(len(cells)) < 0.5
     first, second = (
         ub.effects(ub.read(counts[at], context=cells["target"][at], control="non-targeting"))
         for at in (half, ~half)
     )
-    # The other half's differences of mean normalised counts are unbiased, and so is their noise.
-    rates = counts.div(counts.sum(axis=1), axis=0) / (counts.sum() / counts.sum().sum())
-    rates = rates.div(rates.std()).groupby([half, cells["target"]]), rates.std()
-    means, noise = rates[0].mean(), (rates[0].var().div(rates[0].size(), axis=0)).loc[False]
-    raw, truth = (means.loc[at] - means.loc[at, "non-targeting"] for at in (True, False))
-    shrunk = (2**first.shrunk - 1) * means.loc[True, "non-targeting"]
-    noise, contexts = noise + noise.loc["non-targeting"], first.shrunk.index
-    errors = [((x - truth) ** 2 - noise).loc[contexts].stack().mean() for x in (shrunk, raw)]
-    in_logs = [
-        ((x - second.estimate) ** 2 - second.std_error**2)
-        .loc[:, counts.mean() > 0.1]
-        .stack()
-        .mean()
-        for x in (first.shrunk, first.estimate)
-    ]
-    return errors[0] / errors[1], in_logs[0] / in_logs[1]
+    errors = (
+        ((x - second.estimate) / second.std_error) ** 2 - 1 for x in (first.shrunk, first.estimate)
+    )
+    return [error.loc[:, counts.mean() > least_mean].stack().mean() for error in errors]
 
 
 def shrinkage(quick):
-    ratios = np.mean([held_out_errors(seed) for seed in range(2 if quick else 10)], axis=0)
-    print(
-        f"Held-out error of shrunk over that of the raw difference of means: {ratios[0]:.2f}; "
-        f"in log2 over that of estimate, for genes of mean count over 0.1: {ratios[1]:.2f}"
-    )
+    for least in (0.0, 0.1, 0.5):
+        errors = np.mean(
+            [held_out_errors(seed, least) for seed in range(2 if quick else 10)], axis=0
+        )
+        print(f"Genes of mean count over {least}: shrunk {errors[0]:.2f}, raw {errors[1]:.2f}")
 
 
 def covered(seed, **changes):

@@ -153,4 +153,5 @@ def test_the_globin_enhancer_moves_globins(real):
 
 
 def test_shrinkage_halves_the_error_on_held_out_cells(real):
-    assert max(real.held_out_errors(0)) < 0.5
+    shrunk, raw = real.held_out_errors(0, least_mean=0.1)
+    assert 0 < shrunk < raw / 2

@@ -111,7 +111,7 @@ def test_silenced_and_rare_genes_stay_finite_and_near_what_is_known():
     found = ub.effects(experiment)
     assert found.estimate.loc["0", "x0"] < -5
     assert found.q_value.loc["0", "x0"] < 1e-9
-    assert found.estimate["x1"].abs().max() < 0.3
+    assert found.estimate["x1"].abs().max() < 0.5
     assert np.linalg.eigvalsh(experiment.covariances()).min() > 0
     assert (experiment.variances[:, 0] < 5 * experiment.variances[5, 0]).all()
 

@@ -42,7 +42,7 @@ def test_a_donors_own_shift_costs_nothing_and_its_response_does(counts):
 
 def test_control_guides_show_the_variance_between_guides():
     rng, guide = np.random.default_rng(0), np.repeat(np.arange(16), 100)
-    values = rows_with(rng.normal(0, 0.5, (16, 150))[guide], True, rng)
+    values = rows_with(rng.normal(0, 0.5, (16, 600))[guide], True, rng)
     labels = [f"NT{k}" if k < 8 else f"g{k}" for k in guide]
     experiment = ub.read(values, context=labels, control="NT*", normalize="counts")
     assert 0.8 < np.mean(scores_of(experiment) ** 2) < 1.2

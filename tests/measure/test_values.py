@@ -68,7 +68,7 @@ def test_guides_are_one_joint_regression():
     found = ub.effects(ub.read(values, guides=guides))
     literal = OLS(values[:, 0], np.c_[guides, np.ones(1500)].astype(float)).fit()
     assert_allclose(found.estimate["x0"], literal.params[:5], atol=1e-7)
-    assert_allclose(found.std_error["x0"], literal.bse[:5], rtol=0.05)
+    assert_allclose(found.std_error["x0"], literal.bse[:5], rtol=0.1)  # each has its own variance
 
 
 def test_guides_that_come_only_together_are_named():

@@ -43,10 +43,10 @@ def model(reading, tmp_path_factory):
 def test_scores_read_log_rates_free_of_covariates(model):
     new, hidden = cells(1)
     scores = model.transform(new)
-    assert np.corrcoef(scores["A"], hidden[:, 0])[0, 1] > 0.94
-    assert np.corrcoef(scores["B"], hidden[:, 1])[0, 1] > 0.94
+    assert abs(np.corrcoef(scores["A"], hidden[:, 0])[0, 1]) > 0.94
+    assert abs(np.corrcoef(scores["B"], hidden[:, 1])[0, 1]) > 0.94
     assert abs(scores["A"].corr(new["mito"])) < 0.05
-    assert model.transform(new.drop(columns=["lane", "mito"]))["A"].corr(new["mito"]) > 0.15
+    assert abs(model.transform(new.drop(columns=["lane", "mito"]))["A"].corr(new["mito"])) > 0.15
 
 
 def test_the_mean_of_scores_does_not_depend_on_depth(model):

@@ -130,6 +130,14 @@ class Experiment:
     def contrasts(self) -> Contrasts:
         return self._known.contrasts(self._control())
 
+    @property
+    def covariance_leverage(self) -> Floats:
+        """(K,) what batches add to 1 / rows in the sampling variance of a context's covariance."""
+        if self.has_rows and isinstance(found := self._rows().measurement, ValueMeasurement):
+            kept = self._rows().kept
+            return found.covariance_leverage(int(kept[self._control()]))[kept]
+        return np.zeros(len(self.contexts))
+
     @cached_property
     def shift_p_values(self) -> Floats:
         """(K,) for any change of the mean, allowing for the whole design; NaN for the control."""

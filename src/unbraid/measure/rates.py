@@ -1,8 +1,8 @@
 """Poisson regression for every gene at once: `E[x] = depth * rate * exp(design @ coefficients)`.
 
-The likelihood needs only the sums by context and covariate, so no row is read again. Contexts,
-each categorical covariate and the numeric ones are fitted in turn (iterative proportional fitting),
-and each sweep is extrapolated from the last.
+The likelihood needs only the sums by context and covariate, so no row is read again. A sweep fits
+the contexts and each categorical covariate in turn (iterative proportional fitting), and then takes
+the step in all coefficients that would be Newton's if rates were even. Sweeps are extrapolated.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from unbraid.base.arrays import Floats
-from unbraid.measure.regression import COLLINEAR, Regression
+from unbraid.measure.regression import Regression
 from unbraid.measure.terms import Csr
 
 # Each context and level is given this many counts at the gene's overall rate. That keeps a zero sum
@@ -25,6 +25,7 @@ LINEAR_STEP = 0.5  # sweeps are extrapolated once no coefficient moves by more
 MOST_EXTRAPOLATION = 50.0
 SHARE_ROUNDS = 3
 STRAIGHT = 0.003  # root mean square change in log depth that is not worth another round
+TINY = 1e-200
 HELD_CELLS = 2_000_000  # patterns x genes that are fitted at once
 
 
@@ -90,24 +91,16 @@ class _Problem:
     matrix: Csr
     prior: Floats  # of the added rows
     blocks: list[tuple[slice, Csr]]  # the contexts, then each categorical covariate
-    # The numeric covariates, less what the others predict of them and made orthogonal: then each
-    # can be fitted alone. `numeric` is `matrix @ directions`.
-    directions: Floats
-    numeric: Floats
 
     @classmethod
     def of(cls, regression: Regression) -> "_Problem":
         width, numeric = regression.matrix.shape[1], regression.numeric
         matrix = sparse.vstack([regression.matrix, sparse.eye_array(width)], format="csr")
-        unit = np.eye(width, numeric.stop - numeric.start, -numeric.start)
-        directions = regression.solve(unit) if unit.size else unit
-        values, vectors = np.linalg.eigh(directions.T @ (regression.gram @ directions))
-        free = values > COLLINEAR * values.max(initial=0)
-        directions = directions @ vectors[:, free] / np.sqrt(values[free])
         spans = [slice(0, regression.layout.n_contexts), *regression.factors]
         blocks = [(span, matrix[:, span]) for span in spans]
-        priors = PRIOR_COUNTS * (1 - unit.sum(axis=1))
-        return cls(regression, matrix, priors, blocks, directions, matrix @ directions)
+        priors = np.full(width, PRIOR_COUNTS)
+        priors[numeric] = 0.0
+        return cls(regression, matrix, priors, blocks)
 
     def improve(self, found: Floats, sums: Floats, overall: Floats) -> None:
         """`found`, which is relative to the `overall` rates, is brought to the optimum."""
@@ -141,11 +134,11 @@ class _Problem:
                 step = regression.solve_contexts(regression.totals[:, 1:2] * step)
                 step /= np.maximum(np.abs(step).max(axis=0) / LONGEST_STEP, 1)
             end[span] += step
-            if self.numeric.size or span != self.blocks[-1][0]:
-                expected *= np.exp(block @ step)
-        if self.numeric.size:
-            step = self.directions.T @ observed - self.numeric.T @ expected
-            step /= np.square(self.numeric).T @ expected
-            step /= np.maximum(np.abs(self.numeric).max(axis=0) @ np.abs(step) / LONGEST_STEP, 1)
-            end += self.directions @ step
-        return end
+            expected *= np.exp(block @ step)
+        gradient = observed - self.matrix.T @ expected
+        direction = regression.solve(gradient)
+        change = self.matrix @ direction
+        largest = np.maximum(change.max(axis=0), -change.min(axis=0)) + TINY
+        curvature = np.einsum("ij,ij,ij->j", change, change, expected) + TINY
+        length = (gradient * direction).sum(axis=0) / curvature
+        return end + direction * np.minimum(length, LONGEST_STEP / largest)

@@ -48,8 +48,8 @@ class Equalizer:
         return scores, rest
 
 
-def equalizer_of(measurement: Measurement, residuals: Residuals) -> Equalizer:
-    """It takes a pass to find the directions, and one for each round."""
+def equalizer_of(measurement: Measurement, residuals: Residuals) -> Equalizer | None:
+    """None if the batches are alike. It takes a pass for the directions, and one a round."""
     regression = measurement.regression
     covariance = measurement.fold(partial(_scatter, residuals))[0] / measurement.n_rows
     scale = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), 1.0))
@@ -65,19 +65,31 @@ def equalizer_of(measurement: Measurement, residuals: Residuals) -> Equalizer:
         tuple(np.tile(np.eye(width), (len(rows), 1, 1)) for rows in sizes),
         tuple(np.ones(len(rows)) for rows in sizes),
     )
+    trust: list[tuple[Floats, Floats]] = []
     for _ in range(ROUNDS):
         sums = measurement.fold(partial(_spreads, measurement.layout, residuals, found))
         fitted = regression.solve(regression.stacked(*sums))
         regression.centre(fitted, logs=False)
         usual = np.average(regression.means(fitted), axis=0, weights=measurement.counts)
-        maps, gains = [], []
-        for j, (factor, rows) in enumerate(zip(regression.factors, sizes, strict=True)):
-            shifts = fitted[factor, :-1].reshape(-1, width, width) * (
-                width / usual[: -1 : width + 1].sum()
-            )
-            maps.append(found.maps[j] @ _whitening(shifts, rows))
-            left = fitted[factor, -1:, None] / usual[-1] if n_left else 0 * rows[:, None, None]
-            gains.append(found.gains[j] * _whitening(left, rows * max(n_left, 1))[:, 0, 0])
+        fitted[:, :-1] *= width / np.trace(usual[:-1].reshape(width, width))
+        fitted[:, -1] *= 1 / usual[-1] if n_left else 0.0
+        shifts = [
+            (fitted[factor, :-1].reshape(-1, width, width), fitted[factor, -1:, None])
+            for factor in regression.factors
+        ]
+        trust = trust or [
+            (_trust(leading, rows), _trust(left, rows * max(n_left, 1)))
+            for (leading, left), rows in zip(shifts, sizes, strict=True)
+        ]
+        if not any(shares.any() for pair in trust for shares in pair):
+            return None
+        maps = (
+            m @ _whitening(s[0], t[0]) for m, s, t in zip(found.maps, shifts, trust, strict=True)
+        )
+        gains = (
+            g * _whitening(s[1], t[1]).ravel()
+            for g, s, t in zip(found.gains, shifts, trust, strict=True)
+        )
         found = replace(found, maps=tuple(maps), gains=tuple(gains))
     return found
 
@@ -101,21 +113,23 @@ def _spreads(
     return tuple(sums)
 
 
-def _whitening(shifts: Floats, rows: Floats) -> Floats:
-    """`(I + shift)^(-1/2)` for each, with its size and its shape shrunk by their sampling noise."""
-    width, rows = shifts.shape[1], np.maximum(rows, 1)[:, None, None]
-    size = np.einsum("bii->b", shifts)[:, None, None] / width
-    shape = shifts - size * np.eye(width)
-    noise = np.maximum(1 + size, LEAST_VARIANCE) ** 2 / rows
-    squares = np.square(shape).sum(axis=(1, 2), keepdims=True)
-    shape *= _trusted(squares / (2 * noise), max(width * (width + 1) / 2 - 1, 1))
-    size *= _trusted(width * size**2 / (2 * noise), 1)
-    values, vectors = np.linalg.eigh((1 + size) * np.eye(width) + shape)
+def _size_and_shape(shifts: Floats) -> tuple[Floats, Floats]:
+    size = np.einsum("bii->b", shifts)[:, None, None] / shifts.shape[1]
+    return size, shifts - size * np.eye(shifts.shape[1])
+
+
+def _trust(shifts: Floats, rows: Floats) -> Floats:
+    """(2, levels, 1, 1) the shares of their size and shape that are not noise, by James-Stein."""
+    (size, shape), width = _size_and_shape(shifts), shifts.shape[1]
+    noise = 2 * np.maximum(1 + size, LEAST_VARIANCE) ** 2 / np.maximum(rows, 1)[:, None, None]
+    squares = np.array([width * size**2, np.square(shape).sum(axis=(1, 2), keepdims=True)]) / noise
+    degrees = np.array([1, max(width * (width + 1) / 2 - 1, 1)]).reshape(2, 1, 1, 1)
+    return (squares > chdtri(degrees, BY_CHANCE)) * (1 - degrees / np.maximum(squares, degrees))
+
+
+def _whitening(shifts: Floats, trust: Floats) -> Floats:
+    """`(I + shift)^(-1/2)` for each, as far as it is trusted."""
+    size, shape = _size_and_shape(shifts)
+    identity = np.eye(shifts.shape[1])
+    values, vectors = np.linalg.eigh((1 + trust[0] * size) * identity + trust[1] * shape)
     return vectors / np.sqrt(np.maximum(values, LEAST_VARIANCE))[:, None] @ vectors.mT
-
-
-def _trusted(chi_square: Floats, degrees: float) -> Floats:
-    """The share of a difference that is not noise, as James and Stein have it."""
-    return (chi_square > chdtri(degrees, BY_CHANCE)) * (
-        1 - degrees / np.maximum(chi_square, degrees)
-    )

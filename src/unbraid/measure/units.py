@@ -62,7 +62,11 @@ def between_units(
     if degrees < LEAST_DEGREES or not telling.any():
         return BetweenUnits.none(size, len(telling))
     owners = regression.unit_contexts(control)
-    share = regression.units[1].T @ regression.weights / regression.totals[owners, 1]
+    share = (
+        regression.units[1].T
+        @ regression.weights
+        / np.maximum(regression.totals[owners, 1], 1e-300)
+    )
     free = np.maximum(1 - share, 0)
     strays = residuals / np.sqrt(noise)
     typical = free.sum() / (free @ (1 / noise))

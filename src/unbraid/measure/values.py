@@ -26,6 +26,7 @@ from unbraid.sources.source import is_sparse
 
 # A constant's residuals are all the mean's rounding error, so their spread is far below that.
 CONSTANT = 1e-4
+EQUALIZING = 2.0  # times a mean's leverage: spread is fitted with equal weights, which wastes rows
 RESOLUTION = 1e-13  # relative: what float64 leaves of a constant once covariates are removed
 
 
@@ -74,6 +75,12 @@ class ValueMeasurement(Measurement):
         if self.is_balanced or not (self.equalize and self.regression.factors):
             return plain
         return replace(plain, equalizer=equalizer_of(self, plain))
+
+    def covariance_leverage(self, control: int) -> Floats:
+        """(K,) what the error of equalising the batches adds to 1 / rows in a covariance's."""
+        if self.residuals.equalizer is None:
+            return np.zeros(len(self.counts))
+        return EQUALIZING * self.regression.leverage(control)
 
     def varies(self) -> Bools:
         """Whether each feature varies within some context by more than rounding."""

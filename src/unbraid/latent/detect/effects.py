@@ -95,7 +95,10 @@ def mean_p_values(moments: Moments, lumps: Floats) -> Floats:
     return _tail(statistic, float(spectrum @ spectrum), spectrum[-1] * lumps)
 
 
-def covariance_p_values(counts: Floats, tails: Tails, lumps: Floats) -> Floats:
+def covariance_p_values(
+    counts: Floats, tails: Tails, lumps: Floats, leverage: Floats | float = 0.0
+) -> Floats:
+    """`leverage` is what the design adds to 1 / rows in each covariance's sampling variance."""
     n = counts
     spread = tails.trimmed_scatter / (n - 1)[:, None, None]
     # Himeno and Yamada's (2014) unbiased estimate of a covariance's sum of squares.
@@ -105,7 +108,8 @@ def covariance_p_values(counts: Floats, tails: Tails, lumps: Floats) -> Floats:
         - n * tails.trimmed_fourth / (n - 1)
     ) * ((n - 1) / (n * (n - 2) * (n - 3)))
     distance = square + square[0] - 2 * np.tensordot(spread, spread[0])
-    statistic = distance / (1 / (n - 1) + 1 / (n[0] - 1))
+    distance -= leverage * (tails.trimmed_fourth[0] / n[0] - square[0])
+    statistic = distance / (1 / (n - 1) + 1 / (n[0] - 1) + leverage)
     total, largest = _product_spectrum(n[0], tails)
     return _tail(statistic, total, largest * lumps)
 

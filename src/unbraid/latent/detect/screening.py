@@ -9,7 +9,7 @@ import numpy as np
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.latent.detect import effects, spikes
 from unbraid.latent.detect.junk import HARMFUL, JunkRule, harm
-from unbraid.latent.detect.scope import Scope
+from unbraid.latent.detect.scope import Measured, Scope
 from unbraid.latent.directions import shrunk
 from unbraid.limits import MAX_WORKSPACE_ENTRIES, check_held
 from unbraid.numerics.misfit import Departure
@@ -146,8 +146,10 @@ def effect_p_values(scope: Scope, batch: Batch) -> Floats:
     tested, counts = _label_free(scope, batch.moments), batch.moments.counts
     lumps = effects.lumpiness(counts, batch.tails) if tested.width else counts * 0
     p_values = _mean_p_values(scope, batch.contexts, tested, lumps)
+    leverage = _against_first(scope, batch.contexts).covariance_leverage[batch.contexts]
+    batch = replace(batch, kurtosis=batch.kurtosis * (1 + leverage * counts))
     if tested.width:
-        by_covariance = effects.covariance_p_values(counts, batch.tails, lumps)
+        by_covariance = effects.covariance_p_values(counts, batch.tails, lumps, leverage)
         p_values = np.minimum(2 * np.minimum(p_values, by_covariance), 1)
     p_values[0] = np.nan
     return np.minimum(p_values, _spike_p_values(scope, batch, p_values) / SPIKE_SHARE)
@@ -212,8 +214,11 @@ def _mean_p_values(scope: Scope, contexts: Ints, tested: Moments, lumps: Floats)
 
 def _design_p_values(scope: Scope, contexts: Ints) -> Floats:
     """For a shift of the mean beyond what depth, replicates and covariates leave to chance."""
-    measured = scope.measured
-    return measured.against(measured.contexts[contexts[0]]).shift_p_values[contexts]
+    return _against_first(scope, contexts).shift_p_values[contexts]
+
+
+def _against_first(scope: Scope, contexts: Ints) -> Measured:
+    return scope.measured.against(scope.measured.contexts[contexts[0]])
 
 
 def _spike_p_values(scope: Scope, batch: Batch, others: Floats) -> Floats:

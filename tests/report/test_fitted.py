@@ -53,6 +53,6 @@ def test_interferon_genes_lead_the_jak2_latent(public_data):
     model = ub.fit_latent(
         ub.read(cells, context="target", control="non-targeting", batch="bio_rep")
     )
-    top = model.findings().top_features(model.targets["JAK2"], 3)
-    assert set(top.index) == {"STAT1", "PSMB9", "UBE2L6"}
+    top = model.findings().top_features(model.targets["JAK2"], 4)
+    assert set(top.index) == {"STAT1", "PSMB9", "UBE2L6", "JAK2"}
     assert (top > 0).all()

@@ -67,6 +67,11 @@ def as_settings(options: Mapping[str, Any]) -> dict[str, Any]:
     return {k: _plain(k, v) for k, v in given.items() if v is not False or k == "keep_targets"}
 
 
+def was_in_memory(setting: Any) -> bool:
+    """Whether `as_settings` could only describe this option."""
+    return isinstance(setting, str) and re.fullmatch(r"<\w+>", setting) is not None
+
+
 def _plain(option: str, value: Any) -> Any:
     if isinstance(value, str | int | float):
         return value

@@ -6,7 +6,7 @@ import pandas as pd
 from unbraid.experiment.experiment import Experiment, require_experiment
 from unbraid.fit.arguments import check_share, one_thread
 from unbraid.fit.latent.assembly import by_context
-from unbraid.fit.latent.fit import scope_with_control
+from unbraid.fit.latent.by_covariances import scope_with_control
 from unbraid.latent.check import check_contexts
 from unbraid.latent.estimate import LatentOptions
 from unbraid.model.base import CONTROL, NO_EFFECT, TOO_FEW_ROWS

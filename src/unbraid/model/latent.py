@@ -2,18 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from unbraid.base.arrays import Floats
-from unbraid.base.errors import counted
+from unbraid.base.errors import InputError, counted
 from unbraid.base.findings import Findings
 from unbraid.experiment.experiment import Experiment
+from unbraid.experiment.membership import membership
+from unbraid.experiment.project import project
 from unbraid.model.base import Model
 from unbraid.model.findings.latent import latent_findings
+from unbraid.model.responders import probabilities
 from unbraid.numerics.equations import equilibrium, peaks
+
+# More values of `contexts["status"]`, for contexts that move features but no programme.
+OWN_FEATURE = "own feature only"
+SINGLE_FEATURES = "single features only"  # one or two that it is not known to aim at
 
 
 class PaperMatrices(NamedTuple):
@@ -47,6 +54,7 @@ class LatentModel(Model):
         loadings, mixing: Features x latents: each latent's direct effect on each feature.
         unmixing, readout: Latents x features: the left inverse of `mixing`, and what scores rows.
         shifts: Contexts x latents: each context's mean score.
+        feature_effects: What contexts do to their own features, and to any that are off target.
         mechanisms: Each context's new equation for the latents that it hits.
         combinations: A row for each combination of contexts: how far its effect is `from_predict`
             and `from_sum` of its parts', as shares of its length, and a test of the second.
@@ -81,6 +89,12 @@ class LatentModel(Model):
     noise_factors: pd.DataFrame
     feature_noise: pd.Series
     combinations: pd.DataFrame = field(default_factory=no_combinations)
+    # A row for each effect on one feature apart from the programmes: context, feature, shift, own.
+    feature_effects: pd.DataFrame | None = None
+    # A row a context that hits a latent. A row's place is `response_axes @ unmixed - offset`, which
+    # is standard normal unless it responds, and then has that `mean` and `spread`.
+    response: pd.DataFrame | None = None
+    response_axes: pd.DataFrame | None = None
 
     @property
     def nodes(self) -> list[str]:
@@ -141,6 +155,37 @@ class LatentModel(Model):
         cross = self.mixing.to_numpy(float) @ self.latent_moments()[1]
         return pd.DataFrame(cross, self.mixing.index, self.mixing.columns)
 
+    def responders(self, data: Any, **options: Any) -> pd.Series:
+        """Each row's probability of responding to its context; 0 if that hits no latent.
+
+        `data` has the labels or guides of the fit. The options are those of `transform`, and
+        `context`, `labels` or `guides` for labels that are somewhere else.
+        """
+        self.preparation.require_rows("Finding responders")
+        if "responding" not in self.contexts or (self.nodes and self.response is None):
+            raise InputError("Responders need a model that this release fitted to rows. Fit again.")
+        scoring = {k: v for k, v in options.items() if k not in ("context", "labels", "guides")}
+        scores = project(data, self.preparation, self.mean, self.unmixing, **scoring)
+        if self.response is None or self.response_axes is None:
+            return pd.Series(0.0, scores.index, name="responds")
+        labels, hit = self.contexts.index, self.response.index
+        carried = membership(data, list(labels), self.preparation, self.settings["read"], options)
+        found = probabilities(
+            scores.to_numpy(),
+            carried[:, labels.get_indexer(hit)],
+            self.response_axes,
+            self.response,
+            self.contexts["responding"][hit].to_numpy(),
+        )
+        return pd.Series(found, scores.index, name="responds")
+
+    def _responders_in(self, adata: Any, layer: str | None) -> pd.Series | None:
+        context, guides = map(self.settings["read"].get, ("context", "guides"))
+        labelled = context in adata.obs or (isinstance(guides, str) and guides in adata.obsm)
+        return (
+            self.responders(adata, layer=layer) if labelled and self.response is not None else None
+        )
+
     def paper_matrices(self) -> PaperMatrices:
         """`H`, `B_0` and each `B_k`, in the paper's order and scaling, with no cut on weights."""
         unmixing, order = self.unmixing.to_numpy(), self.nodes[::-1]
@@ -193,7 +238,15 @@ class LatentModel(Model):
         mean, covariance = self.latent_moments(contexts, do)
         mixing, factors = self.mixing.to_numpy(), self.noise_factors.to_numpy()
         noise = factors @ factors.T + np.diag(self.feature_noise)
-        return self.mean.to_numpy() + mixing @ mean, mixing @ covariance @ mixing.T + noise
+        mean = self.mean.to_numpy() + mixing @ mean + self._apart(contexts)
+        return mean, mixing @ covariance @ mixing.T + noise
+
+    def _apart(self, contexts: Sequence[str]) -> Floats:
+        """The `feature_effects` of these contexts. Of two on one feature, the stronger wins."""
+        if (table := self.feature_effects) is None:
+            return np.zeros(len(self.mean))
+        own = table[table["context"].isin(contexts)].sort_values("shift", key=abs)
+        return own.groupby("feature")["shift"].last().reindex(self.features).fillna(0).to_numpy()
 
     def _score(self, experiment: Experiment) -> float:
         # The unmixed scores are sufficient: what is left of a row has one law in every context.

@@ -33,6 +33,10 @@ def assemble(
     Each latent is multiplied by its entry of `signs`, which by default makes its largest
     standardised loading positive.
     """
+    combined = frozenset(
+        k for k, label in enumerate(experiment.contexts) if label in experiment.parts
+    )
+    results = replace(results, combinations=combined)
     labels, names = experiment.contexts, _names(experiment, solution, results)
     if signs is None:
         signs = leading_signs(solution, np.sqrt(experiment.variances[results.control]))
@@ -61,7 +65,7 @@ def assemble(
         readout=pd.DataFrame(solution.readout, nodes, features),
         contexts=contexts,
         edges=_edge_table(solution, names, exact=experiment.exact),
-        verdict=latent_verdict(labels, results),
+        verdict=latent_verdict(labels, results, options.fdr),
         cautions=latent_cautions(latents, contexts, mechanisms, options),
         omissions=experiment.omissions,
         settings={"read": dict(experiment.settings or {}), "fit": asdict(options)},

@@ -19,10 +19,12 @@ from unbraid.numerics.misfit import verdict
 FAINT = 0.5  # reliability below which a row's score is more noise than signal
 
 
-def latent_verdict(labels: Sequence[str], results: ContextResults) -> str:
+def latent_verdict(labels: Sequence[str], results: ContextResults, fdr: float) -> str:
     if np.isnan(results.q_values).all():
         return "No context had enough rows to be tested."
     if not len(fitted := np.flatnonzero(~np.isnan(results.explained))):
+        if (results.q_values < fdr).any():
+            return "Contexts move single features but no programme, so there is no fit to judge."
         return "No context differs from the control by more than sampling noise."
     judged = (results.fit_p_values, results.explained, results.distortion)
     return verdict([labels[k] for k in fitted.tolist()], *(part[fitted] for part in judged))
@@ -106,13 +108,16 @@ def estimate_cautions(
     return tuple(notes)
 
 
+def small_contexts(experiment: Experiment) -> tuple[Omission, ...]:
+    small = tuple(np.array(experiment.contexts, object)[experiment.counts < MIN_ROWS])
+    return (Omission(f"Contexts with fewer than {MIN_ROWS} rows were not fitted.", small),) * bool(
+        small
+    )
+
+
 def scope_omissions(experiment: Experiment, scope: Scope) -> tuple[Omission, ...]:
-    labels = np.array(experiment.contexts, object)
     found = [
-        Omission(
-            f"Contexts with fewer than {MIN_ROWS} rows were not fitted.",
-            tuple(sorted(np.delete(labels, scope.contexts))),
-        ),
+        *small_contexts(experiment),
         Omission(
             "Features that do not vary within any context were not used.",
             tuple(np.array(experiment.features, object)[~scope.varying]),

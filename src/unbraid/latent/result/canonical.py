@@ -39,7 +39,11 @@ def namesakes(solution: Solution, results: ContextResults) -> dict[int, int]:
     first = {new.context: new.node for new in reversed(solution.mechanisms)}
 
     def rank(new: Mechanism) -> tuple[bool, int, float]:
-        return first[new.context] != new.node, hits[new.context], -results.effect_sizes[new.context]
+        return (
+            first[new.context] != new.node,
+            hits[new.context] + (new.context in results.combinations),
+            -results.effect_sizes[new.context],
+        )
 
     found: dict[int, int] = {}
     for new in sorted(solution.mechanisms, key=rank):

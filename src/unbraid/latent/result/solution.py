@@ -147,6 +147,7 @@ class ContextResults:
     fit_p_values: Floats
     distortion: Floats
     several: frozenset[int] = frozenset()  # those that plainly hit more than their mechanisms say
+    combinations: frozenset[int] = frozenset()  # those whose labels have parts
 
 
 def noise_factors(covariance: Floats) -> Floats:

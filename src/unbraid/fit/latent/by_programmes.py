@@ -1,0 +1,160 @@
+"""The gene-set estimator on an experiment: its inputs, and the statuses and notes of its model."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from unbraid.base.arrays import Bools
+from unbraid.base.errors import InputError, listing
+from unbraid.base.names import find
+from unbraid.experiment.experiment import Experiment
+from unbraid.fit.arguments import one_thread
+from unbraid.fit.latent.assembly import assemble
+from unbraid.fit.latent.combinations import numbered_parts
+from unbraid.fit.latent.notes import control_cautions, small_contexts
+from unbraid.latent.estimate import LatentOptions
+from unbraid.latent.programmes.estimate import (
+    FEW_FEATURES,
+    ProgrammeEstimate,
+    Within,
+    are_sparse,
+    estimate_programmes,
+    have_gene_sets,
+)
+from unbraid.limits import MIN_ROWS
+from unbraid.model.latent import OWN_FEATURE, SINGLE_FEATURES, LatentModel
+from unbraid.numerics.central import most_central
+from unbraid.numerics.contrasts import Contrasts
+
+
+def by_programmes(
+    experiment: Experiment, options: LatentOptions, control: str | None
+) -> LatentModel | None:
+    """None where gene sets abstain, and covariances can decide alone."""
+    optional = experiment.has_moments and not experiment.is_pooled
+    if options.soft or options.method == "projection":
+        if optional:
+            return None
+        raise InputError(
+            "Soft interventions and the projection method need a covariance for each context, "
+            "which effects alone and rows with several guides do not give. Use the defaults."
+        )
+    if experiment.exact or (optional and len(experiment.features) < FEW_FEATURES):
+        return None
+    experiment = experiment.against(control or _central(experiment))
+    small = experiment.counts < MIN_ROWS
+    contrasts, aimed = _without(experiment.contrasts, small), _aimed(experiment)
+    if optional and not experiment.is_counts and not are_sparse(contrasts, options.fdr):
+        return None
+    parts = numbered_parts(experiment, np.flatnonzero(~small))
+    within = _within(experiment)
+    with one_thread():
+        found = estimate_programmes(
+            contrasts,
+            aimed,
+            parts,
+            within,
+            fdr=options.fdr,
+            whole_cuts=options.interventions == "perfect",
+            most=options.n_latents,
+        )
+    enough = len(found.solution.weights) >= (options.n_latents or 0)
+    if optional and not (enough and (experiment.is_counts or have_gene_sets(found, aimed))):
+        return None
+    model = _model(experiment, found, aimed, small, options)
+    return replace(
+        model, cautions=control_cautions(model, None if control else []) + model.cautions
+    )
+
+
+def _central(experiment: Experiment) -> str:
+    """Where effects are sparse, the control is the context nearest to the others' median."""
+    enough = experiment.counts >= MIN_ROWS
+    return experiment.contexts[most_central(experiment.means, experiment.pooled.diagonal(), enough)]
+
+
+def _without(contrasts: Contrasts, contexts: Bools) -> Contrasts:
+    """Nothing is then known of these contexts."""
+    if not contexts.any():
+        return contrasts
+    out = contexts[:, None]
+    return replace(
+        contrasts,
+        estimate=contrasts.estimate * ~out,
+        variance=np.where(out, np.inf, contrasts.variance),
+        z_scores=np.where(out, 0.0, contrasts.z_scores),
+    )
+
+
+def _aimed(experiment: Experiment) -> Bools:
+    """Contexts x features."""
+    aimed = np.zeros((len(experiment.contexts), len(experiment.features)), bool)
+    names = sorted({name for targets in experiment.targets.values() for name in targets})
+    places = dict(zip(names, find(names, experiment.features), strict=True))
+    for k, label in enumerate(experiment.contexts):
+        aimed[k, [j for name in experiment.targets.get(label, ()) for j in places[name]]] = True
+    return aimed
+
+
+def _within(experiment: Experiment) -> Within | None:
+    if not experiment.has_moments:
+        return None
+    return Within(
+        experiment.means[experiment.contrasts.control],
+        experiment.pooled,
+        float(experiment.counts.max() if experiment.is_pooled else experiment.counts.sum()),
+        experiment.summarize if experiment.has_rows else None,
+    )
+
+
+def _model(
+    experiment: Experiment,
+    found: ProgrammeEstimate,
+    aimed: Bools,
+    small: Bools,
+    options: LatentOptions,
+) -> LatentModel:
+    labels, features = (np.array(v, object) for v in (experiment.contexts, experiment.features))
+    results = replace(found.results, q_values=np.where(small, np.nan, found.results.q_values))
+    unhit = ~np.isin(np.arange(len(labels)), [new.context for new in found.solution.mechanisms])
+    single = unhit & found.apart.any(axis=1)
+    statuses = {
+        int(k): OWN_FEATURE if found.own_moved[k] else SINGLE_FEATURES
+        for k in np.flatnonzero(single)
+    }
+    model = assemble(experiment, found.solution, results, options, statuses=statuses)
+    rows, columns = np.nonzero(found.apart)
+    feature_effects = pd.DataFrame(
+        {
+            "context": labels[rows],
+            "feature": features[columns],
+            "shift": found.apart[rows, columns],
+            "own": aimed[rows, columns],
+        }
+    )
+    return replace(
+        model,
+        feature_effects=feature_effects,
+        cautions=model.cautions + _cautions(experiment, model, found),
+        omissions=model.omissions + small_contexts(experiment),
+    )
+
+
+def _cautions(
+    experiment: Experiment, model: LatentModel, found: ProgrammeEstimate
+) -> tuple[str, ...]:
+    notes = []
+    dense = model.latents.index.isin(model.contexts["target"].iloc[found.on_dense])
+    if dense.any() and len(model.nodes) > 1:
+        notes.append(
+            f"{listing(model.latents.index[dense])} moves no clear set of features, so gene sets "
+            "cannot show its causes. Only a cut from them can, and a missing edge says little."
+        )
+    if model.nodes and not experiment.has_moments:
+        notes.append(
+            "Effects alone do not show how much a latent varies between rows, or whether a context "
+            "cuts it from its causes. Weights are on the scale of each latent's strongest "
+            "context, and predictions take every cut to be whole."
+        )
+    return tuple(notes)

@@ -1,0 +1,98 @@
+"""What covariances add: how far each programme's contexts cut it from its parents.
+
+A context that takes away a share `cut` of its target's parents leaves `-cut * parents` in the
+target's noise term `e`. So `e` then covaries with its ancestors' terms, as it does not otherwise.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from unbraid.base.arrays import Bools, Floats, Ints
+from unbraid.latent.programmes.search import Graph
+from unbraid.numerics.closure import transitive_closure
+
+UNHIT, SEVERAL = -1, -2  # in place of a context's programme
+SPARE_PAIRS = 3  # of programmes, that it takes to judge how far covariances stray
+TYPICAL_LESSER = 0.55  # between the median sizes of one normal score, 0.67, and the lesser of two
+TRUSTED = 2.0  # times that, which few pairs can reach by chance
+Summarize = Callable[..., tuple[Floats, ...]]
+
+
+@dataclass(frozen=True)
+class Cuts:
+    """Square arrays are child by parent."""
+
+    share: Floats  # (d,) of each programme's parents that its contexts take away
+    added_variance: Floats  # (d,) to its noise term, by its contexts
+    taken: Floats  # (d, d) the part of each weight that the child's contexts take away
+    errors: Floats  # of that
+    weights: Floats  # edges that only covariances show, into programmes with no gene set
+    trusted: bool  # covariances between unrelated programmes stray no more than sampling explains
+
+
+def whole_cuts(size: int) -> Cuts:
+    """The paper's assumption, for where there are no covariances to say otherwise."""
+    none = np.zeros((size, size))
+    return Cuts(np.ones(size), np.zeros(size), none, none + np.inf, none, False)
+
+
+def find_cuts(
+    summarize: Summarize,
+    unmixing: Floats,
+    variances: Floats,
+    node_of: Ints,
+    graph: Graph,
+) -> Cuts:
+    """`unmixing` (d, p) reads the noise terms, whose `variances` are those in the control."""
+    size, off = len(variances), ~np.eye(len(variances), dtype=bool)
+    rows, products, squares = summarize(partial(_product_sums, node_of=node_of), unmixing.T)
+    seen, rows = (rows > 1).all(axis=0), np.maximum(rows, 1)
+    change = (products[0] / rows[0] - products[1] / rows[1]) * seen
+    sampling = np.sum((squares / rows - (products / rows) ** 2) / rows, axis=0)
+    sampling = np.where(seen, sampling, np.outer(variances, variances))
+    # Of two programmes at most one is cut from the other, so the lesser score shows the misfit.
+    scores = np.abs(change) / np.sqrt(sampling)
+    lesser = np.minimum(scores, scores.T)[np.triu(off & seen & seen.T)]
+    judged = len(lesser) >= SPARE_PAIRS
+    excess = max(float(np.median(lesser)) / TYPICAL_LESSER, 1) if judged else 1.0
+    added = np.zeros((size, size))
+    for _ in range(size):
+        # From the ancestors' noise terms to the parents themselves.
+        system = (np.eye(size) - graph.weights - added) / variances[:, None]
+        taken, errors = -(change * off) @ system, excess * np.sqrt((sampling * off) @ system**2)
+        errors = np.where(errors > 0, errors, np.inf)
+        before, added = added, taken * _shown(graph, np.abs(taken) / errors)
+        if np.allclose(added, before, rtol=0.01):
+            break
+    pull = (weights := graph.weights + added) / errors**2
+    information = np.sum(pull * weights, axis=1)
+    share = np.divide(np.sum(pull * taken, 1), information, np.ones(size), where=information > 0)
+    trusted = judged and excess < TRUSTED
+    return Cuts(np.clip(share, 0, 1), np.diag(change), taken, errors, added, trusted)
+
+
+def _shown(graph: Graph, scores: Floats) -> Bools:
+    """The edges into programmes with no gene set that pay their charge, strongest first."""
+    edges, added = graph.weights != 0, np.zeros(scores.shape, bool)
+    candidates = np.argwhere((scores**2 / 2 > graph.charge) & ~graph.sparse[:, None])
+    for child, parent in sorted(candidates.tolist(), key=lambda at: -scores[*at]):
+        added[child, parent] = (
+            child != parent and not transitive_closure(edges | added)[parent, child]
+        )
+    return added
+
+
+def _product_sums(scores: Floats, contexts: Ints, *, node_of: Ints) -> tuple[Floats, ...]:
+    """Sums of 1, `e_t e` and its square: first in the rows that hit `t`, then in unhit rows."""
+    nodes, size = node_of[contexts], scores.shape[1]
+    hit, unhit = scores[nodes >= 0], scores[nodes == UNHIT]
+    member = nodes[nodes >= 0, None] == np.arange(size)
+    own = hit * member
+    return (
+        np.stack([member.sum(axis=0), np.full(size, len(unhit))])[..., None].astype(float),
+        np.stack([own.T @ hit, unhit.T @ unhit]),
+        np.stack([(own**2).T @ hit**2, (unhit**2).T @ unhit**2]),
+    )

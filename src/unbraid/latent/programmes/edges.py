@@ -1,0 +1,60 @@
+"""Each edge's evidence, and whether it is a finding or a lead."""
+
+import numpy as np
+
+from unbraid.base.arrays import Floats
+from unbraid.latent.programmes.cuts import Cuts
+from unbraid.latent.programmes.search import Graph
+from unbraid.latent.result.solution import Edge
+from unbraid.numerics.closure import transitive_closure
+
+SURE = float(np.log(9))  # log odds: a finding is at least nine times as likely as its rivals
+SHOWN = 3.0  # standard errors from which covariances add to the odds
+
+
+def judged_edges(graph: Graph, cuts: Cuts, variance: Floats) -> list[Edge]:
+    """`variance` is each latent's in the control."""
+    weights = graph.weights + cuts.weights
+    reach = transitive_closure(weights != 0)
+    beside = reach.astype(float) @ reach > 0
+    edges = []
+    for effect, cause in np.argwhere(weights).tolist():
+        at, ends = (effect, cause), (f"{{{cause}}}", f"{{{effect}}}")
+        if graph.weights[at]:
+            error, verdict = graph.errors[at], _by_gene_sets(graph, cuts, at, *ends)
+        else:
+            error, verdict = cuts.errors[at], _by_covariances(cuts, bool(beside[at]), *ends)
+        weight, scaled = float(weights[at]), error * np.sqrt(variance[cause] / variance[effect])
+        edges.append(Edge(cause, effect, weight, float(scaled), weight / error, *verdict))
+    return edges
+
+
+def _by_gene_sets(
+    graph: Graph, cuts: Cuts, at: tuple[int, int], parent: str, child: str
+) -> tuple[bool, str, str]:
+    # A cut shows both that the edge exists and which way it points. One may well be absent, so
+    # covariances count for an edge and never against it.
+    shown = cuts.taken[at] * np.sign(graph.weights[at]) / cuts.errors[at]
+    support = max(max(shown, 0) ** 2 - SHOWN**2, 0) / 2
+    evidence = "both" if support else "gene sets"
+    if graph.nested[at] + support < SURE:
+        reason = (
+            f"What hits {parent} moves most of the features of {child}, but too few of them, or in "
+            "too uneven a proportion, to rule out that the two only share features."
+        )
+    elif graph.direction[at] + support < SURE:
+        reason = f"{parent} and {child} share features, and the reverse edge fits almost as well."
+    else:
+        cut = ", and covariances show the cut" if support else ""
+        reason = f"What hits {parent} moves the features of {child} in one proportion, and not"
+        return True, evidence, f"{reason} the other way round{cut}."
+    return False, evidence, reason
+
+
+def _by_covariances(cuts: Cuts, beside: bool, parent: str, child: str) -> tuple[bool, str, str]:
+    seen = f"What hits {child} changes how it varies with {parent}"
+    if not cuts.trusted:
+        return False, "covariance", f"{seen}, but misfit cannot be ruled out as the cause."
+    if beside:
+        return False, "covariance", f"{seen}, but a partial cut on the longer path would too."
+    return True, "covariance", f"{seen}, and not the other way round."

@@ -1,0 +1,164 @@
+"""The gene-set estimator from top to bottom: effects, programmes, graph, cuts, latents."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import chdtri
+
+from unbraid.base.arrays import Bools, Floats
+from unbraid.latent.programmes import cuts
+from unbraid.latent.programmes.detect import LEAST_FEATURES, simes
+from unbraid.latent.programmes.find import Programmes, Screen, find_programmes
+from unbraid.latent.programmes.noise import Noise, shared_noise, solved
+from unbraid.latent.programmes.readoff import noise_terms, read_off
+from unbraid.latent.programmes.search import Graph, find_graph
+from unbraid.latent.result.solution import ContextResults, Solution
+from unbraid.numerics.contrasts import Contrasts
+from unbraid.numerics.fdr import q_values
+from unbraid.numerics.misfit import Departure
+
+# Effects are sparse if the median feature's, net of noise, is less than this share of
+# what dense Gaussian effects of the same size would give. Laplace effects give 0.53.
+SPARSE = 0.45
+FEW_FEATURES = 24  # among fewer, the median says little, and there is no room for gene sets
+LEAST_VARIANCE = 1e-4  # of an effect, over its feature's typical one
+SPARE_FACTORS = 20  # for what varies between rows but no context moves
+
+
+@dataclass(frozen=True)
+class Within:
+    """What rows add to effects."""
+
+    mean: Floats  # (p,) in the control
+    pooled: Floats  # (p, p) the covariance within contexts
+    rows: float
+    summarize: cuts.Summarize | None  # a pass over them
+
+
+@dataclass(frozen=True)
+class ProgrammeEstimate:
+    solution: Solution
+    results: ContextResults
+    own_moved: Bools  # (K,) the contexts that move a feature that they aim at
+    apart: Floats  # (K, p) the effects on single features, beyond the programmes; mostly 0
+    on_dense: Bools  # (K,) the contexts that hit only programmes with no gene set
+
+
+def are_sparse(contrasts: Contrasts, fdr: float) -> bool:
+    """Whether the contexts that move anything leave most features alone."""
+    scores = contrasts.z_scores
+    if not np.isfinite(scores).all():
+        return False
+    squares = scores[simes(scores, 1) * len(scores) < fdr] ** 2
+    typical = np.median(squares, axis=1) / chdtri(1, 0.5) - 1
+    return bool(typical.sum() < SPARSE * np.sum(squares.mean(axis=1) - 1))
+
+
+def have_gene_sets(found: ProgrammeEstimate, aimed: Bools) -> bool:
+    """Whether some programme has a gene set, and there are features enough for all to have one.
+
+    If not, the latents may well be single features, which only covariances can tell apart.
+    """
+    hit = {new.context for new in found.solution.mechanisms}
+    if hit and found.on_dense[list(hit)].all():
+        return False
+    free = aimed.sum(axis=0) == 0
+    things = len(found.solution.weights) + int((found.apart.any(axis=0) & free).sum())
+    return bool(LEAST_FEATURES * things <= free.sum() and LEAST_FEATURES * free.sum() >= len(free))
+
+
+def estimate_programmes(
+    contrasts: Contrasts,
+    aimed: Bools,
+    parts: Mapping[int, tuple[int, ...]],
+    within: Within | None,
+    *,
+    fdr: float,
+    whole_cuts: bool,
+    most: int | None,
+) -> ProgrammeEstimate:
+    """`aimed` and `parts` are those of `Screen`. At most the `most` strongest programmes stay."""
+    unknown, contrasts = np.isinf(contrasts.variance), _with_finite_errors(contrasts)
+    noise = _noise(contrasts, within, fdr)
+    found = find_programmes(Screen(contrasts, aimed, unknown, parts, noise.factors), fdr, most)
+    graph = find_graph(found.profiles)
+    terms = noise_terms(
+        graph.total.mean * found.unit,
+        graph.total.variance * found.unit**2,
+        noise,
+        within.pooled if within else None,
+    )
+    cut = cuts.whole_cuts(len(graph.weights))
+    if within and within.summarize and graph.weights.size:
+        hits = np.count_nonzero(found.strengths, axis=1)
+        main = np.abs(found.strengths).argmax(axis=1)
+        node_of = np.select([hits == 0, hits == 1], [cuts.UNHIT, main], cuts.SEVERAL)
+        cut = cuts.find_cuts(within.summarize, terms.unmixing, terms.variances, node_of, graph)
+    if whole_cuts:
+        cut = replace(cut, share=np.ones_like(cut.share))
+    mean = within.mean + found.baseline if within else np.zeros(len(found.unit))
+    solution = read_off(mean, noise, terms, graph, found.strengths, cut)
+    return _judged(contrasts, aimed, unknown, noise, found, graph, solution, fdr)
+
+
+def _with_finite_errors(contrasts: Contrasts) -> Contrasts:
+    """An unknown effect gets its feature's typical error, and none is far below that: a feature
+    that happens to be constant in a context is not known exactly."""
+    known = np.isfinite(contrasts.variance) & (contrasts.variance > 0)
+    logs = np.log(contrasts.variance, out=np.zeros(known.shape), where=known)
+    typical = np.exp(logs.sum(axis=0) / np.maximum(known.sum(axis=0), 1))
+    variance = np.maximum(contrasts.variance, LEAST_VARIANCE * typical)
+    return replace(contrasts, variance=np.where(np.isinf(variance), typical, variance))
+
+
+def _noise(contrasts: Contrasts, within: Within | None, fdr: float) -> Noise:
+    if within is None:
+        errors = np.sqrt(np.median(contrasts.std_error**2, axis=0))
+        return Noise(errors, np.zeros((len(errors), 0)))
+    moving = int(np.sum(simes(contrasts.z_scores, LEAST_FEATURES) < fdr))
+    return shared_noise(within.pooled, within.rows, SPARE_FACTORS + moving)
+
+
+def _judged(
+    contrasts: Contrasts,
+    aimed: Bools,
+    unknown: Bools,
+    noise: Noise,
+    found: Programmes,
+    graph: Graph,
+    solution: Solution,
+    fdr: float,
+) -> ProgrammeEstimate:
+    """Test each context, size its effect, and find what the programmes leave of it."""
+    moved, hit = found.movement, np.count_nonzero(found.strengths, axis=1) > 0
+    others = np.arange(len(hit)) != contrasts.control
+    q = q_values(np.where(others, moved.anything, np.nan))
+    own_moved = q_values(np.where(aimed.any(axis=1), moved.own, np.nan)) < fdr
+    errors = np.sqrt(contrasts.variance + found.baseline_variance)
+    left = found.effects - found.strengths @ graph.total.mean * found.unit
+
+    def departure(scores: Floats) -> Departure:
+        squares = np.sum(solved(noise.factors, noise.own, scores) * scores, axis=1)[None]
+        degrees = np.full(squares.shape, float(scores.shape[1]))
+        return Departure(squares, degrees, degrees)
+
+    change = departure(found.scores)
+    sizes = np.sqrt(change.size) * np.median(errors / noise.spread, axis=1)
+    before, after = (
+        departure((v / errors * ~(aimed | unknown))[hit]) for v in (found.effects, left)
+    )
+    explained, fit_p_values = np.full((2, len(hit)), np.nan)
+    explained[hit], fit_p_values[hit] = after.explained(before), after.p_values
+    results = ContextResults(
+        control=contrasts.control,
+        q_values=q,
+        effect_sizes=np.where(others, sizes, np.nan),
+        explained=explained,
+        fit_p_values=fit_p_values,
+        distortion=np.zeros(len(hit)),
+    )
+    alone = found.scores**2 > chdtri(1, fdr / found.scores.size)
+    apart = aimed & own_moved[:, None] | np.where(hit[:, None], found.strays, alone)
+    on_dense = hit & ~found.strengths[:, graph.sparse].any(axis=1)
+    return ProgrammeEstimate(solution, results, own_moved, left * apart, on_dense)

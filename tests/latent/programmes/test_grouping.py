@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+
+from tests.latent.programmes.effects import FEATURES, SIZE, Effects
+from unbraid import InputError, limits
+from unbraid.latent.programmes import grouping
+
+FAR = FEATURES - 1  # features from here down belong to no programme
+SEEDS = pytest.mark.parametrize("seed", range(3))
+
+
+def strays(count, size=1.0):
+    return {FAR - i: size for i in range(count)}
+
+
+@SEEDS
+def test_guides_of_any_strength_share_a_latent(seed):
+    screen = Effects(2, {(0, 1): 0.6}, seed).with_guides()
+    weak, reverse = screen.add({1: -0.25}), screen.add({0: 0.5})
+    screen.fit()
+    assert (screen.size, screen.hit_by(weak), screen.hit_by(reverse)) == (2, [1], [0])
+
+
+@SEEDS
+def test_effects_that_are_not_linear_do_not_split_a_precise_group(seed):
+    screen = Effects(2, {(0, 1): 0.6}, seed).with_guides()
+    screen.rows[1] = np.log1p(0.6 * np.expm1(2 * screen.rows[1]))
+    assert screen.fit(error=0.002, control_error=0.001).size == 2
+
+
+@SEEDS
+def test_an_own_feature_is_no_programme_even_with_weak_strays(seed):
+    screen = Effects(1, seed=seed).with_guides()
+    alone = screen.add(own=FAR - 9, extra=strays(2, 0.3))
+    inside = screen.add({0: -1}, own=3)
+    found = screen.fit().found
+    assert (screen.size, screen.hit_by(alone), screen.hit_by(inside)) == (1, [], [0])
+    assert found.own_moved[[alone, inside]].all()
+    assert found.apart[[alone, inside], [FAR - 9, 3]] == pytest.approx(-1.5, abs=0.2)
+
+
+@SEEDS
+@pytest.mark.parametrize("strength", [0.5, 1.2])
+def test_a_few_off_target_features_do_not_split_a_guide_from_its_group(seed, strength):
+    screen = Effects(2, seed=seed).with_guides()
+    guide = screen.add({0: -strength}, extra=strays(5, -1.5))
+    screen.fit()
+    assert (screen.size, screen.hit_by(guide)) == (2, [0])
+    assert np.abs(screen.found.solution.mixing[-5:]).max() < 0.1
+    assert set(np.flatnonzero(screen.found.apart[guide])) >= set(strays(5))
+
+
+@SEEDS
+def test_a_few_features_that_several_guides_share_are_a_programme(seed):
+    screen = Effects(2, {(0, 1): 0.8}, seed)
+    screen.direct[0, 5:] = 0
+    screen.direct[0, :5] = 1.0
+    assert screen.with_guides().fit().graph() == {(0, 1)}
+
+
+@SEEDS
+def test_two_latents_are_never_copies(seed):
+    screen = Effects(1, seed=seed).with_guides()
+    for _ in range(2):
+        screen.add({0: -1}, extra=strays(30, 0.1))
+    assert screen.fit(error=0.005, control_error=0.002).size == 1
+
+
+@SEEDS
+def test_a_guide_on_several_programmes_gets_none_of_its_own(seed):
+    screen = Effects(4, {(0, 1): 0.5}, seed).with_guides(guides=1)
+    both, three = screen.add({1: -1.2, 2: -1}), screen.add({0: -1, 2: 0.8, 3: -1})
+    screen.fit()
+    assert (screen.size, screen.hit_by(both), screen.hit_by(three)) == (4, [1, 2], [0, 2, 3])
+    assert screen.graph() == {(0, 1)}
+
+
+@SEEDS
+def test_a_double_is_its_parts_even_where_it_departs_from_them(seed):
+    screen = Effects(2, seed=seed).with_guides(guides=1)
+    double = screen.add({0: -1, 1: -1}, extra=strays(SIZE, 0.5), parts=(1, 2))
+    assert (screen.fit().size, screen.hit_by(double)) == (2, [0, 1])
+
+
+@SEEDS
+def test_a_latent_that_only_combinations_hit_is_found(seed):
+    screen = Effects(3, {(0, 2): 0.6}, seed)
+    singles = screen.add({0: -1}), screen.add({1: -1})
+    doubles = [screen.add({j: -1, 2: -0.9}, parts=(singles[j], -1)) for j in range(2)]
+    screen.fit()
+    assert [screen.hit_by(k) for k in doubles] == [[0, 2], [1, 2]]
+    assert screen.graph() == {(0, 2)}
+
+
+def test_noise_makes_no_programme():
+    sizes = [Effects(0, seed=seed).with_guides(inert=40).fit().size for seed in range(20)]
+    assert sum(sizes) <= 1
+
+
+def test_a_small_control_gains_from_the_contexts_that_do_nothing():
+    screen = Effects(1).with_guides(guides=4, inert=30).fit(control_error=0.2)
+    fitted = screen.found.solution.mixing[:, 0]
+    assert abs(np.corrcoef(fitted, screen.direct[0])[0, 1]) > 0.98
+
+
+def test_too_many_programmes_are_refused(monkeypatch):
+    assert grouping.MAX_LATENTS == limits.MAX_LATENTS
+    monkeypatch.setattr(grouping, "MAX_LATENTS", 3)
+    with pytest.raises(InputError, match="4 different programmes"):
+        Effects(4).with_guides().fit()

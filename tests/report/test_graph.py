@@ -90,6 +90,14 @@ def test_confounders_are_nodes_of_their_own():
     assert set(re.findall(r"confounder 0 → (\w+)", svg)) == {"x0", "x1"}
 
 
+def test_a_confounder_that_is_not_identified_is_counted_and_not_drawn():
+    model = confounded_model(np.zeros((3, 3)), 2)
+    svg = graph_svg(replace(model, confounders=model.confounders.assign(identified=[True, False])))
+    assert "confounder 0" in svg
+    assert "confounder 1" not in svg
+    assert "Not drawn: 1 unidentified confounder." in svg
+
+
 def test_highlight_and_frequency():
     model = latent_model(CHAIN)
     svg = graph_svg(replace(model, edges=model.edges.assign(frequency=[1.0, 0.35])), ["z1"])

@@ -27,8 +27,8 @@ def pathway(weight, signs=(1, 1)):
     return measured(model, counts=True).findings()
 
 
-def said(findings, finding=True):
-    return about_edge(findings, *findings.edges.iloc[0][["cause", "effect", "weight"]], finding)
+def said(findings, **changes):
+    return about_edge(findings, findings.edges.iloc[0].to_dict() | changes)
 
 
 @pytest.mark.parametrize("signs", [(1, 1), (1, -1), (-1, 1), (-1, -1)])
@@ -69,7 +69,11 @@ def test_a_score_that_borrows_from_its_effect_does_not_look_like_a_reversed_edge
 
 
 def test_a_lead_is_not_stated_as_a_fact():
-    assert said(pathway(0.8), finding=False).startswith("If it is real: perturbing JAK2")
+    assert said(pathway(0.8), identified=False).startswith("If it is real: perturbing JAK2")
+
+
+def test_an_edge_that_other_paths_outweigh_says_so():
+    assert said(pathway(0.8), total=-0.2).endswith("in total the change is the other way.")
 
 
 def test_a_knock_down_lowers_what_its_target_raises():

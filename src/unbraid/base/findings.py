@@ -88,7 +88,7 @@ class Findings:
     kind: str  # as in `fit_<kind>`
     vocabulary: Vocabulary
     headline: str
-    description: str  # the kind of model and the data behind it
+    data: str  # how many features, rows and contexts are behind it
     verdict: str
     cautions: Sequence[str]
     omissions: Sequence[Omission]
@@ -123,6 +123,10 @@ class Findings:
     latent_shifts: Shifts | None = None  # of the latents themselves, which the edges describe
     details: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # further tables, by member
     enrichment: pd.DataFrame | None = None
+
+    @property
+    def description(self) -> str:
+        return f"{self.kind.capitalize()} model of {self.data}"
 
     @property
     def joins_hidden(self) -> bool:

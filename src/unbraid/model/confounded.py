@@ -110,6 +110,9 @@ class ConfoundedModel(Model):
             confounders=self.confounders,
             mechanisms=self.mechanisms,
             total_effects=self.total_effects,
+            confounder_moves=self.confounder_moves,
+            off_targets=self.off_targets,
+            next_interventions=self.next_interventions,
             variances=self._variances(),
         )
 

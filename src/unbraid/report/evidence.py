@@ -105,8 +105,8 @@ def _over_contexts(
         ),
         "caption": findings.vocabulary.say(
             "Each point is a context. Those that hit the cause (green) should move both, along "
-            "the dashed line. Those that hit the effect (orange) should leave the cause at zero. "
-            "Grey ones hit something else. Bars are 95% intervals."
+            "the dashed line of the total effect. Those that hit the effect (orange) should leave "
+            "the cause at zero. Grey ones hit something else. Bars are 95% intervals."
         ),
     }
 

@@ -71,6 +71,14 @@ def network(findings: Findings, highlight: Collection[str] = ()) -> Network:
         notes.append(f"Not drawn: {counted(len(loose), 'feature')} that none of these lines touch.")
     else:
         loose = set()
+    unsettled = {
+        k
+        for k, node in enumerate(nodes)
+        if node.kind == "confounder" and not (node.identified or node.highlighted)
+    }
+    if unsettled:
+        notes.append(f"Not drawn: {counted(len(unsettled), 'unidentified confounder')}.")
+    loose |= unsettled
     notes = [findings.vocabulary.say(note) for note in notes]
     notes += _boxless_contexts(findings, {label for node in nodes for label in node.contexts})
     return Network(
@@ -143,8 +151,9 @@ def _loadings(findings: Findings) -> list[Link]:
         return []
     position = {name: k for k, name in enumerate(findings.nodes)}
     return [
-        Link(len(position) + j, position[str(feature)], "loading", effect, effect, settled)
+        Link(len(position) + j, position[str(feature)], "loading", effect, effect)
         for j, (name, settled) in enumerate(findings.hidden["identified"].items())
+        if settled  # any rotation of the others fits as well, so their features mean little
         for feature, effect in findings.notable_features(str(name), MOST_LOADINGS).items()
     ]
 

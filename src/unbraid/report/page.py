@@ -26,6 +26,7 @@ from unbraid.report.parts import SHOWN_ENRICHMENT, effects_part, model_part, ope
 from unbraid.report.svg import view_address
 from unbraid.report.tables import Tables
 
+TITLES = {"latent": "Latents", "confounded": "Feature network"}
 PACKAGES = ("numpy", "scipy", "pandas")  # those that a fit's numbers depend on
 # A label such as CD3/CD28 has a slash too, but neither starts nor ends as a path does.
 _PATH = re.compile(r"(?:[/\\~]|\.\.?[/\\]|[A-Za-z]:[/\\]).+|.*[/\\].*\.[A-Za-z]\w{1,6}")
@@ -132,9 +133,15 @@ def _render(name: str, vocabulary: Vocabulary, folders: Sequence[str], **values:
     def guide(caller: Any) -> Markup:
         return Markup(vocabulary.say(str(caller())))
 
+    titles = {kind: vocabulary.say(title) for kind, title in TITLES.items()}
     template = _templates().get_template(name)
     return template.render(
-        values, say=vocabulary.say, prose=prose, said=guide, linked=name == "report.html"
+        values,
+        titles=titles,
+        say=vocabulary.say,
+        prose=prose,
+        said=guide,
+        linked=name == "report.html",
     )
 
 
@@ -177,14 +184,19 @@ def _headline(report: Report, effects: Any) -> str:
 
 
 def _omissions(report: Report) -> list[Omission]:
-    """Once each, since models of one experiment share most."""
-    found = list(report.omissions)
+    """Once each. In a report of several parts, what only one model left out says which."""
+    found = {omission.message: omission for omission in report.omissions}
+    by_model = [{omission.message for omission in part.omissions} for part in report.fitted]
     for findings in report.fitted:
-        found += findings.omissions
+        own = list(findings.omissions)
         if findings.untested:
             message = f"{counted(len(findings.untested), 'context')} had too few rows to fit."
-            found.append(Omission(message, tuple(findings.untested)))
-    return list({omission.message: omission for omission in found}.values())
+            own.append(Omission(message, tuple(findings.untested)))
+        for omission in own:
+            shared = all(omission.message in messages for messages in by_model)
+            label = "" if shared or len(by_model) == 1 else f"{TITLES[findings.kind]}: "
+            found.setdefault(omission.message, replace(omission, message=label + omission.message))
+    return list(found.values())
 
 
 def _settings(report: Report) -> dict[str, dict[str, str]]:

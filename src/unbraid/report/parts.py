@@ -26,8 +26,9 @@ SHOWN_ENRICHMENT = 0.05  # the q-value up to which a gene set is named
 
 DETAILS = {
     "combinations": "Combinations",
-    "off_target": "Off-target effects",
-    "next_interventions": "What to perturb next",
+    "off_targets": "Off-target effects",
+    "confounder_moves": "Confounders that contexts move",
+    "next_interventions": "Where to intervene next",
 }
 
 
@@ -37,9 +38,6 @@ def effects_part(
     """`by_context` has more columns for the table of contexts."""
     tables.positions("context", effects.contexts)
     tables.positions("feature", effects.features)
-    meaning = "The difference from the control's mean, in the feature's own unit"
-    if effects.fold_changes:
-        meaning = "The log2 fold change against the control: -1 is half, and +1 is double"
     note = (
         f"This screen is large, so the report keeps {counted(len(effects.pairs), 'effect')} of "
         f"{len(effects.contexts) * len(effects.features):,}: those with q up to {DETECTED}, or "
@@ -53,14 +51,14 @@ def effects_part(
     tables.add(
         "effects",
         Table("effects", "Measured effects", named, note=note * (not effects.complete)),
-        {"effect": meaning},
+        {"effect": _effect_unit(effects)},
     )
     summary = _by_context(effects, by_context)
     faint = ~(summary["q_value"] <= DETECTED).to_numpy()
     tables.add(
         "by_context",
         Table("by_context", "As measured", summary, faint, about="context"),
-        {"effect": meaning},
+        {"effect": _effect_unit(effects)},
     )
     return {
         "unit": effects.unit,
@@ -103,6 +101,10 @@ def opening(findings: Findings) -> dict[str, Any]:
         "edges": [
             _edge(findings, row) for row in findings.edges.head(MOST_FINDINGS).to_dict("records")
         ],
+        "total_effects": [
+            sentences.about_total(findings, row["cause"], row["effect"], row["weight"])
+            for row in _leading_totals(findings)
+        ],
         "settled": int(findings.edges["identified"].sum()),
         "graph": graph_svg(findings),
     }
@@ -121,6 +123,7 @@ def model_part(findings: Findings, tables: Tables) -> dict[str, Any]:
         "target": "latent" if findings.joins_hidden else "text",
         "targets": "latents" if findings.joins_hidden else "text",
         "weight": _weight_unit(findings),
+        "effect": _effect_unit(findings.measured),
     }
     for table in _tables(findings, edges):
         tables.add(f"{findings.kind}-{table.kind}", table, blanks)
@@ -133,6 +136,7 @@ def model_part(findings: Findings, tables: Tables) -> dict[str, Any]:
             {
                 "svg": to_svg(panel, f"Top features of {name}"),
                 "name": name,
+                "identified": findings.hidden["identified"][name],
                 "sets": _enriched(findings, name),
             }
             for name, panel in panels.items()
@@ -150,6 +154,13 @@ def model_part(findings: Findings, tables: Tables) -> dict[str, Any]:
     }
 
 
+def _leading_totals(findings: Findings) -> list[dict[Any, Any]]:
+    """The strongest total effect of each of the first few causes."""
+    if findings.total_effects is None:
+        return []
+    return findings.total_effects.drop_duplicates("cause").head(3).to_dict("records")
+
+
 def _edge(findings: Findings, row: dict[Any, Any]) -> dict[str, Any]:
     cause, effect = row["cause"], row["effect"]
     return {
@@ -158,7 +169,7 @@ def _edge(findings: Findings, row: dict[Any, Any]) -> dict[str, Any]:
         "title": sentences.edge_name(*(sentences.title(findings, end) for end in (cause, effect))),
         "verdict": "finding" if row["identified"] else "lead",
         "reason": findings.vocabulary.say(row["reason"]),
-        "sentence": sentences.about_edge(findings, cause, effect, row["weight"], row["identified"]),
+        "sentence": sentences.about_edge(findings, row),
     }
 
 
@@ -181,7 +192,17 @@ def _tables(findings: Findings, edges: list[dict[str, Any]]) -> Iterator[Table]:
     if findings.shifts:
         yield _shift_table(findings.shifts, findings.control)
     if findings.total_effects is not None:
-        columns = ["cause", "effect", "direct", "indirect", "total", "std_error", "q_value"]
+        columns = [
+            "cause",
+            "effect",
+            "change",
+            "change_error",
+            "direct",
+            "indirect",
+            "total",
+            "std_error",
+            "q_value",
+        ]
         yield _first("total_effects", "Total effects", findings.total_effects.filter(columns))
     if findings.enrichment is not None:
         passing = findings.enrichment[findings.enrichment["q_value"] <= SHOWN_ENRICHMENT]
@@ -248,6 +269,12 @@ def _enriched(findings: Findings, name: str) -> str:
 
 def _node_kind(findings: Findings) -> str:
     return "latent" if findings.joins_hidden else "feature"
+
+
+def _effect_unit(effects: MeasuredEffects | None) -> str:
+    if effects and effects.fold_changes:
+        return "The log2 fold change against the control: -1 is half, and +1 is double"
+    return "The difference from the control's mean, in the feature's own unit"
 
 
 def _weight_unit(findings: Findings) -> str:

@@ -1,6 +1,7 @@
 """Findings in words. A latent's sign is a convention, so these say what contexts do to features."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -35,12 +36,12 @@ def about_hidden(findings: Findings, name: str) -> str:
     return f"{sentence} {_subject(findings, against)} does the opposite." if against else sentence
 
 
-def about_edge(findings: Findings, cause: str, effect: str, weight: float, finding: bool) -> str:
-    """What an edge means for the features."""
+def about_edge(findings: Findings, edge: Mapping[Any, Any]) -> str:
+    """What a row of `findings.edges` means for the features."""
+    cause, effect, weight = edge["cause"], edge["effect"], edge["weight"]
     push, sign = findings.push(cause), 1 if weight > 0 else -1
     if not findings.joins_hidden:
-        verb = "raises" if (push or 1) * sign > 0 else "lowers"
-        claim = f"{'Lowering' if push < 0 else 'Raising'} {cause} directly {verb} {effect}."
+        claim = about_total(findings, cause, effect, weight, "directly ")
     elif findings.ancestry:
         names = some_names(list(findings.notable_features(effect, NAMED_FEATURES).index))
         claim = f"What hits the {title(findings, cause)} reaches {names}, perhaps through others."
@@ -54,7 +55,16 @@ def about_edge(findings: Findings, cause: str, effect: str, weight: float, findi
         if alike := push * sign * findings.push(effect):
             own = _lowered(_subject(findings, findings.hits[effect][:1]))
             claim += f" That is {'' if alike > 0 else 'the opposite of '}what {own} does."
-    return claim if finding else f"If it is real: {_lowered(claim)}"
+    if not findings.ancestry and weight * edge["total"] < 0:
+        claim += " Other paths outweigh this one, so in total the change is the other way."
+    return claim if edge["identified"] else f"If it is real: {_lowered(claim)}"
+
+
+def about_total(findings: Findings, cause: str, effect: str, weight: float, how: str = "") -> str:
+    """What one feature does to another, in the direction in which it was really pushed."""
+    push = findings.push(cause) or 1
+    verb = "raises" if push * weight > 0 else "lowers"
+    return f"{'Lowering' if push < 0 else 'Raising'} {cause} {how}{verb} {effect}."
 
 
 def _subject(findings: Findings, labels: Sequence[str]) -> str:

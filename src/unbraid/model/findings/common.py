@@ -32,7 +32,7 @@ def common_fields(model: Model) -> dict[str, Any]:
         "kind": model.kind,
         "vocabulary": vocabulary.sparing([*model.contexts.index, *model.features]),
         "headline": model.headline(),
-        "description": _description(model),
+        "data": _data(model),
         "verdict": model.verdict,
         "omissions": model.omissions,
         "settings": {
@@ -103,13 +103,13 @@ def strongest_first(edges: pd.DataFrame, spread: pd.Series) -> pd.DataFrame:
     return edges.assign(strength=strength).iloc[order]
 
 
-def _description(model: Model) -> str:
+def _data(model: Model) -> str:
     counts = model.contexts["rows"].astype(float)
     # With several guides a row, the control is measured on every row.
     total = counts.max() if "guides" in (model.settings.get("read") or {}) else counts.sum()
     rows = counted(int(total), "row") if 0 < total < float("inf") else "exact moments"
     rows = "given effects" if model.preparation.from_effects else rows
     return (
-        f"{model.kind.capitalize()} model of {counted(len(model.features), 'feature')}, "
+        f"{counted(len(model.features), 'feature')}, "
         f"from {rows} in {counted(len(model.contexts), 'context')} (control: {model.control})."
     )

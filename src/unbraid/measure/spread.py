@@ -15,11 +15,13 @@ from scipy.special import chdtri
 from unbraid.base.arrays import Floats
 from unbraid.measure.measurement import Measurement, Residuals
 from unbraid.measure.terms import GroupSums, Layout, scatters_by, sums_by
+from unbraid.numerics.factors import factor_analysis, identifiable_factors
 from unbraid.rows.design import RowDesign
 from unbraid.rows.rows import Piece, groups
 
 DIRECTIONS = 40
 SPANNED = 1e-9  # share of the largest eigenvalue below which a direction is rounding
+UNEVEN_ROWS = 3.0  # rows of unequal spread that tell as much as one would of equal spread
 ROUNDS = 3  # the fit is additive and spread multiplies, so each round mends the last
 BY_CHANCE = 0.01  # a difference in spread that is likelier than this is left alone
 LEAST_VARIANCE = 0.1  # that one round may find in a batch, beside the average
@@ -29,7 +31,7 @@ LEAST_VARIANCE = 0.1  # that one round may find in a batch, beside the average
 class Equalizer:
     basis: Floats  # (p, r): `residuals @ basis` is white
     embedding: Floats  # (r, p), its inverse
-    scale: Floats  # (p,) standard deviations
+    scale: Floats  # (p,) of the features' own noise, or of the features
     maps: tuple[Floats, ...]  # for each categorical covariate, (levels, r, r)
     gains: tuple[Floats, ...]  # likewise, (levels,) for what the directions leave
 
@@ -52,11 +54,8 @@ def equalizer_of(measurement: Measurement, residuals: Residuals) -> Equalizer | 
     """None if the batches are alike. It takes a pass for the directions, and one a round."""
     regression = measurement.regression
     covariance = measurement.fold(partial(_scatter, residuals))[0] / measurement.n_rows
-    scale = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), 1.0))
-    values, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
-    spanned = np.flatnonzero(values > SPANNED * values[-1])
-    leading, n_left = spanned[-DIRECTIONS:], max(len(spanned) - DIRECTIONS, 0)
-    roots, axes, width = np.sqrt(values[leading]), vectors[:, leading], len(leading)
+    scale, axes, roots, n_left = _directions(covariance, measurement.n_rows)
+    width = len(roots)
     sizes = [regression.gram.diagonal()[factor] for factor in regression.factors]
     found = Equalizer(
         axes / roots / scale[:, None],
@@ -92,6 +91,25 @@ def equalizer_of(measurement: Measurement, residuals: Residuals) -> Equalizer | 
         )
         found = replace(found, maps=tuple(maps), gains=tuple(gains))
     return found
+
+
+def _directions(covariance: Floats, n_rows: int) -> tuple[Floats, Floats, Floats, int]:
+    """The features' units, and in those the axes, their standard deviations and how many are left.
+
+    Among many features only the shared factors are taken. Further axes would be those that the
+    noisiest batch happens to lean to, and equalising them would make factors of them.
+    """
+    scale = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), 1.0))
+    correlation = covariance / scale / scale[:, None]
+    values, vectors = np.linalg.eigh(correlation)
+    spanned = values > SPANNED * values[-1]
+    if (rank := int(spanned.sum())) <= DIRECTIONS:
+        return scale, vectors[:, spanned], np.sqrt(values[spanned]), 0
+    correlation[np.diag_indices_from(correlation)] = 1.0
+    most = min(DIRECTIONS, identifiable_factors(rank))
+    factors = factor_analysis(correlation, np.ones(len(scale)), n_rows / UNEVEN_ROWS, 1, most)
+    roots = np.sqrt(1 + factors.strengths)
+    return scale * np.sqrt(factors.noise), factors.axes, roots, rank - len(roots)
 
 
 def _scatter(residuals: Residuals, piece: Piece) -> tuple[Floats]:

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import unbraid as ub
-from tests.model.saved.make import behaviour
+from tests.model.saved.make import behaviour, count_behaviour
 from unbraid import limits
 from unbraid.model.encoding import decode, encode
 
@@ -99,10 +99,10 @@ def test_text_saved_by_pandas_3_opens_in_any_pandas():
     assert found.isna().tolist() == [False, True]
 
 
-@pytest.mark.parametrize("name", ["latent-v1", "confounded-v1"])
+@pytest.mark.parametrize("name", sorted(path.stem for path in SAVED.glob("*.json")))
 def test_files_of_every_release_still_open(name, tmp_path):
     model = ub.load(SAVED / f"{name}.json")
-    found = behaviour(model)
+    found = (count_behaviour if name.startswith("counts") else behaviour)(model)
     for key, expected in json.loads((SAVED / f"{name}.expected").read_text()).items():
         np.testing.assert_allclose(found[key], expected, rtol=1e-9, atol=1e-12)
     model.report(tmp_path / "report.html")

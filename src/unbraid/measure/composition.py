@@ -7,6 +7,7 @@ how steady they are, and whatever common shift is left in a context is taken out
 import numpy as np
 
 from unbraid.base.arrays import Bools, Floats, Ints
+from unbraid.measure.terms import CACHED_CELLS
 from unbraid.rows.survey import Columns
 
 N_REFERENCE = 1_000  # the most expressed genes hold nearly all that is known of a common shift
@@ -14,7 +15,6 @@ BIWEIGHT = 3.5  # robust standard deviations beyond which a gene has no say in t
 ROUNDS = 6
 SMALL_CHANGE = 0.05  # in log rate: below it a gene counts as unmoved, however well it is measured
 MAD_TO_SD = 1.4826
-HELD_CELLS = 200_000
 
 
 def depth_weights(facts: Columns, counted: Bools) -> Floats:
@@ -40,7 +40,7 @@ def reference_genes(weights: Floats, totals: Floats) -> Ints:
 def offsets(changes: Floats, variance: Floats) -> Floats:
     """(K,) the change that most genes share, from (K, r) log fold changes: Tukey's biweight."""
     found = np.zeros(len(changes))
-    step = max(HELD_CELLS // changes.shape[1], 1)
+    step = max(CACHED_CELLS // changes.shape[1], 1)
     for rows in (slice(start, start + step) for start in range(0, len(changes), step)):
         found[rows] = _biweight(changes[rows], variance[rows] + (SMALL_CHANGE / 5) ** 2)
     return found

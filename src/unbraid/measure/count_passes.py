@@ -74,13 +74,13 @@ def count_passes(rows: Rows, summed: Ints, depth: Depth) -> Passes:
         regression, coefficients = fit_shares(regression, sums, weights, coefficients)
     if layout.is_one_way:
         _, exposures, squares = np.maximum(regression.totals, EMPTY).T[:, :, None]
-        products, shares = pairs[0].dense(size), squares / exposures**2
+        products, shares = pairs[0].dense(), squares / exposures**2
         products *= exposures * scale
     else:
         predictor = Predictor(layout, coefficients.astype(depth.dtype))
         pairing = partial(_pairs, depth, summed, weights, predictor)
         second = rows.fold(partial(in_pieces, len(summed), pairing))
-        products, expected, squares = (each.dense(size) for each in second[1:])
+        products, expected, squares = (each.dense() for each in second[1:])
         products *= expected
         shares = (squares / np.maximum(expected, EMPTY) ** 2).astype(depth.dtype)
         exposures = (expected * np.exp(-regression.means(coefficients))).astype(depth.dtype)
@@ -91,7 +91,7 @@ def count_passes(rows: Rows, summed: Ints, depth: Depth) -> Passes:
         shares=shares,
         dispersions=dispersions(sums[:size], products, regression, shares),
     )
-    between = _between(regression, reference, rates, by_unit.sums)
+    between = _between(regression, reference, rates, by_unit.of(regression.units[0]))
     return Passes(depth, regression, reference, rates, between, omissions)
 
 

@@ -13,7 +13,7 @@ from scipy import linalg
 from unbraid.base.arrays import Floats, Ints
 from unbraid.measure.dispersion import TYPICAL
 from unbraid.measure.normalize import take
-from unbraid.measure.terms import Predictor
+from unbraid.measure.terms import CACHED_CELLS, Predictor
 from unbraid.rows.rows import Piece
 from unbraid.sources.source import Matrix, is_sparse
 
@@ -21,7 +21,6 @@ from unbraid.sources.source import Matrix, is_sparse
 # damped, so that its counting noise stays within this many times its usual variance.
 NOISIEST = 4.0
 LEAST_NOISE = 0.1  # share of the common counting noise that every covariance keeps
-CACHED_CELLS = 60_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,16 +136,17 @@ class CountingNoise:
     absorbed: float  # of the genes' own variation, by the depth
 
     def variances(self, raw: Floats) -> Floats:
-        found = raw - self.own + self.common + np.outer(2 * self.cross, self.weights)
-        found += (self.absorbed - self.overall)[:, None]
-        return np.maximum(found, LEAST_NOISE * self.common, out=found)
+        """`raw` is overwritten."""
+        for row, own, cross, overall in zip(raw, self.own, self.cross, self.overall, strict=True):
+            row += self.common - own + 2 * cross * self.weights + (self.absorbed - overall)
+        return np.maximum(raw, LEAST_NOISE * self.common, out=raw)
 
     def pooled(self, raw: Floats, shares: Floats) -> Floats:
         """`raw` is overwritten."""
         cross = (shares @ self.cross) * self.weights
         raw += cross + (self.absorbed - shares @ self.overall)
         raw += cross[:, None]
-        raw[np.diag_indices_from(raw)] += self.common - shares @ self.own
+        raw[np.diag_indices_from(raw)] += self.common - shares.astype(self.own.dtype) @ self.own
         return at_least(raw, np.diag(self.common))
 
     def covariances(self, raw: Floats, basis: Floats | None, contexts: Ints) -> Floats:

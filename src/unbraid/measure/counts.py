@@ -148,15 +148,16 @@ class CountMeasurement(Measurement):
         if weights is None:
             none = np.zeros(size)
             return CountingNoise(own, self.counting_variance, 0 * own[0], none, none, 0.0)
-        rates = np.exp(self.log_rates(slice(None))[contexts])
-        total, depths = rates @ weights, self.mean_depths[contexts]
+        rates = self.log_rates(slice(None))[np.ix_(contexts, np.flatnonzero(weights))]
+        rates, used = np.exp(rates, out=rates), weights[weights > 0]
+        total, depths = rates @ used, self.mean_depths[contexts]
         shares = weights * self.typical_rates / (weights @ self.typical_rates)
         return CountingNoise(
             own,
             self.counting_variance,
             weights[self.at],
             1 / (depths * total),
-            rates @ weights**2 / (depths * total**2),
+            rates @ used**2 / (depths * total**2),
             float(shares**2 @ self.rates.dispersions.pooled),
         )
 

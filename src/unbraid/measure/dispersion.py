@@ -11,13 +11,13 @@ from scipy.special import xlogy
 
 from unbraid.base.arrays import Floats
 from unbraid.measure.regression import Regression
+from unbraid.measure.terms import CACHED_CELLS
 
 TYPICAL = 0.25  # a dispersion, used only to weigh estimates before any is known
 UNLIKE = 0.5  # a context's dispersion may well differ from the gene's by this share
 HEAVY_TAILS = 4.0  # times the variance that a Gaussian's variance has
 ZERO = 1 / 6
 LEAST = 1e-9  # of a sum's dispersion: the Poisson limit, with no division by zero
-CACHED_CELLS = 100_000
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from unbraid.base.errors import InputError
 from unbraid.base.omission import Omission
 from unbraid.measure.preparation import Preparation
 from unbraid.measure.regression import Regression
-from unbraid.measure.terms import Layout
+from unbraid.measure.terms import CACHED_CELLS, Layout
 from unbraid.measure.units import BetweenUnits
 from unbraid.numerics.contrasts import Contrasts
 from unbraid.rows import passes
@@ -21,7 +21,6 @@ from unbraid.rows.design import Design
 from unbraid.rows.rows import Piece, Rows
 
 DENSE_CELLS = 1 << 24  # the most of a sparse block that is dense at once
-CACHED_CELLS = 100_000  # contexts x features that are worked on at once
 
 Compared = tuple[slice, Floats, Floats, Floats]  # some contexts, and their `Contrasts`
 

@@ -107,7 +107,7 @@ class RowMoments:
             stack = second.covariances[contexts]
             return stack if basis is None else basis.T @ stack @ basis
         (scatters,) = self._fold(partial(_scatters, basis), contexts)
-        stack = scatters.dense(len(contexts))
+        stack = scatters.dense()
         stack /= np.maximum(self.counts[contexts], 1)[:, None, None]
         return stack if second.noise is None else second.noise.covariances(stack, basis, contexts)
 
@@ -136,11 +136,13 @@ class RowMoments:
         if isinstance(found, CountMeasurement):
             counting = partial(_counted_second, found.layout, found.residuals, self.kept, each)
             *sums, own = found.fold(counting)
-            noise = found.counting_noise(own.dense(size) / counts, self.kept)
+            own = np.divide(own.dense(), counts, dtype=found.depth.dtype)
+            noise = found.counting_noise(own, self.kept)
         else:
             sums, noise = list(self._fold(partial(_second_sums, each), everyone)), None
-        variances = sums[0].dense(size) / counts
-        stack = sums[1].dense(size) / counts[:, :, None] if each else None
+        variances = sums[0].dense()
+        variances /= counts
+        stack = sums[1].dense() / counts[:, :, None] if each else None
         shares = self.counts / self.counts.sum()
         if found.layout.baseline is not None:  # its rows are all the rows, once each
             shares = 1.0 * (self.kept == found.layout.baseline)

@@ -114,10 +114,10 @@ class Regression:
 
     def stacked(self, by_context: GroupSums, by_covariate: GroupSums) -> Floats:
         """`matrix.T @ values`, from the sums of a pass."""
-        sums, used = by_context.dense(self.layout.n_contexts), self.covariates.shape[1]
+        sums, used = by_context.dense(), self.covariates.shape[1]
         if not used:
             return sums
-        return np.vstack([sums, by_covariate.dense(self.patterns.terms.covariates.shape[1])[:used]])
+        return np.vstack([sums, by_covariate.dense()[:used]])
 
     def solve(self, sums: Floats) -> Floats:
         """Least squares, from `matrix.T @ values`."""

@@ -9,11 +9,10 @@ from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.base.errors import InputError
 from unbraid.measure.counting import relative
 from unbraid.measure.matching import check_raw, check_scale, depth_for, lacks_depth, normalizer_for
-from unbraid.measure.measurement import CACHED_CELLS
 from unbraid.measure.normalize import take
 from unbraid.measure.preparation import Preparation
 from unbraid.measure.readout import LogReadout
-from unbraid.measure.terms import Csr, one_hot
+from unbraid.measure.terms import CACHED_CELLS, Csr, one_hot
 from unbraid.measure.variability import Spread, spread_of
 from unbraid.rows.covariates import covariates_of, role_of
 from unbraid.rows.survey import describe

@@ -10,6 +10,7 @@ from scipy.sparse.linalg import eigsh
 from scipy.special import chdtrc, ndtr
 
 from unbraid.base.arrays import Floats
+from unbraid.measure.terms import CACHED_CELLS
 from unbraid.measure.units import BetweenUnits, normal_scores
 from unbraid.numerics.contrasts import Contrasts
 
@@ -21,7 +22,6 @@ STANDS_OUT = 1.5  # times the largest eigenvalue that independent features would
 SCORE_SLACK = 0.03
 CORRELATION_SLACK = 0.1
 LARGEST_SCORE = 1e3
-CACHED_CELLS = 200_000
 
 
 def shift_p_values(

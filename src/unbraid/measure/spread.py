@@ -14,7 +14,7 @@ from scipy.special import chdtri
 
 from unbraid.base.arrays import Floats
 from unbraid.measure.measurement import Measurement, Residuals
-from unbraid.measure.terms import GroupSums, Layout, scatters_by, sums_by
+from unbraid.measure.terms import Layout, scatters_by, sums_by
 from unbraid.numerics.factors import factor_analysis, identifiable_factors
 from unbraid.rows.design import RowDesign
 from unbraid.rows.rows import Piece, groups
@@ -127,7 +127,7 @@ def _spreads(
     for members in (layout.members(piece.design), layout.covariates(piece.design)):
         scatters = scatters_by(members, scores)
         flat = scatters.sums.reshape(len(scatters.keys), -1)
-        sums.append(GroupSums(scatters.keys, np.hstack([flat, sums_by(members, left).sums])))
+        sums.append(replace(scatters, sums=np.hstack([flat, sums_by(members, left).sums])))
     return tuple(sums)
 
 

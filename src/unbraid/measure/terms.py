@@ -14,6 +14,8 @@ from unbraid.sources.source import Matrix, is_sparse
 
 Csr = Any
 
+CACHED_CELLS = 60_000  # of an array that is worked on a run at a time, to stay within the cache
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -158,23 +160,37 @@ class GroupSums:
 
     keys: Ints  # ascending
     sums: Floats
+    size: int  # how many groups there could be
+
+    @property
+    def nbytes(self) -> int:
+        return self.sums.nbytes
 
     def __add__(self, other: "GroupSums") -> "GroupSums":
         """A partial total is used only once, so it is added to in place where it has room."""
         total, keys = self, np.union1d(self.keys, other.keys)
         if len(keys) > len(self.keys) or self.sums.dtype != float or not self.sums.flags.writeable:
-            total = GroupSums(keys, np.zeros((len(keys), *self.sums.shape[1:])))
-            total.sums[np.searchsorted(keys, self.keys)] = self.sums
-        everywhere = len(other.keys) == len(keys)
-        total.sums[slice(None) if everywhere else np.searchsorted(keys, other.keys)] += other.sums
+            keys = np.arange(self.size) if 2 * len(keys) > self.size else keys
+            total = GroupSums(keys, self.of(keys), self.size)
+        places, step = (
+            np.searchsorted(keys, other.keys),
+            CACHED_CELLS // max(other.sums[:1].size, 1) + 1,
+        )
+        for start in range(0, len(places), step):
+            total.sums[places[start : start + step]] += other.sums[start : start + step]
         return total
 
-    def dense(self, size: int) -> Floats:
-        if len(self.keys) == size:
-            return self.sums.astype(float, copy=False)
-        sums = np.zeros((size, *self.sums.shape[1:]))
-        sums[self.keys] = self.sums
+    def of(self, keys: Ints) -> Floats:
+        """A new array of the sums of these groups, which are ascending."""
+        sums, known = np.zeros((len(keys), *self.sums.shape[1:])), np.isin(self.keys, keys)
+        sums[np.searchsorted(keys, self.keys[known])] = (
+            self.sums if known.all() else self.sums[known]
+        )
         return sums
+
+    def dense(self) -> Floats:
+        whole = len(self.keys) == self.size and self.sums.flags.writeable
+        return self.sums.astype(float, copy=False) if whole else self.of(np.arange(self.size))
 
 
 def present(groups: Csr) -> tuple[Ints, Csr]:
@@ -185,30 +201,32 @@ def present(groups: Csr) -> tuple[Ints, Csr]:
 
 def sums_by(groups: Csr, values: Matrix, weights: Floats | None = None) -> GroupSums:
     """`groups.T @ values`, with a weight for each row."""
+    size = groups.shape[1]
     keys, groups = present(groups)
     if weights is not None:
         groups.data = groups.data * np.repeat(weights, np.diff(groups.indptr))
     by_group = groups.T.tocsr().astype(values.dtype)
     if not is_sparse(values):
-        return GroupSums(keys, by_group @ values)
+        return GroupSums(keys, by_group @ values, size)
     if by_group.nnz > values.shape[0]:
-        return GroupSums(keys, (by_group @ values).toarray())
+        return GroupSums(keys, (by_group @ values).toarray(), size)
     # Twice as fast as the product: the rows of a group become one row with repeated entries.
     rows = values[by_group.indices]
     rows.data *= np.repeat(by_group.data, np.diff(rows.indptr))
     arrays = (rows.data, rows.indices, rows.indptr[by_group.indptr])
-    return GroupSums(keys, sparse.csr_array(arrays, (len(keys), values.shape[1])).toarray())
+    return GroupSums(keys, sparse.csr_array(arrays, (len(keys), values.shape[1])).toarray(), size)
 
 
 def scatters_by(groups: Csr, scores: Floats) -> GroupSums:
     """Each group's `scores.T @ scores`, weighted by its entries."""
+    size = groups.shape[1]
     keys, groups = present(groups)
     by_group, width = groups.T.tocsr(), scores.shape[1]
     scatters, weighted = np.empty((len(keys), width, width)), (by_group.data != 1).any()
     for scatter, (start, stop) in zip(scatters, pairwise(by_group.indptr), strict=True):
         own = scores[by_group.indices[start:stop]]
         np.matmul(own.T * by_group.data[start:stop] if weighted else own.T, own, out=scatter)
-    return GroupSums(keys, scatters)
+    return GroupSums(keys, scatters, size)
 
 
 @dataclass(frozen=True, eq=False)

@@ -172,12 +172,12 @@ def measure_values(rows: Rows, normalizer: Normalizer, equalize: bool = True) ->
     if not np.isfinite(squares.sums).all():
         raise InputError("Some values are too large to square. Rescale or correct them.")
     counts = np.maximum(regression.totals[:, :1], 1)
-    error = sums.dense(size) / counts
-    variances = squares.dense(size) / counts - error**2
+    error = sums.dense() / counts
+    variances = squares.dense() / counts - error**2
     variances[variances <= CONSTANT * error**2] = 0.0
     coefficients[:size] += regression.solve_contexts(error * counts)
     regression.centre(coefficients, logs=False)
-    between, shifts = _between(regression, reference, by_unit.sums, variances)
+    between, shifts = _between(regression, reference, by_unit.of(regression.units[0]), variances)
     return ValueMeasurement(
         rows=rows,
         regression=regression,

@@ -9,7 +9,7 @@ import pytest
 from tests.report.models import confounded_model, latent_model, measured
 from unbraid.base.vocabulary import SINGLE_CELL
 from unbraid.report.evidence import evidence
-from unbraid.report.sentences import about_edge, about_hidden
+from unbraid.report.sentences import about_edge, about_hidden, reason
 
 
 def pathway(weight, signs=(1, 1)):
@@ -66,6 +66,11 @@ def test_a_score_that_borrows_from_its_effect_does_not_look_like_a_reversed_edge
     *_, contexts = evidence(blurred, blurred.edges.to_dict("records")[0])
     [x] = [x for _, role, x, *_ in contexts["points"] if role == "effect"]
     assert abs(x) < 0.15 < 0.5 < abs(blurred.shifts.mean.loc["z1", "z0"])
+
+
+def test_a_reason_calls_each_programme_one():
+    said = reason(pathway(0.8), {"reason": "JAK2 moves the features of IRF1, and not IRF10."})
+    assert said == "The JAK2 programme moves the genes of the IRF1 programme, and not IRF10."
 
 
 def test_a_lead_is_not_stated_as_a_fact():

@@ -99,6 +99,7 @@ class Findings:
     active: Sequence[str]  # the contexts with an effect that the model explains
     fitted: Sequence[str]  # those of them that need no remark
     inert: Sequence[str]  # those tested, with no detectable effect
+    narrow: Sequence[str] = ()  # those that move single features, and no hidden variable
     untested: Sequence[str]  # those with too few rows
     measured: MeasuredEffects | None  # None for exact moments, or a file of the first format
 
@@ -177,4 +178,7 @@ class Findings:
         if not self.joins_hidden:
             return [*self.hits[cause], *self.hits[effect]], [cause, effect]
         contexts = [*self.hits[cause][:1], *self.hits[effect][:1]]
-        return contexts, list(self.notable_features(effect, EVIDENCE_FEATURES).index)
+        top = self.notable_features(effect, 2 * EVIDENCE_FEATURES)
+        # Those that it moves mainly through others would bear on the edges to those others.
+        own = 2 * self.direct[effect].reindex(top.index).abs() >= top.abs()
+        return contexts, list(top.index[own][:EVIDENCE_FEATURES])

@@ -144,6 +144,7 @@ class LatentModel(Model):
             mechanisms=self.mechanisms,
             shifts=self.shifts,
             combinations=self.combinations,
+            feature_effects=self.feature_effects,
             variances=variances,
             soft=self.soft,
         )

@@ -70,9 +70,9 @@ def _over_features(
         "y": f"Under {shortened(upstream)} ({measured.unit})",
         "slope": _plain(np.array([slope * ratio]))[0],
         "points": _points(features, values, errors, ["plain"] * len(features)),
-        "caption": f"{say('Each point is a top feature of the')} {title(findings, effect)}. "
-        "If the edge is real they lie along a sloping line through zero; the dashed one is what "
-        "the graph predicts. Bars are 95% intervals.",
+        "caption": f"{say('Each point is a feature of the')} {title(findings, effect)}. If the "
+        "edge is real they lie along the dashed line, but for any that the cause also moves "
+        "directly. Bars are 95% intervals.",
     }
 
 

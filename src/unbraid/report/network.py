@@ -79,6 +79,14 @@ def network(findings: Findings, highlight: Collection[str] = ()) -> Network:
     if unsettled:
         notes.append(f"Not drawn: {counted(len(unsettled), 'unidentified confounder')}.")
     loose |= unsettled
+    pushes = {
+        (findings.push(nodes[k.cause].name), findings.push(nodes[k.effect].name)) for k in edges
+    }
+    if findings.joins_hidden and not findings.ancestry and pushes & {(1, -1), (-1, 1)}:
+        notes.append(
+            "Signs are those of the latents. Between a ↓ and a ↑, a line that raises means that "
+            "the two contexts have opposite effects."
+        )
     notes = [findings.vocabulary.say(note) for note in notes]
     notes += _boxless_contexts(findings, {label for node in nodes for label in node.contexts})
     return Network(

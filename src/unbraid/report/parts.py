@@ -26,6 +26,7 @@ SHOWN_ENRICHMENT = 0.05  # the q-value up to which a gene set is named
 
 DETAILS = {
     "combinations": "Combinations",
+    "feature_effects": "Effects on single features",
     "off_targets": "Off-target effects",
     "confounder_moves": "Confounders that contexts move",
     "next_interventions": "Where to intervene next",
@@ -168,7 +169,7 @@ def _edge(findings: Findings, row: dict[Any, Any]) -> dict[str, Any]:
         "edge": sentences.edge_name(cause, effect),
         "title": sentences.edge_name(*(sentences.title(findings, end) for end in (cause, effect))),
         "verdict": "finding" if row["identified"] else "lead",
-        "reason": findings.vocabulary.say(row["reason"]),
+        "reason": sentences.reason(findings, row),
         "sentence": sentences.about_edge(findings, row),
     }
 
@@ -224,7 +225,7 @@ def _edge_table(findings: Findings, edges: list[dict[str, Any]]) -> Table:
 def _context_table(findings: Findings, title: str) -> Table:
     contexts = findings.contexts.rename_axis("context").reset_index()
     labels = contexts["context"]
-    faint = ~labels.isin([findings.control, *findings.active]).to_numpy()
+    faint = ~labels.isin([findings.control, *findings.active, *findings.narrow]).to_numpy()
     size = contexts["effect_size"].astype(float).fillna(0.0)
     order = np.lexsort(
         np.array([-size, labels.isin(findings.untested), faint, labels != findings.control])

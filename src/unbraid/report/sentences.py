@@ -1,5 +1,6 @@
 """Findings in words. A latent's sign is a convention, so these say what contexts do to features."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -58,6 +59,22 @@ def about_edge(findings: Findings, edge: Mapping[Any, Any]) -> str:
     if not findings.ancestry and weight * edge["total"] < 0:
         claim += " Other paths outweigh this one, so in total the change is the other way."
     return claim if edge["identified"] else f"If it is real: {_lowered(claim)}"
+
+
+def reason(findings: Findings, edge: Mapping[Any, Any]) -> str:
+    """Why an edge is a finding or a lead, with each latent in it called one."""
+    said = findings.vocabulary.say(edge["reason"])
+    # A name in small letters alone cannot be told from a word of the sentence.
+    names = [
+        k
+        for k in findings.nodes
+        if findings.joins_hidden and k in said and not (k.isalpha() and k.islower())
+    ]
+    if not names:
+        return said
+    anywhere = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    named = re.sub(rf"(?<!\w)({anywhere})(?!\w)", lambda k: f"the {title(findings, k[0])}", said)
+    return named[0].upper() + named[1:]
 
 
 def about_total(findings: Findings, cause: str, effect: str, weight: float, how: str = "") -> str:

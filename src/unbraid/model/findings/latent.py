@@ -29,6 +29,7 @@ def latent_findings(
     mechanisms: pd.DataFrame,
     shifts: pd.DataFrame,
     combinations: pd.DataFrame,
+    feature_effects: pd.DataFrame | None,
     variances: Floats,
     soft: bool,
 ) -> Findings:
@@ -38,9 +39,16 @@ def latent_findings(
     main_targets = model.contexts["target"].drop(model.control).dropna().items()
     hits = [*main_targets, *zip(mechanisms["context"], mechanisms["latent"], strict=True)]
     of_scores, of_latents = _shifts(model, latents, shifts)
+    details = {"combinations": combinations.sort_values("p_value").reset_index()}
+    narrow = []
+    if feature_effects is not None:
+        narrow = sorted(set(feature_effects["context"]) - {label for label, _ in hits})
+        unit = np.log(2) if model.measured and model.measured.fold_changes else 1.0
+        details["feature_effects"] = feature_effects.assign(shift=feature_effects["shift"] / unit)
     return Findings(
         **common_fields(model),
         cautions=[*_unsettled(model.edges), *model.cautions],
+        narrow=narrow,
         hidden=latents.loc[_hardest_hit_first(model)],
         hidden_noun="latent",
         direct=direct,
@@ -52,7 +60,7 @@ def latent_findings(
         total_effects=None,
         shifts=of_scores,
         latent_shifts=of_latents,
-        details={"combinations": combinations.sort_values("p_value").reset_index()},
+        details=details,
     )
 
 

@@ -11,7 +11,6 @@ from unbraid.latent.likelihood.information import Links, link_information
 from unbraid.latent.likelihood.objective import evaluate, free_gradient
 from unbraid.latent.likelihood.optimum import optimise
 from unbraid.latent.likelihood.steps import stepped
-from unbraid.latent.likelihood.valley import descend, weight_information
 
 KINDS = [
     {},
@@ -93,17 +92,11 @@ def test_link_errors_match_the_inverse_of_a_numerical_hessian(soft, overlaps):
     expected = np.diag(np.linalg.inv(hessian))[-len(links) :]
     information = link_information(fisher(problem, state, at), links)
     assert_allclose(np.diag(np.linalg.inv(information)), expected, rtol=0.1)
-    if not soft and not overlaps:
-        information = weight_information(problem, state, at, links)
-        assert_allclose(np.diag(np.linalg.inv(information)), expected, rtol=0.02)
 
 
-def test_both_solvers_return_to_the_truth():
+def test_the_solver_returns_to_the_truth():
     rng = np.random.default_rng(4)
     problem, truth = random_state(rng)
     problem = with_exact_moments(problem, truth, rng)
     start = stepped(truth, 0.05 * rng.normal(size=size_of(problem, truth)), soft=False)
-    newton, _, converged = descend(problem, start, 1e-8)
-    assert converged
-    for found in (newton, optimise(problem, start, 1e-8).state):
-        assert_allclose(found.weights, truth.weights, atol=2e-3)
+    assert_allclose(optimise(problem, start, 1e-8).state.weights, truth.weights, atol=2e-3)

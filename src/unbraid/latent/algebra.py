@@ -37,7 +37,7 @@ def unit(vectors: Floats) -> Floats:
 
 
 def dots(left: Floats, right: Floats) -> Floats:
-    return np.einsum("...i,...i->...", left, right)
+    return np.vecdot(left, right)
 
 
 def applied(matrices: Floats, vectors: Floats) -> Floats:

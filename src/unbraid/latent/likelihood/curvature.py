@@ -1,18 +1,20 @@
 """Cheap approximations of the Fisher information: a preconditioner, and rough scores."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import cho_solve, solve_triangular
+from scipy.linalg.lapack import dpotrf
 
-from unbraid.base.arrays import Bools, Floats
+from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.latent.algebra import dots
 from unbraid.latent.likelihood.fisher import Fisher
 from unbraid.latent.likelihood.objective import State
 from unbraid.numerics.lbfgs import Preconditioner
 
 RIDGE = 1e-3  # of a context's rows, on rotations that nothing determines
+LOOMING = 0.5  # of all rows: a smaller addition to a curvature is within the blocks' error
 LEAST_INFORMATION = 1e-3  # links are of order 1, so this much says nothing
 COLLINEAR = 1e-9  # share of a link's information that must be its own
 
@@ -25,10 +27,25 @@ class Blocks:
     direct: Floats  # (r, r) the inverse blocks' diagonals
     crossed: Floats  # (r, r) and the rest of them, negated
     stiffness: Floats  # (d,) what it costs to turn each node toward an unrelated one
+    # Where parents loom large, a readout resists any change along its own target far more than the
+    # blocks say. Those changes are outer products of these rows, and Woodbury's identity adds them.
+    readouts: Floats  # (m, r)
+    targets: Floats  # (m, r)
+    core: Floats  # (m, m)
 
     def solve(self, gradient: Floats) -> Floats:
-        turned = self.axes.T @ gradient @ self.axes
-        return self.axes @ (self.direct * turned - self.crossed * turned.mT) @ self.axes.T
+        return self.axes @ self.solve_turned(self.axes.T @ gradient @ self.axes) @ self.axes.T
+
+    def solve_turned(self, gradient: Floats) -> Floats:
+        """The same within the basis `axes`."""
+        step = self.by_blocks(gradient)
+        if len(self.core):
+            along = dots(self.readouts @ step, self.targets) @ self.core
+            step -= self.by_blocks(self.readouts.T @ (along[..., None] * self.targets))
+        return step
+
+    def by_blocks(self, gradient: Floats) -> Floats:
+        return self.direct * gradient - self.crossed * gradient.mT
 
 
 def blocks(fisher: Fisher) -> Blocks:
@@ -45,25 +62,68 @@ def blocks(fisher: Fisher) -> Blocks:
     block *= np.sqrt(np.maximum(rows * (rows + least) / (block * block.T), 1))
     determinant = np.maximum(block * block.T - rows**2, rows * least)
     stiffness = np.maximum(np.diag(by_column + by_row)[: len(fisher.sources)], ridge)
-    return Blocks(axes, block.T / determinant, rows / determinant, stiffness)
+    direct, crossed = block.T / determinant, rows / determinant
+    extra = (fisher.precision + fisher.rows) * dots(fisher.coupling, fisher.coupling)
+    looming = extra > rows * LOOMING
+    readouts, targets = fisher.readouts[looming] @ axes, own[looming] @ axes
+    found = Blocks(axes, direct, crossed, stiffness, readouts, targets, np.zeros((0, 0)))
+    changes = readouts[:, :, None] * targets[:, None]
+    gram = np.tensordot(changes, found.by_blocks(changes), ((1, 2), (1, 2)))
+    return replace(found, core=np.linalg.inv(gram + np.diag(1 / extra[looming])))
 
 
 def preconditioner(fisher: Fisher, state: State) -> Preconditioner:
-    """Block diagonal in the whitening, the offset, the weights and the overlaps."""
-    inverse = blocks(fisher)
-    mechanism, parent = np.nonzero(state.edges)
-    reach, sources = fisher.reach[mechanism], fisher.sources[parent]
-    weights = (reach * fisher.precision @ reach.T) * (sources @ sources.T)
-    root = cho_factor(weights + COLLINEAR * np.diag(np.diag(weights)), check_finite=False)
+    """A readout is known very precisely, so when a weight moves it, the whitening moves it back.
+
+    So the weights are eliminated first, as in a block LDU factorisation.
+    """
+    inverse, edges = blocks(fisher), state.edges
+    root = edge_root(fisher, *np.nonzero(edges))
     overlaps = (inverse.stiffness + inverse.stiffness[:, None])[state.overlapping]
+    # A weight pulls on the whitening by the outer product of a row of each of these.
+    left = fisher.reach * fisher.precision @ fisher.readouts @ inverse.axes
+    right, nodes = fisher.sources @ inverse.axes, np.arange(edges.shape[1])
 
     def solve(whitening: Floats, links: Floats) -> tuple[Floats, Floats]:
-        by_weight, by_overlap = links[: len(weights)], links[len(weights) :] / overlaps
-        return inverse.solve(whitening), np.append(
-            cho_solve(root, by_weight, check_finite=False), by_overlap
+        step = inverse.solve_turned(inverse.axes.T @ whitening @ inverse.axes)
+        by_overlap, (pull, change) = links[len(root) :] / overlaps, np.zeros((2, *edges.shape))
+        pull[edges] = links[: len(root)]
+        change[edges] = cho_solve(
+            (root, True), (pull - left @ step @ right.T)[edges], check_finite=False
         )
+        step -= inverse.solve_turned(left.T @ change @ right)
+        step = inverse.axes @ step @ inverse.axes.T
+        # Rescaling a latent along with its weights tilts no readout, so it is far easier than that.
+        pull *= state.weights
+        scales = np.bincount(fisher.target, pull.sum(axis=1), len(nodes)) - pull.sum(axis=0)
+        scales = (scales + whitening[nodes, nodes]) * edges.any() / (2 * fisher.all_rows)
+        step[nodes, nodes] += scales
+        change += state.weights * (scales[fisher.target, None] - scales)
+        return step, np.append(change[edges], by_overlap)
 
     return with_offset(fisher, solve)
+
+
+def edge_root(fisher: Fisher, mechanism: Ints, parent: Ints) -> Floats:
+    """A lower Cholesky factor of roughly the information on these weights: as it would be if the
+    errors in each row of the whitening were independent and of one size.
+    """
+    stiffness = (fisher.energy - fisher.rows**2 / fisher.precision) @ fisher.own
+    stiffness = np.maximum(stiffness[: len(fisher.sources)], RIDGE * fisher.rows.min())
+    wobble = 1 / (stiffness + np.median(stiffness) + fisher.rows.mean())
+    readouts = fisher.readouts[:, : len(wobble)]
+    # The readouts' errors have covariance F F', whose root is taken without squaring F.
+    errors = np.hstack([np.diag(fisher.precision**-0.5), readouts * np.sqrt(wobble)])
+    reach = solve_triangular(
+        np.linalg.qr(errors.T, "r"), fisher.reach.T, trans="T", check_finite=False
+    )
+    left, right = reach.T @ reach, fisher.sources @ fisher.sources.T
+    information = left[np.ix_(mechanism, mechanism)] * right[np.ix_(parent, parent)]
+    for ridge in np.geomspace(COLLINEAR, 1, 4):  # more is needed only where rounding is as large
+        root, failed = dpotrf(information + np.diag(ridge * information.diagonal()), lower=1)
+        if not failed:
+            break
+    return root
 
 
 def with_offset(

@@ -1,25 +1,27 @@
 """The information on links, which are weights and overlaps, allowing for error in the whitening.
 
 The whitening has r^2 entries, so that Schur complement is taken by conjugate gradients, a few
-links at a time, without forming the Fisher matrix.
+links at a time, without forming the Fisher matrix. Weights can be so nearly collinear that a small
+error in each would ruin the whole, so it is taken for combinations that are roughly independent.
 """
 
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.latent.algebra import dots
-from unbraid.latent.likelihood.curvature import LEAST_INFORMATION, RIDGE, Blocks, blocks
+from unbraid.latent.likelihood.curvature import LEAST_INFORMATION, RIDGE, Blocks, blocks, edge_root
 from unbraid.latent.likelihood.fisher import Fisher
 from unbraid.latent.likelihood.objective import State
 
-SETTLED = 0.05  # share of a link's information that may be left to the preconditioner's estimate
+SETTLED = 0.02  # the most by which an information is overstated, as a share of it
 MAX_SWEEPS = 30
-# Past this variance of a target's parents, in units of its noise, float32 loses the small remainder
-# and the preconditioner fails. Only dense graphs, whose total effects multiply up, come near.
-STIFF = 300
+# Past this variance of a latent, in units of its noise, float32 would lose the small
+# remainder. Only dense graphs, whose total effects multiply up, come near.
+SINGLE_PRECISION = 1000
 CACHED_ENTRIES = 60_000  # of the arrays that are worked on at once
 HELD_ENTRIES = 40_000_000  # of the links' responses that are held at once
 
@@ -62,17 +64,22 @@ class Links:
 
 
 def link_information(fisher: Fisher, links: Links) -> Floats:
-    """Past `HELD_ENTRIES`, the links are taken in runs, as if those were independent."""
+    """Past `HELD_ENTRIES`, the combinations are taken in runs, as if those were independent."""
     inverse, information = blocks(fisher), np.zeros((len(links), len(links)))
     # Between two nodes that overlap, only the part of one that is not the other can be seen.
     seen = np.ones(len(links))
     cosines = fisher.cosines[fisher.target[links.mechanism], links.parent]
     seen[: len(cosines)] = np.sqrt(np.maximum(1 - cosines**2, RIDGE))
-    if (np.maximum(fisher.energy, fisher.precision) < STIFF * fisher.rows).all():
-        fisher, inverse = _single(fisher), _single(inverse)
+    n, root = len(links.parent), np.eye(len(links))
+    root[:n, :n] = edge_root(fisher, links.mechanism, links.parent)
+    # Each row is a combination of links.
+    basis = solve_triangular(root, np.eye(len(links)), lower=True, check_finite=False)
+    if dots(fisher.readouts, fisher.readouts).max() < SINGLE_PRECISION:
+        fisher, inverse, basis = _single(fisher), _single(inverse), basis.astype(np.float32)
     for run in _pieces(len(links), HELD_ENTRIES // inverse.axes.size):
-        information[np.ix_(run, run)] = _schur_complement(fisher, inverse, links, run)
-    return information * seen * seen[:, None]
+        information[np.ix_(run, run)] = _schur_complement(fisher, inverse, links, basis, run)
+    root *= seen[:, None]
+    return root @ information @ root.T
 
 
 def _single(operator: Operator) -> Operator:
@@ -84,26 +91,28 @@ def _pieces(size: int, longest: int) -> list[Ints]:
     return np.array_split(np.arange(size), -(-size // max(longest, 1))) if size else []
 
 
-def _schur_complement(fisher: Fisher, inverse: Blocks, links: Links, run: Ints) -> Floats:
+def _schur_complement(
+    fisher: Fisher, inverse: Blocks, links: Links, basis: Floats, run: Ints
+) -> Floats:
     direct = np.empty((len(run), len(run)))
-    left, right = np.empty((2, len(run), 2, *inverse.axes.shape), inverse.axes.dtype)
+    left, right = np.empty((2, len(run), *inverse.axes.shape), inverse.axes.dtype)
     for part in _pieces(len(run), CACHED_ENTRIES // inverse.axes.size):
-        pull, by_tilt, by_turn = fisher.times_links(*_spread(fisher, links, run[part]))
-        direct[part] = _gathered(fisher, links, by_tilt, by_turn)[:, run]
-        answer, rest, guess = _conjugate_gradients(fisher, inverse, pull, direct[part, part])
-        # Paired so, the error is of second order in `rest`, and most of that is estimated too.
-        left[part, 0], right[part, 0] = answer, pull + rest
-        left[part, 1], right[part, 1] = guess, rest
+        pull, by_tilt, by_turn = fisher.times_links(*_spread(fisher, links, basis, run[part]))
+        direct[part] = _gathered(fisher, links, by_tilt, by_turn) @ basis[run].T
+        answer, rest = _conjugate_gradients(fisher, inverse, pull, direct[part, part])
+        # Paired so, the error is of second order in `rest`, and cannot make the whole indefinite.
+        left[part], right[part] = answer, pull + rest
     lost = left.reshape(len(run), -1) @ right.reshape(len(run), -1).T
     return direct - (lost + lost.T) / 2
 
 
-def _spread(fisher: Fisher, links: Links, chosen: Ints) -> tuple[Floats, Floats]:
-    """How each chosen link tilts every mechanism's `b` and turns its `q`: (links, M, r) each."""
+def _spread(fisher: Fisher, links: Links, basis: Floats, chosen: Ints) -> tuple[Floats, Floats]:
+    """How the chosen rows of `basis` tilt every mechanism's `b` and turn its `q`: (rows, M, r)."""
     weights = chosen[chosen < len(links.parent)]
-    reach, sources = fisher.reach[links.mechanism[weights]], fisher.sources[links.parent[weights]]
-    tilts, turns = np.zeros((2, len(chosen), *fisher.own.shape), fisher.own.dtype)
-    np.multiply(reach[:, :, None], sources[:, None], out=tilts[: len(weights)])
+    change = np.zeros((len(weights), len(fisher.reach), len(fisher.sources)), basis.dtype)
+    change[:, links.mechanism, links.parent] = basis[weights, : len(links.parent)]
+    tilts, turns = np.zeros((2, len(chosen), *fisher.own.shape), basis.dtype)
+    tilts[: len(weights)] = fisher.reach.T @ change @ fisher.sources
     for row in range(len(weights), len(chosen)):
         overlap = chosen[row] - len(links.parent)
         pair = [links.first[overlap], links.second[overlap]]
@@ -128,8 +137,8 @@ def _gathered(fisher: Fisher, links: Links, by_tilt: Floats, by_turn: Floats) ->
 
 def _conjugate_gradients(
     fisher: Fisher, inverse: Blocks, pull: Floats, direct: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """For a stack of right-hand sides: the answers, the residuals, and a guess at their answers."""
+) -> tuple[Floats, Floats]:
+    """For a stack of right-hand sides: the answers and the residuals."""
 
     def inner(one: Floats, other: Floats) -> Floats:
         return np.vecdot(one.reshape(len(one), -1), other.reshape(len(one), -1))[:, None, None]
@@ -151,4 +160,4 @@ def _conjugate_gradients(
         guess = inverse.solve(rest)
         remaining, before, now = remaining - length * now, now, inner(rest, guess)
         direction = guess + ratio(now, before) * direction
-    return answer, rest, guess * (now <= SETTLED * remaining)
+    return answer, rest

@@ -9,7 +9,7 @@ from unbraid.base.arrays import Bools, Floats
 from unbraid.latent.algebra import dots
 from unbraid.latent.likelihood.curvature import preconditioner
 from unbraid.latent.likelihood.fisher import fisher
-from unbraid.latent.likelihood.information import STIFF, Links, link_information
+from unbraid.latent.likelihood.information import Links, link_information
 from unbraid.latent.likelihood.objective import (
     Evaluation,
     Problem,
@@ -19,11 +19,11 @@ from unbraid.latent.likelihood.objective import (
     geometry,
 )
 from unbraid.latent.likelihood.steps import holding_latents, stepped
-from unbraid.latent.likelihood.valley import descend, is_narrow, weight_information
 from unbraid.numerics.closure import transitive_closure
 from unbraid.numerics.lbfgs import minimize
 from unbraid.numerics.moments import Moments
 
+STIFF = 300  # variance of a target's parents, in units of its noise, that only dense graphs reach
 TOLERANCE = 0.02  # nats; a link costs five or more
 LONGEST_STEP = 0.5  # in any one parameter, all of which are of order 1
 MAX_ITERATIONS = 250
@@ -76,13 +76,8 @@ def optimise(
     If `state` is `before` with other weights, it may be better to start from the same latents than
     from the same noise terms, so both are tried.
     """
-    if before is not None and is_narrow(problem, before):
-        state = holding_latents(before, state)
-    if is_narrow(problem, state):
-        state, at, converged = descend(problem, state, tolerance)
-    else:
-        other = [] if before is None or problem.soft else [holding_latents(before, state)]
-        state, at, converged = _quasi_newton(problem, [*other, state], tolerance)
+    other = [] if before is None or problem.soft else [holding_latents(before, state)]
+    state, at, converged = _quasi_newton(problem, [*other, state], tolerance)
     charges = edge_charges(problem, int(state.edges.sum()))
     paid = charges[:-1].sum() + charges[0] * state.overlapping.sum()
     paid += problem.edge_surcharges[state.edges].sum()
@@ -92,8 +87,6 @@ def optimise(
 
 
 def information_on(problem: Problem, fit: Optimum, links: Links) -> Floats:
-    if is_narrow(problem, fit.state) and not len(links.first):
-        return weight_information(problem, fit.state, fit.at, links)
     return link_information(fisher(problem, fit.state, fit.at), links)
 
 

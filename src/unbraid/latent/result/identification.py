@@ -39,26 +39,27 @@ def identified(
         signs[edge.effect, edge.cause] = np.sign(edge.weight)
     linked, partial = signs != 0, interventions == "auto"
     upstream, paths = transitive_closure(linked), _signed_paths(signs * partial)
+    nodes = np.arange(len(linked))
     sure = -ndtri(EXISTENCE_LEVEL / 2 / max(linked.size - len(linked), 1))
 
     def judged(edge: Edge) -> Edge:
         j, i = edge.cause, edge.effect
-        cause = np.arange(len(linked)) == j
+        cause = nodes == j
         others = linked[i] & ~cause
         # A parent that is unsettled or uncut may stand between its child and any other parent.
         hiding = others & uncut & ~upstream[j] & partial
         doubts = [
             (cause & (abs(edge.z_score) < sure), FAINT),
-            (~sound & np.isin(range(len(sound)), [i, j]), NOT_ISOLATED),
+            (~sound & (cause | (nodes == i)), NOT_ISOLATED),
             (others & ~sound, THROUGH_UNSETTLED),
             (doubtful[i] & cause, REVERSIBLE),
             (others & np.where(signs[i] == signs[i, j], paths[1, :, j], paths[0, :, j]), SHORTCUT),
             (hiding, THROUGH_UNCUT),
         ]
         ends = {"cause": f"{{{j}}}", "effect": f"{{{i}}}"}
-        for nodes, reason in doubts:
-            if nodes.any():
-                return replace(edge, reason=reason.format(other=f"{{{nodes.argmax()}}}", **ends))
+        for culprits, reason in doubts:
+            if culprits.any():
+                return replace(edge, reason=reason.format(other=f"{{{culprits.argmax()}}}", **ends))
         reason = ANCESTRY if interventions == "soft" else FINDING
         return replace(edge, identified=True, reason=reason.format(**ends))
 

@@ -19,7 +19,6 @@ from unbraid.latent.likelihood.optimum import (
     link_charge,
     optimise,
 )
-from unbraid.latent.likelihood.valley import is_narrow
 from unbraid.numerics.closure import closes_cycle
 from unbraid.numerics.stepwise import stepwise
 
@@ -40,19 +39,18 @@ def select_links(problem: Problem, fit: Optimum, near: list[int] | None = None) 
     if near is not None and fit.state.edges.sum() > FEW_LINKS:
         rows = np.isin(problem.target, near)
     for _ in range(MAX_ROUNDS):
-        state, narrow = fit.state, is_narrow(problem, fit.state)
+        state = fit.state
         edge_scores, overlap_scores = _rough_scores(problem, fit)
         charges = edge_charges(problem, int(state.edges.sum()))
         edge_scores[~rows] = 0
-        # Effects this large and exact leave no room for noise, which is what makes overlaps.
-        overlap_scores *= rows.all() and not narrow
-        if max(edge_scores.max(), overlap_scores.max()) > charges[0] and not narrow:
+        overlap_scores *= rows.all()
+        if max(edge_scores.max(), overlap_scores.max()) > charges[0]:
             bolder = optimise(problem, _with_obvious(problem, state, edge_scores, overlap_scores))
             if bolder.criterion < fit.criterion and not bolder.stranded:
                 fit = bolder
                 continue
         few = np.count_nonzero(edge_scores) + np.count_nonzero(overlap_scores) <= FEW_LINKS
-        share = 0 if few or narrow else SHORTLIST
+        share = 0 if few else SHORTLIST
         links = Links.of(
             state.edges & rows[:, None] | _shortlist(edge_scores, share * charges[-1]),
             state.overlapping & rows.all() | _shortlist(overlap_scores, share * charges[0]),

@@ -7,10 +7,8 @@ import numpy as np
 from unbraid.base.arrays import Bools, Floats
 from unbraid.latent.algebra import applied, completed, critical, dots, unit
 from unbraid.latent.directions import AMPLE, LEAST_PRIOR, Changes, shrunk
-from unbraid.latent.likelihood.information import STIFF
 from unbraid.latent.likelihood.noise import symmetric_overlap
 from unbraid.latent.likelihood.objective import Problem, State
-from unbraid.latent.likelihood.valley import is_narrow
 from unbraid.latent.start.active import Active
 from unbraid.latent.start.order import shift_cosines
 from unbraid.numerics.misfit import effective_rows
@@ -20,7 +18,6 @@ from unbraid.numerics.misfit import effective_rows
 ASTRAY = 0.1
 LIKELY = 3.0  # standard errors: the search prunes more cheaply than it adds
 LEAST_VARIANCE = 0.02  # of a target's own noise in the control
-FEW_NODES = 30  # a complete graph on these costs little to fit
 VISIBLE = 0.2  # a smaller cosine between shifts can be left to the search
 
 
@@ -79,9 +76,6 @@ def first_state(
     edges &= ~(overlapping | overlapping.T)[problem.target]
     offset = np.zeros(len(whitening))
     dense = State(whitening, offset, weights, edges, overlap, overlapping, np.eye(d), np.ones(d))
-    if is_narrow(problem, dense) and (groups.values.max() > STIFF or d <= FEW_NODES):
-        # Cutting even a small weight would move a descendant by many standard deviations.
-        edges = edges | np.tri(hit, d, -1, dtype=bool)
     return replace(dense, edges=edges, weights=weights * edges), dense
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from unbraid.base.arrays import Bools, Floats
 from unbraid.latent.algebra import applied, critical, dots, unit
 from unbraid.latent.directions import Changes
-from unbraid.latent.likelihood.information import STIFF
+from unbraid.latent.likelihood.optimum import STIFF
 
 SWEEPS = 2
 OVERLAP_CHARGE = 0.1  # a row, on shifts that resemble several others, as a double hit's does

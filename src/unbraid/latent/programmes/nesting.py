@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from unbraid.base.arrays import Floats
+from unbraid.latent.programmes.detect import BOUND
 from unbraid.numerics import shrinkage
 from unbraid.numerics.shrinkage import Posterior
 
@@ -108,11 +109,18 @@ def _opened(start: Family, children: Floats, variance: Floats) -> Floats:
     return np.where(moved, 1 / variance, start.precision)
 
 
-def promise(family: Family, known: Posterior) -> Floats:
-    """(d,): roughly the z-score of each programme as one more child, by the signs of residuals."""
-    bounded = np.clip(family.residual / np.sqrt(family.noise), -3, 3)
+def probes(profiles: Profiles, known: Posterior) -> Floats:
+    """(d, p): weights on standardised residuals that give a z-score for each programme."""
     pull = np.sign(known.mean) * np.sqrt(np.abs(known.mean)) * (1 - known.null)
-    return np.abs(pull @ bounded) / np.sqrt(np.maximum(np.sum(pull**2, axis=1), 1e-300))
+    variance = np.sum(pull**2, axis=1)
+    if profiles.factors is not None:
+        variance += np.sum((pull @ profiles.factors) ** 2, axis=1)
+    return pull / np.sqrt(np.maximum(variance, np.finfo(float).tiny))[:, None]
+
+
+def promise(family: Family, probes: Floats) -> Floats:
+    """(d,): roughly the z-score of each programme as one more child."""
+    return np.abs(probes @ np.clip(family.residual / np.sqrt(family.noise), -BOUND, BOUND))
 
 
 def own_effects(profiles: Profiles, family: Family) -> Posterior:

@@ -1,7 +1,7 @@
 """The graph under which the programmes' effects are likeliest, less a charge for each edge."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
@@ -44,6 +44,10 @@ class _Search:
     misfit: float
     charge: float  # nats
     sparse: Bools  # (d,) the programmes that have a gene set, and so can be seen as a child
+
+    @cached_property
+    def probes(self) -> Floats:
+        return nesting.probes(self.profiles, self.known)
 
     def fit(self, node: int, children: tuple[int, ...], start: Family | None) -> Family:
         return fit_family(self.profiles, node, children, self.known, self.misfit, start)
@@ -157,8 +161,8 @@ def _first_order(search: _Search, alone: list[Family]) -> list[int]:
     """Children first: repeatedly the programme that gains least from being a parent."""
     d = len(alone)
     gains = np.zeros((d, d))
-    related = np.array([nesting.promise(family, search.known) for family in alone])
-    related = np.minimum(related, related.T) > 2 * WORTH_FITTING
+    related = np.array([nesting.promise(family, search.probes) for family in alone])
+    related = np.minimum(related, related.T) > WORTH_FITTING
     for j, k in np.argwhere(related & search.sparse & ~np.eye(d, dtype=bool)).tolist():
         gains[j, k] = search.value(search.fit(j, (k,), alone[j])) - alone[j].log_likelihood
     regret = np.maximum(np.maximum(gains, 0) - np.maximum(gains.T, 0), 0)
@@ -175,7 +179,7 @@ def _selected(search: _Search, node: int, family: Family, candidates: list[int])
     allowed[[node, *family.children]] = False
     failures = 0
     while failures < MOST_FAILURES:
-        promise = nesting.promise(family, search.known) * allowed
+        promise = nesting.promise(family, search.probes) * allowed
         if promise[best := int(promise.argmax())] < WORTH_FITTING:
             break
         allowed[best] = False

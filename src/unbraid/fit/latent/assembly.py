@@ -33,10 +33,6 @@ def assemble(
     Each latent is multiplied by its entry of `signs`, which by default makes its largest
     standardised loading positive.
     """
-    combined = frozenset(
-        k for k, label in enumerate(experiment.contexts) if label in experiment.parts
-    )
-    results = replace(results, combinations=combined)
     labels, names = experiment.contexts, _names(experiment, solution, results)
     if signs is None:
         signs = leading_signs(solution, np.sqrt(experiment.variances[results.control]))

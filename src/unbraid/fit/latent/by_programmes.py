@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from unbraid.base.arrays import Bools
+from unbraid.base.arrays import Bools, Floats
 from unbraid.base.errors import InputError, listing
 from unbraid.base.names import find
 from unbraid.experiment.experiment import Experiment
@@ -22,6 +22,8 @@ from unbraid.latent.programmes.estimate import (
     estimate_programmes,
     have_gene_sets,
 )
+from unbraid.latent.result.canonical import namesakes
+from unbraid.latent.result.solution import ContextResults
 from unbraid.limits import MIN_ROWS
 from unbraid.model.latent import OWN_FEATURE, SINGLE_FEATURES, LatentModel
 from unbraid.numerics.central import most_central
@@ -123,7 +125,14 @@ def _model(
         int(k): OWN_FEATURE if found.own_moved[k] else SINGLE_FEATURES
         for k in np.flatnonzero(single)
     }
-    model = assemble(experiment, found.solution, results, options, statuses=statuses)
+    model = assemble(
+        experiment,
+        found.solution,
+        results,
+        options,
+        statuses=statuses,
+        signs=_signs(found, aimed, results),
+    )
     rows, columns = np.nonzero(found.apart)
     feature_effects = pd.DataFrame(
         {
@@ -139,6 +148,18 @@ def _model(
         cautions=model.cautions + _cautions(experiment, model, found),
         omissions=model.omissions + small_contexts(experiment),
     )
+
+
+def _signs(found: ProgrammeEstimate, aimed: Bools, results: ContextResults) -> Floats:
+    """A latent falls under the context that names it, unless that raises its own feature.
+
+    A weight then reads as one between the genes: positive if one activates the other.
+    """
+    solution, signs = found.solution, np.ones(len(found.solution.weights))
+    shift = {(new.node, new.context): new.intercept for new in solution.mechanisms}
+    for node, k in namesakes(solution, results).items():
+        signs[node] = np.sign(shift[node, k]) * (1 if found.apart[k] @ aimed[k] > 0 else -1)
+    return signs
 
 
 def _cautions(

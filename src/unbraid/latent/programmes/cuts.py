@@ -17,6 +17,7 @@ from unbraid.numerics.closure import transitive_closure
 UNHIT, SEVERAL = -1, -2  # in place of a context's programme
 SPARE_PAIRS = 3  # of programmes, that it takes to judge how far covariances stray
 TYPICAL_LESSER = 0.55  # between the median sizes of one normal score, 0.67, and the lesser of two
+LEAK = 0.1  # in standard deviations
 TRUSTED = 2.0  # times that, which few pairs can reach by chance
 Summarize = Callable[..., tuple[Floats, ...]]
 
@@ -58,6 +59,8 @@ def find_cuts(
     lesser = np.minimum(scores, scores.T)[np.triu(off & seen & seen.T)]
     judged = len(lesser) >= SPARE_PAIRS
     excess = max(float(np.median(lesser)) / TYPICAL_LESSER, 1) if judged else 1.0
+    # Errors in the read-out leak a little of one term's change of variance into the others.
+    sampling += LEAK**2 * np.outer(np.diag(change) ** 2 / variances, variances)
     added = np.zeros((size, size))
     for _ in range(size):
         # From the ancestors' noise terms to the parents themselves.

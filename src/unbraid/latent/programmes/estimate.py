@@ -81,7 +81,8 @@ def estimate_programmes(
     """`aimed` and `parts` are those of `Screen`. At most the `most` strongest programmes stay."""
     unknown, contrasts = np.isinf(contrasts.variance), _with_finite_errors(contrasts)
     noise = _noise(contrasts, within, fdr)
-    found = find_programmes(Screen(contrasts, aimed, unknown, parts, noise.factors), fdr, most)
+    screen = Screen(contrasts, aimed, unknown, parts, noise.factors)
+    found = find_programmes(screen, fdr, most)
     graph = find_graph(found.profiles)
     terms = noise_terms(
         graph.total.mean * found.unit,
@@ -99,7 +100,7 @@ def estimate_programmes(
         cut = replace(cut, share=np.ones_like(cut.share))
     mean = within.mean + found.baseline if within else np.zeros(len(found.unit))
     solution = read_off(mean, noise, terms, graph, found.strengths, cut)
-    return _judged(contrasts, aimed, unknown, noise, found, graph, solution, fdr)
+    return _judged(screen, noise, found, graph, solution, fdr)
 
 
 def _with_finite_errors(contrasts: Contrasts) -> Contrasts:
@@ -121,9 +122,7 @@ def _noise(contrasts: Contrasts, within: Within | None, fdr: float) -> Noise:
 
 
 def _judged(
-    contrasts: Contrasts,
-    aimed: Bools,
-    unknown: Bools,
+    screen: Screen,
     noise: Noise,
     found: Programmes,
     graph: Graph,
@@ -131,6 +130,7 @@ def _judged(
     fdr: float,
 ) -> ProgrammeEstimate:
     """Test each context, size its effect, and find what the programmes leave of it."""
+    contrasts, aimed = screen.contrasts, screen.aimed
     moved, hit = found.movement, np.count_nonzero(found.strengths, axis=1) > 0
     others = np.arange(len(hit)) != contrasts.control
     q = q_values(np.where(others, moved.anything, np.nan))
@@ -143,22 +143,24 @@ def _judged(
         degrees = np.full(squares.shape, float(scores.shape[1]))
         return Departure(squares, degrees, degrees)
 
-    change = departure(found.scores)
+    change = departure(found.scores * ~(hit[:, None] & (aimed | found.strays)))
     sizes = np.sqrt(change.size) * np.median(errors / noise.spread, axis=1)
-    before, after = (
-        departure((v / errors * ~(aimed | unknown))[hit]) for v in (found.effects, left)
-    )
+    before, after = (departure((v / errors * ~screen.left_out)[hit]) for v in (found.effects, left))
     explained, fit_p_values = np.full((2, len(hit)), np.nan)
     explained[hit], fit_p_values[hit] = after.explained(before), after.p_values
+    alone = (found.scores**2 > chdtri(1, fdr / aimed.shape[1])) & (q < fdr)[:, None]
+    apart = aimed & own_moved[:, None] | np.where(hit[:, None], found.strays, alone)
+    # What is neither in a programme nor on any one feature had to pass for the whole family.
+    unplaced = others & ~hit & ~apart.any(axis=1)
+    q = np.where(unplaced & (q < fdr), np.minimum(moved.anything * others.sum(), 1).clip(fdr), q)
     results = ContextResults(
         control=contrasts.control,
         q_values=q,
+        combinations=frozenset(screen.parts),
         effect_sizes=np.where(others, sizes, np.nan),
         explained=explained,
         fit_p_values=fit_p_values,
         distortion=np.zeros(len(hit)),
     )
-    alone = found.scores**2 > chdtri(1, fdr / found.scores.size)
-    apart = aimed & own_moved[:, None] | np.where(hit[:, None], found.strays, alone)
     on_dense = hit & ~found.strengths[:, graph.sparse].any(axis=1)
     return ProgrammeEstimate(solution, results, own_moved, left * apart, on_dense)

@@ -72,6 +72,13 @@ def find_programmes(screen: Screen, fdr: float, most: int | None = None) -> Prog
     )
     hits = np.zeros((len(effects), len(values)), bool)
     hits[units.contexts] = slopes != 0
+    waiting = np.flatnonzero(~hits.any(axis=1))
+    waiting = waiting[~np.isin(waiting, [contrasts.control, *screen.parts])]
+    p_values, faint = grouping.faint_hits(
+        np.where(screen.left_out[waiting], np.nan, scores[waiting]), found.patterns, screen.factors
+    )
+    hits[waiting] = (faint != 0) & (p_values < family_wise)[:, None]
+    moved.programme[waiting] = np.minimum(moved.programme[waiting], p_values)
     for k, parts in screen.parts.items():
         hits[k] |= hits[[part for part in parts if part >= 0]].any(axis=0)
     strays = np.zeros(aimed.shape, bool)

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtr
 
 from unbraid.base.arrays import Bools, Floats
 from unbraid.base.errors import InputError
-from unbraid.latent.programmes.detect import NEIGHBOURS, own_noise, programme_p_values, simes
+from unbraid.latent.programmes.detect import BOUND, NEIGHBOURS, own_noise, programme_p_values, simes
 from unbraid.limits import MAX_LATENTS
 
 # Guides of different strength move a programme's features in slightly different proportions,
@@ -73,6 +74,7 @@ class Match:
 
     slopes: Floats
     clear: bool  # every slope stands out from noise
+    explained: float  # the sum of squares, net of noise
     left: float  # the share that is unexplained
     has_more: bool  # what is left is a programme
     strays: Bools  # (p,)
@@ -86,6 +88,7 @@ class Match:
 class Grouping:
     slopes: Floats  # (K, d): each context's scores are these multiples of the programmes'
     strays: Bools  # (K, p): where a context departs from them
+    patterns: list[Pattern]
 
 
 def group(scores: Floats, level: float, factors: Floats, most: int | None) -> Grouping:
@@ -117,7 +120,26 @@ def group(scores: Floats, level: float, factors: Floats, most: int | None) -> Gr
         for k in found.members:
             fit = match(each[k], [groups[h].pattern for h in hit], factors, OFF_TARGET)
             slopes[k, hit], strays[k] = fit.slopes, fit.strays
-    return Grouping(slopes[:, basic[:most]], strays)
+    return Grouping(slopes[:, basic[:most]], strays, [groups[g].pattern for g in basic[:most]])
+
+
+def faint_hits(scores: Floats, patterns: list[Pattern], factors: Floats) -> tuple[Floats, Floats]:
+    """For contexts too weak to show a programme themselves: a p-value for moving one that others
+    have shown, and their slope on the likeliest, if it explains them."""
+    slopes = np.zeros((len(scores), len(patterns)))
+    if not slopes.size:
+        return np.ones(len(scores)), slopes
+    guides = np.array([standing_out(each.values, each.variance) for each in patterns])
+    spread = np.sqrt(guides**2 @ own_noise(factors) + np.sum((guides @ factors) ** 2, axis=1))
+    along = np.abs(np.nan_to_num(np.clip(scores, -BOUND, BOUND)) @ guides.T)
+    along /= np.where(spread > 0, spread, np.inf)
+    for k in np.flatnonzero(along.max(axis=1) > CLEAR):
+        tried = [g for g in np.argsort(-along[k])[:TRIES] if along[k, g] > CLEAR]
+        fits = {g: match(Pattern.of(scores[k]), [patterns[g]], factors) for g in tried}
+        best = max(fits, key=lambda g: fits[g].explained)
+        slopes[k, best] = fits[best].slopes[0] * (fits[best].clear and not fits[best].has_more)
+    p_values = np.minimum(2 * ndtr(-along.max(axis=1)) * len(patterns), 1)
+    return np.where(slopes.any(axis=1), p_values, 1.0), slopes
 
 
 def match(
@@ -147,6 +169,7 @@ def match(
     return Match(
         slopes,
         bool((np.abs(slopes) > CLEAR * errors).all() and errors.all()),
+        explained,
         left / max(left + explained, left, np.finfo(float).tiny),
         bool(simes(residual * known, 1 + max(int(strays.sum()), NEIGHBOURS)) < LEVEL),
         strays,

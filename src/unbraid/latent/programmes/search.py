@@ -87,17 +87,15 @@ def unlinked(profiles: Profiles) -> tuple[list[Family], Posterior]:
     return families, _updated(profiles, families, nothing, list(range(d)))
 
 
-def has_gene_set(profiles: Profiles, families: list[Family], known: Posterior) -> Bools:
-    """Whether most features are left alone, and the mixture fits better than one Gaussian."""
-    size = np.abs(known.mean)
-    sparse = np.median(size, axis=1) < SPARSE * np.sqrt(np.mean(size**2, axis=1))
-    for j, family in enumerate(families):
-        measured = np.isfinite(family.noise)
-        square, noise = family.residual[measured] ** 2, family.noise[measured]
-        spread = noise + max(float(np.mean(square - noise)), 0.0)
-        gaussian = -np.sum(np.log(spread) + square / spread) / 2
-        sparse[j] &= family.log_likelihood - gaussian > edge_charge(profiles)
-    return sparse
+def has_gene_set(profiles: Profiles, family: Family) -> bool:
+    """Whether its own effects leave most features alone, and fit better than Gaussian ones."""
+    size, measured = np.abs(nesting.own_effects(profiles, family).mean), np.isfinite(family.noise)
+    if not measured.any() or np.median(size) >= SPARSE * np.sqrt(np.mean(size**2)):
+        return False
+    square, noise = family.residual[measured] ** 2, family.noise[measured]
+    spread = noise + max(float(np.mean(square - noise)), 0.0)
+    gaussian = -np.sum(np.log(spread) + square / spread) / 2
+    return bool(family.log_likelihood - gaussian > edge_charge(profiles))
 
 
 def edge_charge(profiles: Profiles) -> float:
@@ -108,12 +106,14 @@ def edge_charge(profiles: Profiles) -> float:
 
 def find_graph(profiles: Profiles) -> Graph:
     alone, known = unlinked(profiles)
-    sparse = has_gene_set(profiles, alone, known)
+    sparse = np.array([has_gene_set(profiles, family) for family in alone], bool)
     search = _Search(profiles, known, MISFITS[1], edge_charge(profiles), sparse)
     d, order = len(alone), _first_order(search, alone)
     families = list(alone)
     for place, j in enumerate(order):
         families[j] = _selected(search, j, alone[j], order[:place])
+        # A programme above many others may move most features, and yet have few of its own.
+        sparse[j] |= has_gene_set(profiles, families[j])
     families, _ = _turned(search, families, alone)
     # A child's effects are known better once its own children are, so parents choose again.
     search = replace(search, misfit=_likeliest_misfit(search, families))
@@ -163,7 +163,7 @@ def _first_order(search: _Search, alone: list[Family]) -> list[int]:
     gains = np.zeros((d, d))
     related = np.array([nesting.promise(family, search.probes) for family in alone])
     related = np.minimum(related, related.T) > WORTH_FITTING
-    for j, k in np.argwhere(related & search.sparse & ~np.eye(d, dtype=bool)).tolist():
+    for j, k in np.argwhere(related & search.sparse.any() & ~np.eye(d, dtype=bool)).tolist():
         gains[j, k] = search.value(search.fit(j, (k,), alone[j])) - alone[j].log_likelihood
     regret = np.maximum(np.maximum(gains, 0) - np.maximum(gains.T, 0), 0)
     order, waiting = [], np.ones(d, bool)

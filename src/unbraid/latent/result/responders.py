@@ -58,7 +58,7 @@ def find_responders(
     places = ((np.arange(BINS) + 0.5) * steps[:, None] - REACH - offset[:, None]) / scale[:, None]
     posterior = _share_posterior(tallies, places, steps / scale, mean, variance)
     share = posterior @ SHARES
-    error = np.sqrt(np.maximum(posterior @ SHARES**2 - share**2, 0))
+    error = np.sqrt(posterior @ SHARES**2 - share**2 + np.diff(SHARES)[0] ** 2 / 12)
     share = np.minimum(share, 1 - WILD)
     own_mean, own_variance = _responders_law(share, mean, variance)
     spread = np.sqrt(np.maximum(own_variance, np.exp(-4 * LOG_SPREAD)))

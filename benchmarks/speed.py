@@ -31,6 +31,7 @@ LABELS = {"context": "context", "control": "control"}
 LABEL_FLAGS = ["--context", "context", "--control", "control"]
 REFITS = 4
 PATIENTS = 500
+GENE_SETS = 5000
 
 # A shape is the rows a context and the simulator's options.
 LATENT_SHAPES = {
@@ -41,6 +42,13 @@ LATENT_SHAPES = {
     "tall": (150_000, {"n_latents": 5, "n_features": 20, "shift": 2}),
     "tiny contexts": (20, {"n_latents": 5, "shift": 3, "guides": 100, "n_inert": 500}),
     "dense": (2500, {"n_latents": 20, "n_features": 20, "density": 1, "shift": 2}),
+    "50, sparse": (1000, {"n_latents": 50, "density": 0.04, "shift": 2}),
+    "50, dense": (1000, {"n_latents": 50, "density": 0.25, "shift": 2}),
+    "screen, misfit": (300, {"protocol": "screen", "misfit": True}),
+    "large, misfit": (
+        1000,
+        {"n_latents": 83, "n_features": 83, "density": 0.04, "shift": 2, "misfit": True},
+    ),
 }
 TINY_TARGETS = {f"guide{k}": f"x{k % 10 + 1}" for k in range(500)}
 CONFOUNDED_SHAPES = {
@@ -51,6 +59,23 @@ CONFOUNDED_SHAPES = {
     "tiny contexts": (20, {"targets": TINY_TARGETS, "interventions": "knock-down"}),
     "dense": (1000, {"n_features": 25, "n_confounders": 3, "degree": 12}),
     "cycles": (1000, {"n_features": 30, "n_confounders": 3, "cycles": True}),
+    "small, misfit": (1000, {"n_features": 10, "n_confounders": 3, "misfit": True}),
+    "large, misfit": (500, {"n_features": 100, "n_confounders": 5, "misfit": True}),
+}
+# A count screen is a protocol, its variant, and changes to that.
+COUNT_SHAPES = {
+    "small": ("cells", "own genes", {"n_latents": 3, "n_features": 100, "guides": 2, "n_inert": 2}),
+    "cells": ("cells", "own genes", {}),
+    "dense": ("cells", "plain", {"n_latents": 20, "density": 1, "guides": 1, "n_inert": 4}),
+    "doubles": ("cells", "doubles", {}),
+    "pooled": ("cells", "pooled", {}),
+    "tiny contexts": (
+        "cells",
+        "plain",
+        {"guides": 50, "n_inert": 600, "n_cells": 15, "control_ratio": 100},
+    ),
+    "network": ("network", "drift", {}),
+    "dense network": ("network", "plain", {"degree": 10}),
 }
 FILE_SHAPES = {"small": (2000, 20), "tall": (200_000, 20), "wide": (2000, 2000)}
 
@@ -97,9 +122,9 @@ class Column:
 
 def model_column(kind, rows, options, folder):
     column = Column("")
-    truth = getattr(ub.simulate, kind)(**options)
+    truth = getattr(ub.simulate, kind)(**{k: v for k, v in options.items() if k != "misfit"})
     sample = column.time("simulate", lambda: truth.sample(rows, seed=1))
-    table = sample.table
+    table = (ub.simulate.misfit(sample) if "misfit" in options else sample).table
     experiment = column.time("read a DataFrame", lambda: ub.read(table, **LABELS))
     column.cells["*input*"] = (
         f"{len(table):,} x {len(experiment.features):,} in {len(experiment.contexts):,}"
@@ -166,6 +191,54 @@ def use(column, model, table, experiment, folder):
     }
     for feature, work in features.items():
         column.time(feature, work)
+
+
+def count_column(protocol, variant, changes, folder):
+    """A count screen, from each way of reading it to each use of its results."""
+    truth = getattr(ub.simulate, protocol)(variant, **changes)
+    column, rng = Column(""), np.random.default_rng(0)
+    cells = column.time("simulate", truth.sample).to_anndata()
+    column.cells["*input*"] = f"{cells.n_obs:,} x {cells.n_vars:,} in {len(truth.guides):,}"
+    cells.obs["lane"] = pd.Categorical(rng.choice(list("abcd"), cells.n_obs))
+    cells.obs["mito"] = rng.random(cells.n_obs)
+
+    # An experiment keeps what it has measured, so each timing reads afresh.
+    def after_reading(function, reading=None, **options):
+        return lambda: function(ub.read(cells, **truth.reading, **reading or {}), **options)
+
+    column.time("read", after_reading(lambda experiment: experiment))
+    effects = column.time("read, effects", after_reading(ub.effects))
+    designs = {"covariates": ["lane", "mito"], "replicate": "lane"}
+    for option, value in designs.items():
+        column.time(f"read with {option}, effects", after_reading(ub.effects, {option: value}))
+    column.time("read, check", after_reading(ub.check))
+    model = column.time("read, fit_latent", after_reading(ub.fit_latent))
+    if truth.targets:
+        column.time("read, fit_confounded", after_reading(ub.fit_confounded))
+        inferring = after_reading(ub.fit_confounded, infer_targets=True)
+        column.time("read, fit_confounded, inferring", inferring)
+    found = column.time("read, screen", after_reading(ub.screen))
+    if effects is not None:
+        from_effects = partial(ub.Experiment.from_effects, log2=True, targets=truth.targets)
+        given = partial(from_effects, effects.estimate, effects.std_error)
+        column.time("from_effects, fit_latent", lambda: ub.fit_latent(given()))
+        column.time("read a table of results", partial(ub.read, effects.table(), context="context"))
+        volcano = partial(ub.plot.volcano, effects, truth.guides[0])
+        column.time("plot.volcano, as PNG", lambda: volcano().savefig(io.BytesIO()))
+    if model is not None:
+        sets = {f"set {k}": rng.choice(truth.features, 30) for k in range(GENE_SETS)}
+        column.time("transform", lambda: model.transform(cells))
+        column.time("responders", lambda: model.responders(cells))
+        column.time("sample 1,000", lambda: model.sample(1000))
+        column.time(f"enrichment, {GENE_SETS:,} sets", lambda: model.enrichment(sets))
+    cells.write_h5ad(folder / "cells.h5ad")
+    if found is not None:
+        column.time("annotate", lambda: found.annotate(cells))
+        column.time("write", lambda: found.write(folder / "out"))
+    flags = [word for name, value in truth.reading.items() for word in (f"--{name}", value)]
+    for command in ("effects", "latent", "screen"):
+        column.command(command, folder / "cells.h5ad", *flags, "-o", folder / command)
+    return column
 
 
 def as_anndata(table):
@@ -253,6 +326,7 @@ TABLES = {
     "confounded": {
         k: partial(model_column, "confounded", *v) for k, v in CONFOUNDED_SHAPES.items()
     },
+    "counts": {k: partial(count_column, *v) for k, v in COUNT_SHAPES.items()},
     "files": {k: partial(file_column, *v) for k, v in FILE_SHAPES.items()},
     "other": {"small": partial(other_column, 5), "large": partial(other_column, 30)},
     "start": {"small": start_column},

@@ -31,17 +31,14 @@ def main(table, output):
     adata.write_h5ad(screen := output / "screen.h5ad")
 
     options = ["--context", "target", "--control", "non-targeting", "--batch", "bio_rep"]
-    command = [sys.executable, "-m", "unbraid", "latent", screen, *options, "-o", output]
-    subprocess.run(command, check=True)
+    command = [sys.executable, "-m", "unbraid", "screen", screen, *options, "-o", output]
+    # With --annotate, cells' scores and genes' effects go where scanpy's plots find them.
+    subprocess.run([*command, "--annotate"], check=True)
 
-    model = ub.load(output / "model.json")
+    model = ub.load(output / "latent" / "model.json")
     interferon = model.targets["JAK2"]
     knockouts = [label for label, latent in model.targets.items() if latent == interferon]
     print(f"\nKnockouts that hit the same latent as JAK2: {', '.join(knockouts)}")
-
-    # Scores go to obsm and loadings to varm, where scanpy's plots find them.
-    model.annotate(adata)
-    adata.write_h5ad(output / "annotated.h5ad")
 
 
 if __name__ == "__main__":

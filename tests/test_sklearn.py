@@ -67,3 +67,12 @@ def test_misuse_is_named():
     for labels in (None, Y[1:]):
         with pytest.raises(ub.InputError, match="context label of each"):
             LatentTransformer().fit(X, labels)
+
+
+def test_counts_in_a_sparse_matrix_and_targets_that_are_inferred():
+    truth = ub.simulate.network(n_genes=4, n_bystanders=30)
+    cells = truth.sample(200)
+    transformer = ConfoundedTransformer("control", infer_targets=True)
+    assert np.isfinite(transformer.fit_transform(cells.counts, cells.labels)).all()
+    assert transformer.model_.contexts["target"].dropna().tolist() == ["x0", "x1", "x2", "x3"]
+    assert transformer.score(cells.counts, cells.labels) > 0

@@ -119,6 +119,7 @@ class ConfoundedTransformer(_Transformer):
         *,
         normalize: str = "auto",
         targets: Mapping[str, str | Sequence[str]] | None = None,
+        infer_targets: bool = False,
         method: Any = "likelihood",
         n_confounders: int | None = None,
         cycles: bool = False,
@@ -127,6 +128,7 @@ class ConfoundedTransformer(_Transformer):
         self.control = control
         self.normalize = normalize
         self.targets = targets
+        self.infer_targets = infer_targets
         self.method = method
         self.n_confounders = n_confounders
         self.cycles = cycles

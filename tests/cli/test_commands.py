@@ -76,13 +76,19 @@ def test_the_manual_lists_every_option():
 
 def test_demo_recovers_the_graph(run):
     result = run("demo -o out")
-    assert re.search(r"Identified [1-4] of 4 true edges, and 0 false", result.stdout)
+    assert re.search(r"Identified ([1-9]) of \1 true edges, and 0 false", result.stdout)
     assert "100% of guides are grouped rightly" in result.stdout
     # Each true weight stands beside its estimate, with the same sign.
     truth = result.stdout.partition("True graph")[2]
     weights = np.array(re.findall(r"([+-]\d\.\d\d) .* ([+-]\d\.\d\d)$", truth, re.M), float)
     np.testing.assert_allclose(weights[:, 0], weights[:, 1], atol=0.2)
-    assert names_in("out") >= {"report.html", "effects.csv", "latent", "demo_data.h5ad"}
+    assert names_in("out") >= {
+        "report.html",
+        "effects.csv",
+        "latent",
+        "confounded",
+        "demo_data.h5ad",
+    }
 
 
 def test_demo_writes_nothing_unless_asked(run):

@@ -76,7 +76,10 @@ def test_a_control_that_is_not_named_is_found_for_all_parts():
 def test_effects_feed_the_other_commands(run, cells):
     run(f"effects {DATA} -o out")
     assert files_in("out") == {"effects.csv", "effects_by_context.csv"}
-    run("effects out/effects.csv --context context --normalize counts -o again")
+    run("screen out/effects.csv --context context --normalize counts -o again")
+    true, false, planted = ub.metrics.edge_counts(ub.load("again/confounded/model.json"), TRUTH)
+    assert (true, false) == (planted, 0) != (0, 0)
+    assert ub.load("again/latent/model.json").control == "control"
     assert_allclose(*(pd.read_csv(f"{k}/effects.csv")["estimate"] for k in ("out", "again")))
 
 

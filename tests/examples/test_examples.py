@@ -32,8 +32,8 @@ def test_papalexi(public_data, tmp_path):
     printed = run(papalexi, public_data / "papalexi" / "cells.csv.gz", "-o", tmp_path)
     assert "IFNGR1" in printed.splitlines()[-1]
     assert "STAT1" in (tmp_path / "report.html").read_text(encoding="utf-8")
-    [scores] = anndata.read_h5ad(tmp_path / "annotated.h5ad").obsm.values()
-    assert scores.shape == (20_729, len(ub.load(tmp_path / "model.json").nodes))
+    scores = anndata.read_h5ad(tmp_path / "annotated.h5ad").obsm["X_unbraid"]
+    assert scores.shape == (20_729, len(ub.load(tmp_path / "latent" / "model.json").nodes))
 
 
 @pytest.fixture(scope="module")

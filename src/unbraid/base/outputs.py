@@ -16,5 +16,5 @@ EFFECT_FILES = ("effects.csv", "effects.parquet", "effects_by_context.csv")
 SCREEN_FILES = (
     REPORT,
     *EFFECT_FILES,
-    *(f"{kind}/{name}" for kind in ("latent", "confounded") for name in MODEL_FILES),
+    *(f"{kind}/{name}" for kind in ("latent", "confounded") for name in (*MODEL_FILES, REPORT)),
 )

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from unbraid.base.outputs import REPORT, SCREEN_FILES
+from unbraid.base.plaintext import wrapped
 from unbraid.cli.command import Command, show, tell
 from unbraid.cli.options import PATH, seed
 from unbraid.cli.output import check_folder
@@ -32,14 +33,15 @@ def demo(output: Path | None, seed: int) -> None:
     from unbraid.fit.screen import screen
     from unbraid.simulate import cells
 
-    truth = cells(seed=seed, **SIZES)
+    truth = cells("own genes", seed=seed, **SIZES)
     sample = truth.sample(seed=seed)
-    show(
-        f"A simulated screen: raw counts of {len(truth.features)} genes in {len(sample):,} cells. "
-        f"Most of {len(truth.guides)} guides switch off one of four\ngene programmes, which drive "
-        "each other. Some cells escape their guide.\n"
-        "The analysis is told only which cells are controls.\n"
+    story = (
+        f"A simulated CRISPRi screen: raw counts of {len(truth.features)} genes in {len(sample):,} "
+        f"cells. Each of {len(truth.guides)} guides lowers the gene that it is named after, and "
+        "most also switch off one of four gene programmes, which drive each other. Some cells "
+        "escape their guide. The analysis is told only which cells are controls."
     )
+    show("\n".join([*wrapped(story), ""]))
     found = screen(sample.experiment(), seed=seed)
     show(f"{found}\n")
     if found.latent is not None:

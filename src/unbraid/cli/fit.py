@@ -21,8 +21,7 @@ FILES = (*MODEL_FILES, REPORT)
 TABLES = {
     "edges": "edges.csv",
     "loadings": "loadings.csv",
-    "latents": REPORT,
-    "confounders": REPORT,
+    **dict.fromkeys(["latents", "confounders", "confounder_moves", "off_targets"], REPORT),
     "total_effects": "the report's table of total effects",
 }
 

@@ -14,7 +14,10 @@ from unbraid.model.screen import ScreenResults
 
 Part = TypeVar("Part")
 
-NO_TARGETS = "No context aims at a feature that was measured. Say what each aims at with `targets`."
+NO_TARGETS = (
+    "No context aims at a feature that was measured. Say what each aims at with `targets`, or "
+    "look for the targets with `infer_targets`."
+)
 
 
 def screen(

@@ -91,7 +91,8 @@ def test_demo_recovers_the_graph(run):
     }
 
 
-def test_demo_writes_nothing_unless_asked(run):
+def test_demo_writes_nothing_unless_asked(run, monkeypatch):
+    monkeypatch.setitem(sys.modules["unbraid.cli.demo"].SIZES, "n_features", 100)
     assert "--output DIR" in run("demo").stderr
     assert not names_in(".")
 

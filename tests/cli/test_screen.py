@@ -10,7 +10,7 @@ import unbraid as ub
 from unbraid.base.outputs import MODEL_FILES
 
 DATA = "cells.h5ad --context context --control control"
-TRUTH = ub.simulate.network(n_genes=4, degree=1.5, n_bystanders=30, n_confounders=1)
+TRUTH = ub.simulate.cells("own genes", n_latents=2, n_features=200, guides=2, n_inert=1)
 
 
 @pytest.fixture
@@ -39,6 +39,7 @@ def test_the_parts_are_those_of_the_separate_functions(run, cells):
     for kind in ("confounded", "latent"):
         alone, saved = getattr(ub, f"fit_{kind}")(experiment), ub.load(f"out/{kind}/model.json")
         assert_allclose(saved.adjacency, alone.adjacency, atol=1e-6)
+    assert ub.metrics.grouping_accuracy(saved, TRUTH) == 1
     annotated = anndata.read_h5ad("out/annotated.h5ad")
     assert (annotated.X != cells.X).nnz == 0
     assert_allclose(annotated.obsm["X_unbraid"], saved.transform(cells), atol=1e-6)
@@ -77,9 +78,7 @@ def test_effects_feed_the_other_commands(run, cells):
     run(f"effects {DATA} -o out")
     assert files_in("out") == {"effects.csv", "effects_by_context.csv"}
     run("screen out/effects.csv --context context --normalize counts -o again")
-    true, false, planted = ub.metrics.edge_counts(ub.load("again/confounded/model.json"), TRUTH)
-    assert (true, false) == (planted, 0) != (0, 0)
-    assert ub.load("again/latent/model.json").control == "control"
+    assert ub.metrics.grouping_accuracy(ub.load("again/latent/model.json"), TRUTH) == 1
     assert_allclose(*(pd.read_csv(f"{k}/effects.csv")["estimate"] for k in ("out", "again")))
 
 

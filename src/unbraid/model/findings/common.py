@@ -54,7 +54,7 @@ def vocabulary_for(counts: bool, read: Mapping[str, Any], rows: pd.Series) -> Vo
     """Counts, and the containers of single-cell data, hold genes. `rows` is by context."""
     if not counts and not str(read.get("source")).endswith(SINGLE_CELL_SOURCES):
         return GENERAL
-    return SINGLE_CELL if rows.astype(float).median() >= FEWEST_CELLS else BULK
+    return SINGLE_CELL if rows.astype(float).fillna(0).median() >= FEWEST_CELLS else BULK
 
 
 def explained_edges(edges: pd.DataFrame, ancestry: bool) -> pd.DataFrame:

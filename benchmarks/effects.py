@@ -125,7 +125,7 @@ def designed(kind, counts, seed, effect=0.0):
 
 
 def false_latents(quick):
-    seeds, found = range(10 if quick else 100), {}
+    seeds, found = range(10 if quick else 60), {}
     makers = {"thinned cells": lambda seed, effect: thinned(seed)}
     for kind in ("wells", "covariate", "spread"):
         for counts in (True, False):

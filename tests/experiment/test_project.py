@@ -30,7 +30,11 @@ def scorer(frame, **options):
         if not known.is_rates:
             return (rows[features] - mean) @ readout.T
         depth = rows[list(known.depth_features)] @ known.depth_weights
-        return (rows[features].div(depth, axis=0) / np.exp(mean) - 1).fillna(0) @ readout.T
+        weights = pd.Series(known.depth_weights, known.depth_features)
+        sizes = np.add.outer(
+            depth.values, weights @ np.array(known.depth_shares) - weights[features].values
+        )
+        return (rows[features] / sizes / np.exp(mean) - 1).mul(depth > 0, axis=0) @ readout.T
 
     return transform, literal
 

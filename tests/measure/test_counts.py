@@ -163,3 +163,22 @@ def test_rows_can_be_scored_about_the_control_and_left_out():
     fewer = experiment.without(lambda scores, contexts: (scores[:, 0] > 0) & (contexts == 1))
     assert fewer.counts[0] == 1500 > 1.2 * fewer.counts[1]
     assert fewer.means[1, 0] < experiment.means[1, 0] - 0.3
+
+
+def test_a_fiftyfold_guide_among_many_rare_ones_is_fitted():
+    rng = np.random.default_rng(0)
+    guides = pd.DataFrame(rng.random((3000, 300)) < 1 / 30).add_prefix("guide")
+    logs = np.outer(guides["guide7"], [4, -4, 0])
+    found = ub.effects(ub.read(draw(logs + 1, rng), guides=guides, depth=np.ones(3000)))
+    assert_allclose(found.estimate.loc["guide7"] * np.log(2), [4, -4, 0], atol=0.7)
+    assert np.mean(found.p_value.drop("guide7") < 0.01) < 0.02
+
+
+def test_a_depth_of_few_counts_does_not_raise_the_scores():
+    rng = np.random.default_rng(0)
+    label = np.arange(30_000) % 3
+    logs = np.outer(label == 1, np.arange(20) < 5)
+    counts = draw(logs, rng, np.where(label == 2, 0.4, 1.0))
+    experiment = ub.read(counts, context=label, control=0, normalize="counts")
+    (sums,) = experiment.sum_scores(lambda scores, members, _: (members.T @ scores,))
+    assert abs(sums[2, :5].mean() / 10_000) < 0.04

@@ -113,6 +113,10 @@ class Experiment:
         return self.has_rows and self._rows().rows.design.pooled
 
     @property
+    def has_replicates(self) -> bool:
+        return self.has_rows and bool(self._rows().rows.design.replicates)
+
+    @property
     def like_covariances(self) -> bool:
         """Whether a context with no effect has rows that vary just as the control's do."""
         return self.has_moments and not self.is_counts and not self.is_pooled

@@ -59,12 +59,17 @@ def noise_floor(rates: Floats) -> Floats:
     return 1 / (NOISIEST * (1 / rates + TYPICAL))
 
 
-def relative(counts: Floats, depths: Floats, mean: Floats, shifts: Floats | None) -> Floats:
+def relative(
+    counts: Floats, depths: Floats, spare: Floats, mean: Floats, shifts: Floats | None
+) -> Floats:
     """`counts`, overwritten with `x / expected - 1`, or 0 for a row that has no depth.
 
     `mean` (p,) and the covariates' `shifts` (n, p) sum to the log of what a typical row expects.
+    The inverse of a depth of few counts runs high, unless the count is itself among them. `spare`
+    (p,) mends that: it is the weight of a typical count, less that of the gene's own.
     """
-    counts *= (1 / np.where(depths > 0, depths, np.inf)).astype(counts.dtype)[:, None]
+    sizes = np.add.outer(depths.astype(counts.dtype), spare.astype(counts.dtype))
+    counts /= np.maximum(sizes, np.finfo(np.float32).eps, out=sizes)
     counts *= np.exp(-mean).astype(counts.dtype)
     factors = 1.0 if shifts is None else np.exp(shifts)
     counts -= factors
@@ -87,6 +92,7 @@ class CountResiduals:
     predictor: Predictor
     depth: Depth | None  # if it is a column
     weights: Floats | None  # (s,) otherwise
+    spare: float  # the depth of one typical count, so that a row with few is no outlier
     floor: Floats  # (s,)
     mean_depths: Floats  # (K,)
 
@@ -107,15 +113,14 @@ class CountResiduals:
         for run in (slice(start, start + step) for start in range(0, len(counts), step)):
             x, rates = counts[run], np.exp(logs[run])
             depths = (x @ weights / (rates @ weights) if given is None else given[run])[:, None]
-            x = take(x, self.at) * (1 / np.where(depths > 0, depths, np.inf))
-            rates = take(rates, self.at)
+            x, rates = take(x, self.at), take(rates, self.at)
             squares = np.maximum(rates, floor)
             squares *= rates
+            squares *= np.where(depths > 0, (depths + self.spare) * usual[run], np.inf)
             if wanted:
-                np.divide(x, squares * usual[run], out=noise[run])
-            x -= rates
-            x /= np.sqrt(squares, out=squares)
-            np.multiply(x, np.sqrt(depths / usual[run]), out=scores[run])
+                np.divide(x, squares, out=noise[run])
+            rates = rates * depths
+            np.divide(x - rates, np.sqrt(squares, out=squares), out=scores[run])
         return scores, noise
 
 

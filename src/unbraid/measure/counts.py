@@ -117,9 +117,17 @@ class CountMeasurement(Measurement):
             predictor=Predictor(self.layout, self.rates.coefficients.astype(self.depth.dtype)),
             depth=depth,
             weights=self.steady_weights,
+            spare=self._typical_count,
             floor=noise_floor(self.typical_rates),
             mean_depths=self.mean_depths,
         )
+
+    @property
+    def _typical_count(self) -> float:
+        """What one more count adds to a depth that is measured from the counts."""
+        if (weights := self.steady_weights) is None:
+            return 0.0
+        return float(np.average(weights, weights=weights * self.typical_rates))
 
     @cached_property
     def _slopes(self) -> Floats:
@@ -164,7 +172,10 @@ class CountMeasurement(Measurement):
     def departures(self, control: int) -> Callable[[Piece], tuple[Floats, Floats]]:
         mean = self._means(slice(control, control + 1))
         shifts = Predictor(self.layout, np.vstack([0 * mean, self._slopes]), alike=True)
-        return partial(_departures, self._steady_depth, self.columns, mean[0], shifts)
+        weights, spare = self.steady_weights, np.zeros(len(self.at))
+        if weights is not None:
+            spare = self._typical_count - weights[self.at]
+        return partial(_departures, self._steady_depth, spare, self.columns, mean[0], shifts)
 
     def _compare(self, contexts: slice, control: int, leverage: Floats) -> tuple[Floats, ...]:
         """The test takes the control's dispersion, unless the context's own gives its counts more
@@ -285,8 +296,8 @@ def _with_composition(found: CountMeasurement) -> CountMeasurement:
 
 
 def _departures(
-    depth: Depth, columns: Ints, mean: Floats, shifts: Predictor, piece: Piece
+    depth: Depth, spare: Floats, columns: Ints, mean: Floats, shifts: Predictor, piece: Piece
 ) -> tuple[Floats, Floats]:
     depths, counts = depth(piece), dense_counts(piece, columns, depth.dtype)
     moved = shifts(piece.design, depth.dtype) if len(shifts.coefficients) > 1 else None
-    return relative(counts, depths, mean, moved), depths
+    return relative(counts, depths, spare, mean, moved), depths

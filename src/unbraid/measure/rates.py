@@ -1,8 +1,8 @@
 """Poisson regression for every gene at once: `E[x] = depth * rate * exp(design @ coefficients)`.
 
-The likelihood needs only the sums by context and covariate, so no row is read again. A sweep fits
-the contexts and each categorical covariate in turn (iterative proportional fitting), and then takes
-the step in all coefficients that would be Newton's if rates were even. Sweeps are extrapolated.
+The likelihood needs only the sums by context and covariate, so no row is read again. It is
+maximised by Newton's method. Each step is solved by conjugate gradients, with the Hessian that even
+rates would give, which all genes share, as the preconditioner.
 """
 
 from collections.abc import Iterator
@@ -18,11 +18,11 @@ from unbraid.measure.terms import Csr
 # Each context and level is given this many counts at the gene's overall rate. That keeps a zero sum
 # finite, and leaves it near no change where next to nothing was expected.
 PRIOR_COUNTS = 0.5
-SETTLED = 1e-3  # squared length of a sweep's step, in standard errors
-MAX_SWEEPS = 200
-LONGEST_STEP = 2.0  # in any row's log rate, for the steps that are not exact
-LINEAR_STEP = 0.5  # sweeps are extrapolated once no coefficient moves by more
-MOST_EXTRAPOLATION = 50.0
+SETTLED = 0.1  # squared length of a step, in standard errors, that leaves a negligible next one
+MAX_STEPS = 100
+LONGEST_STEP = 1.5  # rise in any row's log rate, up to which a step is sure to gain
+SOLVED = 0.003  # share of a step's gain below which a conjugate gradient is the last
+MAX_GRADIENTS = 50
 SHARE_ROUNDS = 3
 STRAIGHT = 0.003  # root mean square change in log depth that is not worth another round
 TINY = 1e-200
@@ -90,13 +90,13 @@ class _Problem:
     regression: Regression
     matrix: Csr
     prior: Floats  # of the added rows
-    blocks: list[tuple[slice, Csr]]  # the contexts, then each categorical covariate
+    blocks: list[tuple[slice, Csr]]  # in each of which a row has one entry
 
     @classmethod
     def of(cls, regression: Regression) -> "_Problem":
         width, numeric = regression.matrix.shape[1], regression.numeric
         matrix = sparse.vstack([regression.matrix, sparse.eye_array(width)], format="csr")
-        spans = [slice(0, regression.layout.n_contexts), *regression.factors]
+        spans = [regression.common, *regression.factors]
         blocks = [(span, matrix[:, span]) for span in spans]
         priors = np.full(width, PRIOR_COUNTS)
         priors[numeric] = 0.0
@@ -104,41 +104,42 @@ class _Problem:
 
     def improve(self, found: Floats, sums: Floats, overall: Floats) -> None:
         """`found`, which is relative to the `overall` rates, is brought to the optimum."""
-        observed = sums + self.prior[:, None]
-        going, gram = np.arange(len(overall)), self.regression.gram
-        last_end, last_step = np.zeros((2, *sums.shape))
-        for sweep in range(MAX_SWEEPS):
-            end = self._sweep(found[:, going], observed[:, going], overall[going])
-            step = end - found[:, going]
-            change = step - last_step[:, going]
-            weighted = gram @ change
-            squares = np.maximum((weighted * change).sum(axis=0), np.finfo(float).tiny)
-            back = np.clip((weighted * step).sum(axis=0) / squares, -MOST_EXTRAPOLATION, 0.5)
-            moved = end - last_end[:, going]
-            back *= (sweep > 0) & (np.abs(moved).max(axis=0) < LINEAR_STEP)
-            back /= np.maximum(np.abs(back * moved).max(axis=0) / LONGEST_STEP, 1)
-            found[:, going] = end - back * moved
-            last_end[:, going], last_step[:, going] = end, step
-            length = ((gram @ step) * step).sum(axis=0) * overall[going] * (1 - back) ** 2
-            if not len(going := going[length > SETTLED]):
+        going, width = np.arange(len(overall)), len(found)
+        for _ in range(MAX_STEPS):
+            observed = sums[:, going] + self.prior[:, None]
+            expected = np.exp(self.matrix @ found[:, going])
+            expected[:-width] *= np.outer(self.regression.weights, overall[going])
+            expected[-width:] *= self.prior[:, None]
+            # These have exact steps, which reach a silenced or fiftyfold rate at once.
+            for span, block in self.blocks:
+                ratios = observed[span] / (block.T @ expected)
+                found[span, going] += np.log(ratios)
+                expected *= block @ (ratios - 1) + 1
+            gradient = observed - self.matrix.T @ expected
+            step = self._newton_step(gradient, expected)
+            rise = (self.matrix @ step).max(axis=0)
+            found[:, going] += step / np.maximum(rise / LONGEST_STEP, 1)
+            if not len(going := going[np.vecdot(gradient, step, axis=0) > SETTLED]):
                 break
 
-    def _sweep(self, start: Floats, observed: Floats, overall: Floats) -> Floats:
-        regression, end = self.regression, start.copy()
-        expected = np.exp(self.matrix @ start)
-        expected[: -len(start)] *= np.outer(regression.weights, overall)
-        expected[-len(start) :] *= self.prior[:, None]
-        for span, block in self.blocks:
-            step = np.log(observed[span] / (block.T @ expected))
-            if span.start == 0 and regression.layout.baseline is not None:
-                step = regression.solve_contexts(regression.totals[:, 1:2] * step)
-                step /= np.maximum(np.abs(step).max(axis=0) / LONGEST_STEP, 1)
-            end[span] += step
-            expected *= np.exp(block @ step)
-        gradient = observed - self.matrix.T @ expected
-        direction = regression.solve(gradient)
-        change = self.matrix @ direction
-        largest = np.maximum(change.max(axis=0), -change.min(axis=0)) + TINY
-        curvature = np.einsum("ij,ij,ij->j", change, change, expected) + TINY
-        length = (gradient * direction).sum(axis=0) / curvature
-        return end + direction * np.minimum(length, LONGEST_STEP / largest)
+    def _newton_step(self, gradient: Floats, expected: Floats) -> Floats:
+        step, gained = np.zeros(gradient.shape), np.zeros(gradient.shape[1])
+        going, residual = np.arange(len(gained)), gradient
+        direction = self.regression.solve(residual)
+        size = np.vecdot(residual, direction, axis=0)
+        for _ in range(MAX_GRADIENTS):
+            curved = self.matrix.T @ (expected * (self.matrix @ direction))
+            length = size / (np.vecdot(direction, curved, axis=0) + TINY)
+            step[:, going] += length * direction
+            gained[going] += length * size
+            residual = residual - length * curved
+            solved = self.regression.solve(residual)
+            before, size = size + TINY, np.vecdot(residual, solved, axis=0)
+            direction = solved + size / before * direction
+            left = length * size > SOLVED * np.maximum(gained[going], SETTLED / 10)
+            if not left.any():
+                break
+            if not left.all():
+                going, size, expected = going[left], size[left], expected[:, left]
+                residual, direction = residual[:, left], direction[:, left]
+        return step

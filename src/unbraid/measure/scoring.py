@@ -39,6 +39,10 @@ class Scorer:
         self.logs = logs
         self.normalizer = normalizer_for(preparation, source)
         self.depth = depth_for(preparation, source)
+        self.spare = np.zeros(len(mean))
+        if (weights := self.depth.weights) is not None:
+            typical = np.average(preparation.depth_weights, weights=preparation.depth_shares)
+            self.spare = typical - weights[self.normalizer.columns]
         self.slopes = np.array(preparation.slopes).reshape(-1, len(mean))
         self.seen: Spread | None = None
         self.warned: set[str] = set()
@@ -98,6 +102,6 @@ class Scorer:
         for run in (slice(start, start + step) for start in range(0, len(depths), step)):
             counts = np.array(chosen[run].toarray() if is_sparse(chosen) else chosen[run], float)
             shifts = covariates[run] @ self.slopes if covariates.nnz else None
-            changes = relative(counts, depths[run], self.mean, shifts)
+            changes = relative(counts, depths[run], self.spare, self.mean, shifts)
             scores.append(changes @ self.weights if self.logs is None else self.logs(changes))
         return np.concatenate(scores)

@@ -4,6 +4,7 @@ A part that was never run alone is seen by undoing the other parts. Without meas
 is exact, since a density is then a product with one factor for each mechanism.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
@@ -47,7 +48,7 @@ def with_combinations(
     blends: list[int] = []  # stand-ins that may hold more than one part
     # The context whose mechanisms are each part's.
     known = {part: part for k in combined for part in parts[k] if part >= 0}
-    waiting = [k for k in combined if min(parts[k]) < 0]
+    waiting = [k for k in combined if min(parts[k]) < 0 and held.moments.width]
     while True:
         shown = sum(stand_ins.values(), held[singles | ~active]) if combined else held
         used = np.isin(shown.contexts, [*held.contexts[singles], *stand_ins])
@@ -113,9 +114,9 @@ def undone(both: Moments, single: Moments, q: Floats) -> Moments:
     """
     # Not the graph's readout, which lacks any parent that is yet to be found.
     b = np.linalg.solve(single.covariances[0], q)
-    variance = 1 / (b @ q)
+    variance = float(1 / (b @ q))
     b *= variance
-    scale = min(variance**-0.5, 1.0)
+    scale = 1 / math.sqrt(max(variance, 1.0))
 
     def restored(along: Floats) -> Moments:
         moved = both.mapped(np.eye(len(q)) + np.outer(along, scale * b - q), 0 * q)

@@ -112,7 +112,7 @@ def _q_values(screening: Screening, options: LatentOptions) -> Floats:
     that shares a direction with no other must pass for the whole family of tests."""
     p_values, contexts = screening.p_values, screening.held.contexts
     q, family_wise = q_values(p_values), np.minimum(p_values * np.isfinite(p_values).sum(), 1)
-    active = q[contexts] < options.fdr
+    active = (q[contexts] < options.fdr) & (screening.held.moments.width > 0)
     alone = contexts[active & (family_wise[contexts] >= options.fdr)]
     if len(alone):
         groups = group_contexts(weigh(screening, active), options.interventions)
@@ -126,7 +126,7 @@ def _by_likelihood(
     screening: Screening, active: Bools, *, detected: Ints, options: LatentOptions
 ) -> Fitted:
     """`detected` lists the contexts that passed the test for an effect."""
-    if not active.any():
+    if not active.any() or not screening.held.moments.width:
         everything = screening.baseline(active)
         return Fitted(no_latents(everything.means[0], everything.covariances[0]), lambda *_: [])
     weighed, contexts = weigh(screening, active), screening.held.contexts[active]

@@ -45,14 +45,19 @@ def minimize(
     `move(point, step)` takes a step in the gradient's coordinates. `preconditioner(point)` returns
     a function that applies an approximate inverse Hessian, and is called every `refresh` steps.
     No entry of a step exceeds `longest`.
-    The search stops when a full step promises a decrease below `tolerance`.
+    The search stops when a full step promises a decrease below `tolerance`, or `refresh` steps
+    together have delivered less.
     """
     point = start
     value, gradient = objective(point)
     history: deque[tuple[Floats, Floats, float]] = deque(maxlen=MEMORY)
+    earlier = np.inf
     for iteration in range(max_iterations):
         if iteration % refresh == 0:
-            solve = preconditioner(point)
+            # Along a flat ridge, steps go on promising what they do not deliver.
+            if ROUNDING * abs(value) < earlier - value < tolerance:
+                return Minimum(point, value, iteration, True)
+            solve, earlier = preconditioner(point), value
         step = -_two_loop(gradient, history, solve)
         slope = float(step @ gradient)
         if -slope <= 2 * tolerance:

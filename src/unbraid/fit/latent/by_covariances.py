@@ -45,6 +45,7 @@ def by_covariances(
     cautions = model.cautions + estimate_cautions(scope, found, options)
     return replace(
         model,
+        preparation=given.preparation,  # whose range of scales has room for the junk
         cautions=control_cautions(model, rivals) + cautions,
         omissions=model.omissions
         + junk_omissions(given, experiment)

@@ -15,7 +15,7 @@ from unbraid.numerics.moments import joined
 VISIBLE = 0.1  # a smaller effect, in the child's noise, is within the misfit of any real data
 
 
-def next_hidden(problem: Problem, fit: Optimum) -> tuple[Floats, bool]:
+def next_hidden(problem: Problem, fit: Optimum, misfit_share: float) -> tuple[Floats, bool]:
     """The likeliest direction for one more node, as a row that acts on the problem's coordinates,
     and whether it promises enough to be worth a fit."""
     state, d = fit.state, problem.n_nodes
@@ -32,22 +32,23 @@ def next_hidden(problem: Problem, fit: Optimum) -> tuple[Floats, bool]:
     best = int(promise.argmax())
     others = np.arange(len(q[best])) < d
     others[best] = False
-    worth = promise[best] > critical(whitened.width - d) and beyond[best] > VISIBLE**2
+    worth = promise[best] > _price(whitened.width - d, misfit_share) and beyond[best] > VISIBLE**2
     return unit(np.where(others, 0, parent[best]) @ state.whitening), bool(worth)
 
 
 def is_supported(problem: Problem, fit: Optimum, misfit_share: float) -> bool:
-    """Whether the last node visibly drives another, and pays for its direction.
-
-    `misfit_share` is the part of a covariance's error that is not sampling.
-    """
+    """Whether the last node visibly drives another, and pays for its direction."""
     state, others = fit.state, np.arange(problem.n_nodes) < problem.n_nodes - 1
     if np.abs(geometry(problem, state).coupling[:, -1]).max() < VISIBLE:
         return False
-    # The direction was the best of the spare ones, and all the misfit in them may lie along it.
-    spare = len(state.offset) - problem.n_nodes
-    price = critical(spare) * (1 + (spare + 1) * misfit_share) + link_charge(problem)
+    price = _price(len(state.offset) - problem.n_nodes, misfit_share) + link_charge(problem)
     barred = replace(problem, surcharges=np.where(others, problem.surcharges, np.inf))
     cut = replace(state, edges=state.edges & others, weights=state.weights * others)
     without = select_links(barred, optimise(barred, cut, before=state))
     return bool(fit.criterion < without.criterion - price)
+
+
+def _price(spare: int, misfit_share: float) -> float:
+    """For the best of the `spare` directions. `misfit_share` is the part of a covariance's error
+    that is not sampling, and all of that may lie along one of them."""
+    return float(critical(spare)) * (1 + (spare + 1) * misfit_share)

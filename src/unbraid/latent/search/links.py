@@ -22,6 +22,7 @@ from unbraid.latent.likelihood.optimum import (
 from unbraid.numerics.closure import closes_cycle
 from unbraid.numerics.stepwise import stepwise
 
+WELL_KNOWN = 5.0  # times an edge's information, and times a charge
 MAX_ROUNDS = 30
 MOST_EXCHANGES = 20
 SHORTLIST = 0.6  # share of the charge that a rough score needs to earn an exact one
@@ -40,7 +41,7 @@ def select_links(problem: Problem, fit: Optimum, near: list[int] | None = None) 
         rows = np.isin(problem.target, near)
     for _ in range(MAX_ROUNDS):
         state = fit.state
-        edge_scores, overlap_scores = _rough_scores(problem, fit)
+        edge_scores, overlap_scores, fixed = _rough_scores(problem, fit)
         charges = edge_charges(problem, int(state.edges.sum()))
         edge_scores[~rows] = 0
         overlap_scores *= rows.all()
@@ -53,7 +54,8 @@ def select_links(problem: Problem, fit: Optimum, near: list[int] | None = None) 
         share = 0 if few else SHORTLIST
         links = Links.of(
             state.edges & rows[:, None] | _shortlist(edge_scores, share * charges[-1]),
-            state.overlapping & rows.all() | _shortlist(overlap_scores, share * charges[0]),
+            state.overlapping & ~fixed & rows.all()
+            | _shortlist(overlap_scores, share * charges[0]),
         )
         fit, settled = _revise(problem, fit, links, information_on(problem, fit, links))
         if settled:
@@ -121,8 +123,11 @@ def overlappable(problem: Problem, fit: Optimum) -> Bools:
     return np.triu((shifted | shifted[:, None]) & hit & hit[:, None], 1)
 
 
-def _rough_scores(problem: Problem, fit: Optimum) -> tuple[Floats, Floats]:
-    """Score statistics for absent links, each as if alone with its node; 0 where none may be."""
+def _rough_scores(problem: Problem, fit: Optimum) -> tuple[Floats, Floats, Bools]:
+    """Score statistics for absent links, each as if alone with its node; 0 where none may be.
+
+    Also marks the overlaps that are plainly needed, and so well known that no edge feels them.
+    """
     state, d = fit.state, problem.n_nodes
     information, turning = rough_information(fisher(problem, state, fit.at), state.edges)
     closed = (
@@ -130,10 +135,12 @@ def _rough_scores(problem: Problem, fit: Optimum) -> tuple[Floats, Floats]:
     )
     closed |= np.isinf(problem.edge_surcharges)
     scores = fit.at.by_weights**2 / information
+    needed = (state.overlap - state.resting_overlap) ** 2 / (WELL_KNOWN * link_charge(problem))
     open_pairs = overlappable(problem, fit) & ~state.overlapping
     return (
         np.where(closed, 0.0, np.maximum(scores - problem.edge_surcharges, TINY)),
         np.where(open_pairs, fit.at.by_overlap**2 / turning, 0.0),
+        turning * np.minimum(1 / (WELL_KNOWN * problem.weights.max()), needed) > 1,
     )
 
 

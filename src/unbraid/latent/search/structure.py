@@ -47,7 +47,7 @@ def find_structure(active: Active, *, interventions: str, n_latents: int | None)
         return _structure(active, problem, fit, members, np.zeros((problem.n_nodes,) * 2, bool))
     misfit_share = float(np.mean(1 - active.noise[members] / active.dispersion[members]))
     while problem.n_nodes < min(n_latents or width, width):
-        direction, promising = next_hidden(problem, fit)
+        direction, promising = next_hidden(problem, fit, misfit_share)
         if not promising:
             break
         d = problem.n_nodes

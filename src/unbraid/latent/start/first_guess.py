@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from unbraid.base.arrays import Bools, Floats
-from unbraid.latent.algebra import applied, completed, critical, dots, unit
+from unbraid.latent.algebra import TINY, applied, completed, critical, dots, unit
 from unbraid.latent.directions import AMPLE, LEAST_PRIOR, Changes, shrunk
 from unbraid.latent.likelihood.noise import symmetric_overlap
 from unbraid.latent.likelihood.objective import Problem, State
@@ -16,6 +16,9 @@ from unbraid.numerics.misfit import effective_rows
 # The most that a mean shift is taken to stray, as a share of its length. Spread can depend on level
 # in ways that throw a covariance far off and leave the mean alone.
 ASTRAY = 0.1
+# In standard deviations. A longer shift counts as one of this length: it fixes its direction well
+# enough already, and more weight would only make the likelihood too stiff to descend.
+LONGEST_SHIFT = 5.0
 LIKELY = 3.0  # standard errors: the search prunes more cheaply than it adds
 LEAST_VARIANCE = 0.02  # of a target's own noise in the control
 VISIBLE = 0.2  # a smaller cosine between shifts can be left to the search
@@ -51,6 +54,7 @@ def with_misfit(problem: Problem, active: Active, members: list[int], misfit: Fl
     by_mean = dots(given.means, given.means)
     farthest = ASTRAY * np.sqrt(np.maximum(by_mean, 1) / given.width)
     counts = np.maximum(effective_rows(given.counts, np.minimum(misfit, farthest)), 1)
+    counts = np.minimum(counts, given.counts * LONGEST_SHIFT**2 / np.maximum(by_mean, TINY))
     by_spread = np.maximum(active.each.gains[members] / given.counts - by_mean, 0)
     gains = counts * by_mean + weights * by_spread - 2 * given.width
     evidence, spare = np.bincount(problem.target[problem.mechanism], gains), given.width - d

@@ -14,7 +14,7 @@ from scipy import sparse
 from unbraid.base.arrays import Floats, Ints
 from unbraid.base.errors import InputError
 from unbraid.base.omission import Omission
-from unbraid.measure.counting import Depth, dense_counts
+from unbraid.measure.counting import Depth, dense_counts, rates_of
 from unbraid.measure.dispersion import Dispersions, dispersions
 from unbraid.measure.measurement import changed, in_pieces, reference_of
 from unbraid.measure.normalize import take
@@ -64,6 +64,8 @@ def count_passes(rows: Rows, summed: Ints, depth: Depth) -> Passes:
         depth = replace(depth, typical=(scale := float(total / n_rows)))
         patterns = patterns.deepened(np.array([1 / scale]))
     reference = reference_of(rows.design, patterns.terms.members.T @ patterns.totals[:, 0])
+    if not (patterns.terms.members.T @ patterns.totals[:, 1])[reference] > 0:
+        raise InputError(f"The rows of {rows.design.labels[reference]!r} have no counts at all.")
     regression, omissions = regression_of(rows.design, patterns, reference)
     sums, weights = regression.stacked(by_context, by_covariate), None
     coefficients = fit_rates(regression, sums)
@@ -121,7 +123,7 @@ def _pairs(
 ) -> tuple[Any, ...]:
     """By context, the sums of `x (x - 1) / m`, of `m` and of `m^2`, for fitted means `m`."""
     counts, depths = dense_counts(piece, summed, depth.dtype), depth(piece)
-    rates = np.exp(predictor(piece.design, depth.dtype))
+    rates = rates_of(predictor(piece.design, depth.dtype))
     if weights is not None:
         depths = depths / (rates @ weights.astype(depth.dtype))
     counts *= counts - 1

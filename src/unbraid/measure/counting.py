@@ -20,6 +20,7 @@ from unbraid.sources.source import Matrix, is_sparse
 # A gene that is nearly silent in a context or batch would be all noise there. Its residuals are
 # damped, so that its counting noise stays within this many times its usual variance.
 NOISIEST = 4.0
+LARGEST_LOG = 25.0
 LEAST_NOISE = 0.1  # share of the common counting noise that every covariance keeps
 
 
@@ -54,6 +55,11 @@ def dense_counts(piece: Piece, columns: Ints, dtype: Any) -> Floats:
     return np.array(take(piece.values, columns), dtype, order="C")
 
 
+def rates_of(logs: Floats) -> Floats:
+    """Overwrites `logs`. A slope may take a row with an outlying covariate past float32's range."""
+    return np.exp(np.clip(logs, -LARGEST_LOG, LARGEST_LOG, out=logs), out=logs)
+
+
 def noise_floor(rates: Floats) -> Floats:
     """The rate below which a gene's residuals are damped."""
     return 1 / (NOISIEST * (1 / rates + TYPICAL))
@@ -71,7 +77,7 @@ def relative(
     sizes = np.add.outer(depths.astype(counts.dtype), spare.astype(counts.dtype))
     counts /= np.maximum(sizes, np.finfo(np.float32).eps, out=sizes)
     counts *= np.exp(-mean).astype(counts.dtype)
-    factors = 1.0 if shifts is None else np.exp(shifts)
+    factors = 1.0 if shifts is None else rates_of(shifts)
     counts -= factors
     if shifts is not None:
         counts /= np.maximum(factors, 1 / NOISIEST)
@@ -111,7 +117,7 @@ class CountResiduals:
         scores, noise = counts[:, : len(self.at)], logs[:, : len(self.at)]
         step = CACHED_CELLS // len(self.summed) + 1
         for run in (slice(start, start + step) for start in range(0, len(counts), step)):
-            x, rates = counts[run], np.exp(logs[run])
+            x, rates = counts[run], rates_of(logs[run].copy())
             depths = (x @ weights / (rates @ weights) if given is None else given[run])[:, None]
             x, rates = take(x, self.at), take(rates, self.at)
             squares = np.maximum(rates, floor)

@@ -89,27 +89,26 @@ class _Problem:
 
     regression: Regression
     matrix: Csr
-    prior: Floats  # of the added rows
+    prior: Floats  # what the added rows add to the sums
     blocks: list[tuple[slice, Csr]]  # in each of which a row has one entry
 
     @classmethod
     def of(cls, regression: Regression) -> "_Problem":
-        width, numeric = regression.matrix.shape[1], regression.numeric
-        matrix = sparse.vstack([regression.matrix, sparse.eye_array(width)], format="csr")
-        spans = [regression.common, *regression.factors]
-        blocks = [(span, matrix[:, span]) for span in spans]
-        priors = np.full(width, PRIOR_COUNTS)
-        priors[numeric] = 0.0
-        return cls(regression, matrix, priors, blocks)
+        """A slope gets a row on either side of the mean, or a rare gene's could be infinite."""
+        each = sparse.eye_array(regression.matrix.shape[1], format="csr")
+        added = sparse.vstack([each, -each[regression.numeric]], format="csr")
+        matrix = sparse.vstack([regression.matrix, added], format="csr")
+        blocks = [(span, matrix[:, span]) for span in (regression.common, *regression.factors)]
+        return cls(regression, matrix, PRIOR_COUNTS * added.sum(axis=0), blocks)
 
     def improve(self, found: Floats, sums: Floats, overall: Floats) -> None:
         """`found`, which is relative to the `overall` rates, is brought to the optimum."""
-        going, width = np.arange(len(overall)), len(found)
+        going, real = np.arange(len(overall)), len(self.regression.weights)
         for _ in range(MAX_STEPS):
             observed = sums[:, going] + self.prior[:, None]
             expected = np.exp(self.matrix @ found[:, going])
-            expected[:-width] *= np.outer(self.regression.weights, overall[going])
-            expected[-width:] *= self.prior[:, None]
+            expected[:real] *= np.outer(self.regression.weights, overall[going])
+            expected[real:] *= PRIOR_COUNTS
             # These have exact steps, which reach a silenced or fiftyfold rate at once.
             for span, block in self.blocks:
                 ratios = observed[span] / (block.T @ expected)

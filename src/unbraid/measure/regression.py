@@ -87,7 +87,7 @@ class Regression:
         """Least squares on the contexts alone, from their (K, p) sums."""
         if self.layout.baseline is not None:
             return self._guide_inverse @ sums
-        return sums / np.maximum(self.totals[:, 1:2], np.finfo(float).tiny)
+        return sums / np.where(self.totals[:, 1:2] > 0, self.totals[:, 1:2], np.inf)
 
     @cached_property
     def _typical(self) -> Floats:

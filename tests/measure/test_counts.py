@@ -3,12 +3,14 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from scipy.special import ndtr
 from statsmodels.genmod.families import Poisson
 from statsmodels.genmod.generalized_linear_model import GLM
 
 import unbraid as ub
 from benchmarks.effects import designed
-from tests.screens import in_small_blocks
+from tests.screens import in_small_blocks, reported
+from unbraid.measure.dispersion import signed_roots
 
 
 def draw(logs, rng, depth=1.0, shape=8.0):
@@ -182,3 +184,34 @@ def test_a_depth_of_few_counts_does_not_raise_the_scores():
     experiment = ub.read(counts, context=label, control=0, normalize="counts")
     (sums,) = experiment.sum_scores(lambda scores, members, _: (members.T @ scores,))
     assert abs(sums[2, :5].mean() / 10_000) < 0.04
+
+
+@pytest.mark.parametrize("scramble", [False, True])
+def test_a_few_junk_rows_are_left_out_and_a_shared_response_is_not(scramble):
+    rng, label = np.random.default_rng(0), np.arange(2000) % 4
+    clean = draw(np.tile(rng.normal(0, 1.3, 100), (2000, 1)), rng)
+    counts, junk = clean.copy(), [0, 1, 5, *range(3, 200, 4)]
+    counts[junk] = 30 * (rng.permuted(clean[junk], axis=1) if scramble else clean[junk])
+    experiment = ub.read(counts, context=label, control=0)
+    assert experiment.counts.tolist() == [499, 498, 500, 500]
+    assert "Left out 3 rows whose counts are far" in reported(experiment)
+    assert "Left out" not in reported(ub.read(clean, context=label, control=0))
+
+
+def test_a_programme_that_moves_many_genes_one_way_is_no_change_of_depth():
+    rng, label = np.random.default_rng(0), np.arange(8000) % 2
+    loadings = 0.3 * (np.arange(40) < 12)
+    logs = np.outer(rng.normal(size=8000) - 2 * label, loadings) + 1
+    experiment = ub.read(draw(logs, rng), context=label, control=0, normalize="counts")
+    assert_allclose(experiment.contrasts.estimate[1], -2 * loadings, atol=0.07)
+    # In a depth from all genes, the others would seem to move against the programme.
+    assert abs(experiment.pooled[:12, 12:].mean()) < 0.005
+    assert experiment.pooled[:12, :12][np.triu_indices(12, 1)].mean() == pytest.approx(
+        0.09, abs=0.01
+    )
+
+
+def test_a_zero_sum_has_nearly_its_exact_p_value():
+    one, plenty = np.ones(1), 1e6 * np.ones(1)
+    z = signed_roots((0 * one, 6 * one, 0 * one), (plenty, plenty, 0 * one))[0]
+    assert 0.5 < 2 * ndtr(z) / np.exp(-6) < 2

@@ -69,3 +69,10 @@ def test_normal_scores_have_students_tails(degrees):
     t = np.array([-12, -3, -0.5, 0, 1, 2, 6])
     exact = np.sign(t) * stats.norm.isf(stats.t.sf(np.abs(t), degrees))
     assert_allclose(normal_scores(t, degrees), exact, atol=0.05 / degrees + 1e-6)
+
+
+def test_the_offsets_of_wells_add_to_no_covariance():
+    rng, well = np.random.default_rng(0), np.repeat(np.arange(8), 200)
+    values = rng.normal(size=(1600, 3)) + 2 * rng.normal(size=(8, 3))[well]
+    experiment = ub.read(values, context=well // 4, control=0, replicate=well)
+    assert_allclose(experiment.covariances(), [np.eye(3)] * 2, atol=0.15)

@@ -10,7 +10,8 @@ from unbraid.base.omission import Omission
 from unbraid.experiment.experiment import Experiment
 from unbraid.measure import composition
 from unbraid.measure.counting import Depth
-from unbraid.measure.counts import measure_counts
+from unbraid.measure.counts import CountMeasurement, measure_counts
+from unbraid.measure.junk import without_junk
 from unbraid.measure.measurement import Measurement
 from unbraid.measure.moments import RowMoments
 from unbraid.measure.normalize import Normalizer, normalizer_of
@@ -31,8 +32,9 @@ def measured(intake: Intake, choices: Choices, preparation: Preparation) -> Expe
     """`preparation` has what the options of `read` say of it."""
     rows, facts, selected, omissions = intake
     columns, unvarying = _most_variable(intake, choices)
+    found: Measurement
     if selected.normalize == "counts":
-        found, flat = _counts(intake, columns), list[Omission]()
+        found, flat = without_junk(_counts(intake, columns))
     else:
         found, flat = _values(intake, columns)
     if choices.normalize == "auto":
@@ -75,12 +77,16 @@ def _most_variable(intake: Intake, choices: Choices) -> tuple[Ints, list[Omissio
     return columns, omissions
 
 
-def _counts(intake: Intake, columns: Ints) -> Measurement:
+def _counts(intake: Intake, columns: Ints) -> CountMeasurement:
     rows, facts, selected, _ = intake
     single = facts.rows * len(selected.columns) > SINGLE_PRECISION_COUNTS
     dtype, nothing = np.float32 if single else np.float64, np.zeros(0, dtype=np.intp)
     if rows.design.has_depth or selected.counted is None:
-        return measure_counts(rows, columns, Depth(None, nothing, nothing, dtype=dtype))
+        return measure_counts(
+            rows,
+            columns,
+            Depth(None, nothing, nothing, None, composition.precisions(facts, columns), dtype),
+        )
     if np.count_nonzero(facts.total[selected.counted]) < 2:
         raise InputError(
             f"{rows.source.origin} has counts of one gene, which cannot give its own depth. "
@@ -88,7 +94,14 @@ def _counts(intake: Intake, columns: Ints) -> Measurement:
         )
     weights = composition.depth_weights(facts, selected.counted)
     reference = composition.reference_genes(weights, facts.total)
-    depth = Depth(weights, np.flatnonzero(selected.counted), reference, dtype=dtype)
+    depth = Depth(
+        weights,
+        np.flatnonzero(selected.counted),
+        reference,
+        None,
+        composition.precisions(facts, reference),
+        dtype,
+    )
     return measure_counts(rows, columns, depth)
 
 

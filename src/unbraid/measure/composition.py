@@ -30,6 +30,15 @@ def depth_weights(facts: Columns, counted: Bools) -> Floats:
     return weights
 
 
+def precisions(facts: Columns, genes: Ints) -> Floats:
+    """For each column, 1 over its variance among `genes`, and 0 elsewhere."""
+    mean, found = facts.total[genes] / facts.rows, np.zeros(len(facts.total))
+    found[genes] = 1 / np.maximum(
+        facts.squares[genes] / facts.rows - mean**2, np.maximum(mean, 1e-9)
+    )
+    return found
+
+
 def reference_genes(weights: Floats, totals: Floats) -> Ints:
     """The columns that hold most of the depth. Equals are all taken, so order does not matter."""
     usable = np.flatnonzero((weights > 0) & (totals > 0))

@@ -39,6 +39,7 @@ class Rates:
     exposures: Floats  # (K, s) the sum to expect at a rate of 1
     shares: Floats  # (K, s) of a row's dispersion that the sum has: 1 / rows, if they are alike
     dispersions: Dispersions
+    influence: tuple[float, float]  # the mean and the largest of the rows' `influences`
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ def count_passes(rows: Rows, summed: Ints, depth: Depth) -> Passes:
     layout = Layout.of(rows.design)
     if (found := rows.fold(partial(_sums, layout, depth, summed))) is None:
         raise changed(rows)
-    parts, by_context, by_covariate, by_unit, *pairs = found
+    parts, by_context, by_covariate, by_unit, influence, *pairs = found
     patterns, size, scale = Patterns.joined(parts.parts), layout.n_contexts, 1.0
     n_rows, total, _ = patterns.totals.sum(axis=0)
     if total <= 0:
@@ -91,6 +92,7 @@ def count_passes(rows: Rows, summed: Ints, depth: Depth) -> Passes:
         coefficients=coefficients,
         exposures=exposures,
         shares=shares,
+        influence=(influence.total / n_rows * scale, influence.largest * scale),
         dispersions=dispersions(sums[:size], products, regression, shares),
     )
     between = _between(regression, reference, rates, by_unit.of(regression.units[0]))
@@ -107,15 +109,45 @@ def _sums(layout: Layout, depth: Depth, summed: Ints, piece: Piece) -> tuple[Any
     depths, terms = depth(piece), terms_of(layout, piece.design)
     counts = _counts(piece.values, summed, depth.dtype)
     patterns = PatternParts([Patterns.of(layout, piece.design, terms, depths)])
-    sums = (patterns, *(sums_by(groups, counts) for groups in terms))
-    if not layout.is_one_way:
-        return sums
+    pairs, inverse = _pairs_of(counts), 1 / np.where(depths > 0, depths, np.inf)
+    influence = _influences(depth, summed, pairs) * inverse
+    sums = (
+        *(sums_by(groups, counts) for groups in terms),
+        _Extent(influence.sum(), influence.max()),
+    )
+    by_context = [sums_by(terms.members, pairs, inverse)] if layout.is_one_way else []
+    return patterns, *sums, *by_context
+
+
+@dataclass(frozen=True)
+class _Extent:
+    total: float
+    largest: float
+
+    def __add__(self, other: "_Extent") -> "_Extent":
+        return _Extent(self.total + other.total, max(self.largest, other.largest))
+
+
+def _pairs_of(counts: Matrix) -> Matrix:
+    """`x (x - 1)`."""
     entries = counts.data if is_sparse(counts) else counts
     pairs = entries - 1
     pairs *= entries
     if is_sparse(counts):
-        pairs = sparse.csr_array((pairs, counts.indices, counts.indptr), counts.shape)
-    return (*sums, sums_by(terms.members, pairs, 1 / np.where(depths > 0, depths, np.inf)))
+        return sparse.csr_array((pairs, counts.indices, counts.indptr), counts.shape)
+    return pairs
+
+
+def influences(depth: Depth, summed: Ints, piece: Piece) -> Floats:
+    """What each row adds to the genes' dispersions. It is large for a deep or an odd row."""
+    depths, pairs = depth(piece), _pairs_of(_counts(piece.values, summed, depth.dtype))
+    return _influences(depth, summed, pairs) / np.where(depths > 0, depths, np.inf)
+
+
+def _influences(depth: Depth, summed: Ints, pairs: Matrix) -> Floats:
+    if depth.precisions is None:
+        return np.zeros(pairs.shape[0])
+    return pairs @ depth.precisions[summed].astype(depth.dtype)
 
 
 def _pairs(

@@ -32,6 +32,7 @@ class Depth:
     counted: Ints  # the columns that are genes
     reference: Ints  # those of them that composition is judged by
     typical: float | None = None  # of the column, once it is known
+    precisions: Floats | None = None  # for each column, 1 over its variance, if junk is sought
     dtype: Any = np.float64  # that the rows are worked on in
 
     def __call__(self, piece: Piece) -> Floats:

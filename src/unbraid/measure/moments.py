@@ -19,9 +19,7 @@ from unbraid.measure.terms import Csr, Layout, one_hot, scatters_by, sums_by
 from unbraid.measure.values import ValueMeasurement
 from unbraid.numerics.contrasts import Contrasts
 from unbraid.rows import passes
-from unbraid.rows.design import Design
 from unbraid.rows.rows import Piece, Rows
-from unbraid.sources.source import Block, Tags
 
 KEPT_COVARIANCE_CELLS = 8_000_000  # 64 MB; past this, `covariances` takes a pass
 HELD_CELLS = 12_000_000  # up to 96 MB of rows stay in memory rather than being read again
@@ -125,8 +123,9 @@ class RowMoments:
         places = np.full(len(found.counts), -1)
         places[self.kept] = np.arange(len(self.kept))
         picked = partial(_picked, found.layout, found.residuals, places, test, basis)
-        unlabel = partial(_unlabelled, found.rows.design, len(found.columns), picked)
-        return RowMoments.of(found.again(replace(rows, source=rows.source.then(unlabel))))
+        picking = partial(_in_pieces, len(found.columns), picked)
+        left = found.rows.without(picking).source
+        return RowMoments.of(found.again(replace(rows, source=left)))
 
     @cached_property
     def _second(self) -> Second:
@@ -276,12 +275,5 @@ def _picked(
     return ([picked],)
 
 
-def _unlabelled(design: Design, width: int, picked: Callable[[Piece], Any], block: Block) -> Block:
-    kept, rows = design.of(block)
-    if not kept.any():
-        return block
-    piece = Piece(block.values if kept.all() else block.values[kept], rows)
-    codes, names = block.tags["context"]
-    codes = codes.copy()
-    codes[np.flatnonzero(kept)[np.concatenate(in_pieces(width, picked, piece)[1])]] = 0
-    return replace(block, tags={**block.tags, "context": Tags(codes, names)})
+def _in_pieces(width: int, picked: Callable[[Piece], Any], piece: Piece) -> Bools:
+    return np.concatenate(in_pieces(width, picked, piece)[1])

@@ -1,17 +1,17 @@
 """The rows that count, with their design: how to read them again and sum over them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from unbraid.base.arrays import Ints
+from unbraid.base.arrays import Bools, Ints
 from unbraid.rows import passes
 from unbraid.rows.design import Design, RowDesign
-from unbraid.sources.source import Block, Matrix, Source
+from unbraid.sources.source import Block, Matrix, Source, Tags
 
 
 class Piece(NamedTuple):
@@ -35,6 +35,10 @@ class Rows:
         source = passes.coalesced(self.source, self.client)
         return passes.fold(source, partial(_apply, self.design, function), self.client)
 
+    def without(self, picked: Callable[[Piece], Bools]) -> "Rows":
+        """Less the rows that `picked`, which must pickle, marks in each piece."""
+        return replace(self, source=self.source.then(partial(_unlabelled, self.design, picked)))
+
     def pieces(self) -> Iterator[Piece]:
         """Every piece in order, in this process."""
         for block in passes.blocks(self.source):
@@ -47,6 +51,17 @@ def piece_of(design: Design, block: Block) -> Piece | None:
     if not kept.any():
         return None
     return Piece(block.values if kept.all() else block.values[kept], own)
+
+
+def _unlabelled(design: Design, picked: Callable[[Piece], Bools], block: Block) -> Block:
+    kept, own = design.of(block)
+    if not kept.any():
+        return block
+    piece = Piece(block.values if kept.all() else block.values[kept], own)
+    codes, names = block.tags["context"]
+    codes = codes.copy()
+    codes[np.flatnonzero(kept)[picked(piece)]] = 0
+    return replace(block, tags={**block.tags, "context": Tags(codes, names)})
 
 
 def _apply(design: Design, function: Callable[[Piece], Any], block: Block) -> Any:

@@ -215,3 +215,11 @@ def test_a_zero_sum_has_nearly_its_exact_p_value():
     one, plenty = np.ones(1), 1e6 * np.ones(1)
     z = signed_roots((0 * one, 6 * one, 0 * one), (plenty, plenty, 0 * one))[0]
     assert 0.5 < 2 * ndtr(z) / np.exp(-6) < 2
+
+
+def test_a_gene_that_is_nearly_silenced_adds_little_noise():
+    rng, label = np.random.default_rng(0), np.arange(2000) % 2
+    counts = draw(np.outer(label, -5.0 * (np.arange(30) == 0)), rng)
+    experiment = ub.read(counts, context=label, control=0)
+    (squares,) = experiment.summarize(lambda x, contexts: (np.bincount(contexts, x[:, 0] ** 2),))
+    assert squares[1] < 10 * squares[0]  # its counting noise is 150 times the control's

@@ -123,3 +123,12 @@ def test_a_low_mean_of_a_few_skewed_rows_is_no_finding():
     label = np.minimum(np.arange(3000) // 30, 40)
     p = ub.effects(ub.read(values, context=label, control=40)).p_value.to_numpy()
     assert np.mean(p < 0.001) < 0.003
+
+
+def test_a_spread_that_few_rows_link_to_the_control_is_known_to_be_uncertain():
+    rng, label = np.random.default_rng(0), np.arange(2400) % 4
+    noisy = rng.random(2400) < np.array([0.1, 0.0, 1.0, 1.0])[label]
+    values = rng.normal(size=(2400, 20)) * (1 + noisy[:, None])
+    values += rng.normal(size=(2400, 2)) @ rng.normal(size=(2, 20))
+    table = ub.check(ub.read(values, context=label, control=0, batch=noisy * 1))
+    assert table["q_value"].min() > 0.001

@@ -137,7 +137,7 @@ class CountingNoise:
 
     Each context's own Poisson part goes, and a `common` diagonal comes in. A depth that is measured
     from the counts themselves also takes a common part out of every row's noise, which is put back.
-    With `w` the `weights`, the own part is `diag(own) - cross (1 w' + w 1') + overall 1 1'`.
+    That part is `c 1' + 1 c' - overall 1 1'`, with `c = cross * weights + absorbed`.
     """
 
     own: Floats  # (K, p)
@@ -145,36 +145,31 @@ class CountingNoise:
     weights: Floats  # (p,)
     cross: Floats  # (K,)
     overall: Floats  # (K,)
-    absorbed: float  # of the genes' own variation, by the depth
+    absorbed: Floats  # (p,) from the genes' own variation, where the rest is from counting
 
     def variances(self, raw: Floats) -> Floats:
         """`raw` is overwritten."""
         for row, own, cross, overall in zip(raw, self.own, self.cross, self.overall, strict=True):
-            row += self.common - own + 2 * cross * self.weights + (self.absorbed - overall)
+            row += self.common - own + 2 * (cross * self.weights + self.absorbed) - overall
         return np.maximum(raw, LEAST_NOISE * self.common, out=raw)
 
     def pooled(self, raw: Floats, shares: Floats) -> Floats:
         """`raw` is overwritten."""
-        cross = (shares @ self.cross) * self.weights
-        raw += cross + (self.absorbed - shares @ self.overall)
+        cross = (shares @ self.cross) * self.weights + self.absorbed
+        raw += cross - shares @ self.overall
         raw += cross[:, None]
         raw[np.diag_indices_from(raw)] += self.common - shares.astype(self.own.dtype) @ self.own
         return at_least(raw, np.diag(self.common))
 
     def covariances(self, raw: Floats, basis: Floats | None, contexts: Ints) -> Floats:
         """`raw`, for these contexts, is overwritten."""
-        if basis is None:
-            common, ones, weights = np.diag(self.common), np.ones(len(self.common)), self.weights
-        else:
-            common, ones = basis.T * self.common @ basis, basis.sum(axis=0)
-            weights = self.weights @ basis
-        cross, everywhere = np.outer(ones, weights) + np.outer(weights, ones), np.outer(ones, ones)
+        vectors = np.array([np.ones(len(self.common)), self.weights, self.absorbed])
+        ones, weights, absorbed = vectors if basis is None else vectors @ basis
+        common = np.diag(self.common) if basis is None else basis.T * self.common @ basis
         for matrix, k in zip(raw, contexts, strict=True):
             matrix -= np.diag(self.own[k]) if basis is None else basis.T * self.own[k] @ basis
-            matrix += (
-                common + self.cross[k] * cross + (self.absorbed - self.overall[k]) * everywhere
-            )
-            matrix[:] = at_least(matrix, common)
+            half = np.outer(self.cross[k] * weights + absorbed - self.overall[k] / 2 * ones, ones)
+            matrix[:] = at_least(matrix + common + half + half.T, common)
         return raw
 
 

@@ -155,18 +155,19 @@ class CountMeasurement(Measurement):
         size, weights = len(contexts), self.steady_weights
         if weights is None:
             none = np.zeros(size)
-            return CountingNoise(own, self.counting_variance, 0 * own[0], none, none, 0.0)
+            return CountingNoise(own, self.counting_variance, 0 * own[0], none, none, 0 * own[0])
         rates = self.log_rates(slice(None))[np.ix_(contexts, np.flatnonzero(weights))]
         rates, used = np.exp(rates, out=rates), weights[weights > 0]
         total, depths = rates @ used, self.mean_depths[contexts]
         shares = weights * self.typical_rates / (weights @ self.typical_rates)
+        absorbed = shares * self.rates.dispersions.pooled
         return CountingNoise(
             own,
             self.counting_variance,
             weights[self.at],
             1 / (depths * total),
-            rates @ used**2 / (depths * total**2),
-            float(shares**2 @ self.rates.dispersions.pooled),
+            rates @ used**2 / (depths * total**2) + shares @ absorbed,
+            absorbed[self.at],
         )
 
     def departures(self, control: int) -> Callable[[Piece], tuple[Floats, Floats]]:

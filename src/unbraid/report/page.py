@@ -173,13 +173,14 @@ def _headline(report: Report, effects: Any) -> str:
         tested = counted(effects["tested"], "context")
         lines.append(f"{len(effects['moving']):,} of {tested} changed at least one feature.")
     for findings in report.fitted:
-        edges = counted(int(findings.edges["identified"].sum()), "settled edge")
-        latents = counted(len(findings.nodes), "latent")
-        found.append(
-            f"{latents} with {edges}" if findings.joins_hidden else f"{edges} between features"
-        )
+        settled = int(findings.edges["identified"].sum())
+        edges = counted(settled, "edge") if settled else "no edge"
+        if findings.joins_hidden:
+            lines.append(f"Found {counted(len(findings.nodes), 'latent')}.")
+        if len(findings.nodes) > 1:
+            found.append(f"{edges} between {'latents' if findings.joins_hidden else 'features'}")
     if found:
-        lines.append(f"Found {', and '.join(found)}.")
+        lines.append(f"The data settle {', and '.join(found)}.")
     return " ".join(lines) or "No part of the analysis could run."
 
 

@@ -59,7 +59,7 @@ function effectPictures(kind, name, rows) {
     detected: isDetected(row),
   }));
   const grey = `Grey: not detected at q up to ${DATA.detected}.`;
-  const label = `${clipped(name, 20)} (${unit})`;
+  const label = `${kind === "context" ? "Under " : ""}${clipped(name, 20)} (${unit})`;
   const top = items.slice(0, MOST_BARS).sort((a, b) => a.value - b.value);
   const pictures = [bars(other, top, label, `The clearest effects, with 95% intervals. ${grey}`, `${name}-effects`)];
   if (kind === "context") {

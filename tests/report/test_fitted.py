@@ -1,5 +1,8 @@
 """The exports of models as the fits really return them."""
 
+import json
+import re
+
 import anndata as ad
 import networkx as nx
 import pandas as pd
@@ -40,6 +43,39 @@ def test_a_fit_and_its_saved_copy_export_alike(truth, fit, options, tmp_path):
     cells.write_h5ad(tmp_path / "cells.h5ad")
     stored = ad.read_h5ad(tmp_path / "cells.h5ad").uns["unbraid"]["contexts"]
     assert list(stored["status"]) == list(model.contexts["status"])
+
+
+def stored_in(report):
+    page = report.read_text(encoding="utf-8")
+    return json.loads(re.search(r'<script id="data".*?>(.*?)</script>', page)[1])
+
+
+def test_every_number_in_a_screen_s_report_has_a_meaning(tmp_path):
+    truth = ub.simulate.cells("own genes", n_latents=2, n_features=200, guides=2, n_inert=2)
+    found = ub.screen(truth.sample().experiment())
+    found.report(tmp_path / "report.html", gene_sets={"all": found.latent.features})
+    tables = stored_in(tmp_path / "report.html")["tables"]
+    assert tables["latent-feature_effects"]["length"] >= 4
+    numbers = ("number", "signed", "share", "probability", "count", "flag")
+    unexplained = [
+        (key, column["name"])
+        for key, table in tables.items()
+        for column in table["columns"]
+        if column["form"] in numbers and not column["meaning"]
+    ]
+    assert unexplained == []
+
+
+def test_a_model_of_given_effects_reports_them_and_no_rows(tmp_path):
+    truth = ub.simulate.cells(n_latents=2, n_features=200, guides=2, n_inert=2)
+    effects = ub.effects(truth.sample().experiment())
+    estimate = effects.estimate.copy()
+    estimate.iloc[0, 0] = float("nan")
+    model = ub.fit_latent(ub.Experiment.from_effects(estimate, effects.std_error, log2=True))
+    model.report(tmp_path / "report.html")
+    assert "from given effects" in str(model)
+    kept = model.measured.grid("estimate", estimate.index, estimate.columns)
+    assert kept == pytest.approx(estimate.to_numpy(), rel=1e-3, nan_ok=True)
 
 
 def test_exact_moments_are_called_exact():

@@ -29,6 +29,14 @@ def test_total_effects_stand_in_where_edges_are_unsettled():
     assert "x0 -> x2" in str(confounded_model(chain, 0, unhit=["x1"])).split("Total effect")[1]
 
 
+def test_a_total_effect_is_shown_and_ranked_by_the_change_that_was_observed():
+    model = confounded_model(np.eye(3, k=1), 0, unhit=["x1"])
+    effects = model.total_effects.assign(change=-0.1, change_error=0.01)
+    effects.loc[effects.query("cause == 'x0' and effect == 'x2'").index, "change"] = -2.0
+    first = str(replace(model, total_effects=effects)).split("Total effect")[1].splitlines()[1]
+    assert first.split() == ["x0", "->", "x2", "-2", "±", "0.01"]
+
+
 def test_soft_edges_are_called_ancestry():
     assert "Ancestry, not direct effects" in str(latent_model(random_weights(3, 1), soft=True))
 

@@ -63,8 +63,12 @@ def _total_effects(findings: Findings) -> list[str]:
     """Where edges are unsettled, these are what the interventions do show."""
     if findings.total_effects is None or findings.edges["identified"].all():
         return []
-    rows = _edge_rows(findings.total_effects)
-    return aligned(["Total effect", "Weight", "", ""], rows, "total_effects")
+    effects, heading = findings.total_effects, "Weight"
+    if "change" in effects:
+        effects = effects.assign(weight=effects["change"], std_error=effects["change_error"])
+        unit = findings.measured.unit if findings.measured else "change"
+        heading = f"Observed ({unit})"
+    return aligned(["Total effect", heading, "", ""], _edge_rows(effects), "total_effects")
 
 
 def _edges(findings: Findings) -> list[str]:

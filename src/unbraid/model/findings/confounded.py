@@ -52,13 +52,21 @@ def confounded_findings(
         pushes=dict(zip(hits, np.sign(mechanisms["intercept"]).astype(int), strict=True)),
         ancestry=False,
         edges=strongest_first(edges, spread),
-        total_effects=strongest_first(detected, spread),
+        total_effects=_largest_change_first(strongest_first(detected, spread), spread),
         details={
             "off_targets": off_targets,
             "confounder_moves": moves.sort_values("shift", key=abs, ascending=False).reset_index(),
             "next_interventions": next_interventions,
         },
     )
+
+
+def _largest_change_first(effects: pd.DataFrame, spread: pd.Series) -> pd.DataFrame:
+    """A weight divides by the cause's own move, which a knockout's transcript understates."""
+    if "change" not in effects:
+        return effects
+    size = np.abs(effects["change"].to_numpy(float)) / spread[effects["effect"]].to_numpy()
+    return effects.iloc[np.argsort(-size, kind="stable")]
 
 
 def _weights_of(pairs: pd.DataFrame, table: pd.DataFrame) -> Floats:

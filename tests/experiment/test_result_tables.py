@@ -110,8 +110,23 @@ def test_a_p_value_of_one_or_zero_still_gives_an_error(deseq):
     table = without_errors(deseq, "logFC", "PValue")
     table.loc[:2, ["logFC", "PValue"]] = [[0.0, 1.0], [3.0, 1.0], [8.0, 0.0]]
     p_values = ub.effects(ub.read(table, context="guide")).p_value.loc["A"]
-    assert min(p_values["G0"], p_values["G1"]) > 0.9
-    assert p_values["G2"] < 1e-300
+    assert min(p_values["G0"], p_values["G1"]) > 0.8
+    assert p_values["G2"] < 1e-100
+
+
+def test_p_values_of_three_samples_against_three_make_no_false_programme():
+    truth = ub.simulate.cells(n_latents=3, density=0.7, n_inert=9, n_features=500)
+    changes, rng = np.pad(truth.log_fold_changes, ((0, 0), (0, 1500))), np.random.default_rng(0)
+    noise = rng.uniform(0.03, 0.2, 2000) * rng.standard_normal((19, 3, 2000))
+    treated, control = changes[:, None] + noise[1:], noise[:1]
+    table = pd.MultiIndex.from_product([truth.guides, map("G{}".format, range(2000))])
+    table = table.to_frame(False, ["guide", "gene"]).assign(
+        logFC=(treated - control).mean(axis=1).ravel(),
+        PValue=stats.ttest_ind(treated, control, axis=1).pvalue.ravel(),
+    )
+    model = ub.fit_latent(ub.read(table, context="guide"))
+    assert ub.metrics.grouping_accuracy(model, truth) == 1
+    assert ub.metrics.edge_counts(model, truth).false == 0
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ FEATURE_HEADING = re.compile(r"feature|gene|symbol|names?$|response|id$|^row", r
 
 # Below this z-score, rounding in the table spoils the error that a p-value implies.
 TELLING_Z = 0.1
+STRAYING = 2.0  # the factor by which such an error may exceed the usual one by chance
 # A table with no p-value above this was cut to its hits; a whole one has many.
 CUT_P_VALUE = 0.1
 NEEDS_ROWS = ("batch", "covariates", "depth", "replicate", "guides", "labels")
@@ -86,7 +87,7 @@ def read_results(
     feature_column = _feature_column(words, source.origin)
     pairs = pd.DataFrame({"context": words["context"], "feature": words[feature_column]})
     estimate, error, notes = _wide(pairs.join(numbers), source.origin)
-    estimate, cut = _features_kept(estimate, error, source, choices)
+    estimate, absent = _features_asked(estimate, source, choices)
     heading = source.columns[_position(ESTIMATES, source) or 0]
     is_log2 = _plain(heading) in map(_plain, FOLD_CHANGES)
     if targets_column is not None:
@@ -101,8 +102,8 @@ def read_results(
         f"Read {source.origin} as results: {heading!r} of the features in "
         f"{feature_column.removeprefix('text ')!r}."
     )
-    said = (Omission(how), *omissions, *notes, *cut)
-    return replace(experiment, omissions=(*said, *experiment.omissions))
+    said = (Omission(how), *omissions, *notes, *absent)
+    return _most_moved(replace(experiment, omissions=(*said, *experiment.omissions)), choices)
 
 
 def _plain(heading: str) -> str:
@@ -215,26 +216,37 @@ def _wide(long: pd.DataFrame, origin: str) -> tuple[pd.DataFrame, pd.DataFrame, 
 
 
 def _implied_errors(estimate: pd.DataFrame, p_value: pd.DataFrame) -> pd.DataFrame:
-    """The errors under which a normal test gives these p-values, as edgeR and limma print none."""
+    """Errors from p-values, as edgeR and limma print none.
+
+    A normal test gives the p-value under one error. With few samples that is too noisy to weigh a
+    pair by, so each gets the usual one of its feature and context, unless its own is far larger.
+    """
     z_scores = -p_value.clip(lower=np.finfo(float).tiny).div(2).apply(ndtri)
-    error = (estimate.abs() / z_scores).where((z_scores > TELLING_Z) & (estimate != 0))
-    typical = error.median().fillna(error.stack().median())
-    # An untelling pair takes its feature's usual error, but never one that makes it look real.
-    return error.fillna((estimate.abs() / TELLING_Z).clip(lower=typical, axis="columns"))
+    own = (estimate.abs() / z_scores).where((z_scores > TELLING_Z) & (estimate != 0))
+    by_feature = own.median().fillna(own.stack().median())
+    by_context = (own / by_feature).T.median().fillna(1.0)
+    least = estimate.abs() / z_scores.clip(lower=TELLING_Z) / STRAYING
+    return least.clip(lower=np.outer(by_context, by_feature))
 
 
-def _features_kept(
-    estimate: pd.DataFrame, error: pd.DataFrame, source: Source, choices: Choices
+def _features_asked(
+    estimate: pd.DataFrame, source: Source, choices: Choices
 ) -> tuple[pd.DataFrame, list[Omission]]:
     features = replace(source, columns=tuple(estimate.columns))
     ignored = selection.named_columns(choices.ignore, features)
     wanted = choices.wanted or selection.Wanted(features.columns)
     chosen, omissions = wanted.locate(features)
-    estimate = estimate.iloc[:, chosen[~ignored[chosen]]]
-    count = selection.how_many(estimate.shape[1], choices.n_variable, choices.wanted is not None)
-    if count < estimate.shape[1]:
-        moved = ((estimate / error[estimate.columns]) ** 2).mean().fillna(0.0).to_numpy()
-        aimed = list(estimate.index) if choices.keep_targets else []
-        kept, omission = selection.most_variable(moved, list(estimate.columns), count, aimed)
-        estimate, omissions = estimate.loc[:, kept], [*omissions, omission]
-    return estimate, omissions
+    return estimate.iloc[:, chosen[~ignored[chosen]]], omissions
+
+
+def _most_moved(experiment: Experiment, choices: Choices) -> Experiment:
+    """With no rows to vary, the most variable features are those that the contexts move most."""
+    features = experiment.features
+    count = selection.how_many(len(features), choices.n_variable, choices.wanted is not None)
+    if count == len(features):
+        return experiment
+    aimed = [name for names in experiment.targets.values() for name in names]
+    moved = np.mean(experiment.contrasts.z_scores**2, axis=0)
+    kept, omission = selection.most_variable(moved, features, count, aimed * choices.keep_targets)
+    fewer = experiment.of_features(np.flatnonzero(kept).tolist())
+    return replace(fewer, omissions=(*fewer.omissions, omission))

@@ -17,7 +17,7 @@ from unbraid.numerics.closure import transitive_closure
 UNHIT, SEVERAL = -1, -2  # in place of a context's programme
 SPARE_PAIRS = 3  # of programmes, that it takes to judge how far covariances stray
 TYPICAL_LESSER = 0.55  # between the median sizes of one normal score, 0.67, and the lesser of two
-LEAK = 0.1  # in standard deviations
+LEAK = 0.03  # in standard deviations
 TRUSTED = 2.0  # times that, which few pairs can reach by chance
 Summarize = Callable[..., tuple[Floats, ...]]
 
@@ -53,7 +53,7 @@ def find_cuts(
     seen, rows = (rows > 1).all(axis=0), np.maximum(rows, 1)
     change = (products[0] / rows[0] - products[1] / rows[1]) * seen
     sampling = np.sum((squares / rows - (products / rows) ** 2) / rows, axis=0)
-    sampling = np.where(seen, sampling, np.outer(variances, variances))
+    sampling = np.where(seen & (sampling > 0), sampling, np.outer(variances, variances))
     # Of two programmes at most one is cut from the other, so the lesser score shows the misfit.
     scores = np.abs(change) / np.sqrt(sampling)
     lesser = np.minimum(scores, scores.T)[np.triu(off & seen & seen.T)]

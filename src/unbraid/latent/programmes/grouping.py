@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from unbraid.base.arrays import Bools, Floats
 from unbraid.base.errors import InputError
@@ -26,6 +26,7 @@ LEVEL = 1e-3  # at which what is left of a context is said to be a programme of 
 COPY = 0.15  # under this, an angle of 23 degrees, a pattern of its own would be a copy
 UNLIKE = 0.4  # over this it is not explained, even if too weak to show a programme of its own
 MOST_PARTS = 6  # patterns that are tried together for a context with several targets
+MANY = 10  # contexts, whose median can be trusted
 TRIES = 3  # of the patterns that a context resembles most
 
 
@@ -127,12 +128,14 @@ def faint_hits(scores: Floats, patterns: list[Pattern], factors: Floats) -> tupl
     """For contexts too weak to show a programme themselves: a p-value for moving one that others
     have shown, and their slope on the likeliest, if it explains them."""
     slopes = np.zeros((len(scores), len(patterns)))
-    if not slopes.size:
+    if not slopes.size or not factors.size:  # without these, chance would pass for a faint hit
         return np.ones(len(scores)), slopes
     guides = np.array([standing_out(each.values, each.variance) for each in patterns])
     spread = np.sqrt(guides**2 @ own_noise(factors) + np.sum((guides @ factors) ** 2, axis=1))
     along = np.abs(np.nan_to_num(np.clip(scores, -BOUND, BOUND)) @ guides.T)
     along /= np.where(spread > 0, spread, np.inf)
+    # Most of these contexts do nothing, so they show how far one strays along a pattern.
+    along /= np.maximum(np.median(along, axis=0) / ndtri(0.75), 1) if len(along) > MANY else 1
     for k in np.flatnonzero(along.max(axis=1) > CLEAR):
         tried = [g for g in np.argsort(-along[k])[:TRIES] if along[k, g] > CLEAR]
         fits = {g: match(Pattern.of(scores[k]), [patterns[g]], factors) for g in tried}

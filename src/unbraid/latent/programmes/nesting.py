@@ -24,9 +24,9 @@ MAX_STEPS = 40
 LOOSE, TIGHTENING = 0.5, 0.7
 # The share of a child's features that follow a parent, and its prior. A programme that merely
 # shares features with another can have any share, and a child has all, or in real data nearly all.
-FOLLOWING = np.array([0.1, 0.3, 0.5, 0.7, 0.85, 1.0])
-FOLLOWING_PRIOR = np.array([0.1, 0.1, 0.1, 0.1, 0.1, 0.5])
-NESTED = FOLLOWING > 0.8
+FOLLOWING = np.array([0.1, 0.3, 0.5, 0.6, 0.75, 0.88, 1.0])
+FOLLOWING_PRIOR = np.array([0.1, 0.1, 0.07, 0.07, 0.06, 0.1, 0.5])
+NESTED, MOSTLY = FOLLOWING > 0.8, FOLLOWING > 0.7
 RATIOS = 2 ** np.arange(-0.5, 2, 0.125)  # of the followers' weight to that fitted to all features
 SHARED_SPREAD = 0.3  # between features, of the ratio of two programmes' loadings on them
 
@@ -119,7 +119,11 @@ def probes(profiles: Profiles, known: Posterior) -> Floats:
 
 
 def promise(family: Family, probes: Floats) -> Floats:
-    """(d,): roughly the z-score of each programme as one more child."""
+    """(d,): roughly the z-score of each programme as one more child, beside those it has."""
+    if family.children:
+        axes, lengths = np.linalg.qr(probes[list(family.children)].T)[0], np.sum(probes**2, axis=1)
+        probes = probes - probes @ axes @ axes.T
+        probes *= np.sqrt(lengths / np.maximum(np.sum(probes**2, axis=1), 1e-12))[:, None]
     return np.abs(probes @ np.clip(family.residual / np.sqrt(family.noise), -BOUND, BOUND))
 
 
@@ -139,10 +143,10 @@ def total_effects(profiles: Profiles, node: int, family: Family, known: Posterio
     return Posterior(mean, variance, own.null * known.null[children].prod(axis=0))
 
 
-def nested_odds(
+def following_odds(
     profiles: Profiles, node: int, family: Family, known: Posterior, misfit: float, child: int
-) -> float:
-    """The log odds that the parent moves all of the child's features, and not just some."""
+) -> Floats:
+    """The log odds that the child's features follow the parent: all of them, and most of them."""
     at, scales = family.children.index(child), profiles.scales
     weight, mean, variance = family.weights[at], known.mean[child], known.variance[child]
     theirs = (known.null[child] < 0.5) & np.isfinite(family.noise)
@@ -163,4 +167,4 @@ def nested_odds(
         share = FOLLOWING[:, None, None]
         each = np.logaddexp(np.log(share) + logs[:, 1:], np.log1p(-share) + logs[:, :1])
     evidence = each.sum(axis=2).max(axis=1) + np.log(FOLLOWING_PRIOR)
-    return float(logsumexp(evidence[NESTED]) - logsumexp(evidence[~NESTED]))
+    return np.array([logsumexp(evidence[of]) - logsumexp(evidence[~of]) for of in (NESTED, MOSTLY)])

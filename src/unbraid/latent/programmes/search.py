@@ -18,7 +18,6 @@ MOST_FAILURES = 2  # children that are tried in vain before a programme's search
 # A programme has a gene set if its median feature moves less than this share of the root mean
 # square. The share is 0.67 for Gaussian loadings, 0.49 for Laplace's, and 0 for sparse ones.
 SPARSE = 0.25
-RULED_OUT = -3.0  # log odds of nesting at which two programmes are taken only to share features
 
 
 @dataclass(frozen=True)
@@ -74,9 +73,9 @@ class _Search:
         indirect = np.abs(family.weights) @ through
         return np.sqrt(alone + chance + (self.misfit / 2 * indirect) ** 2)
 
-    def nested(self, node: int, family: Family) -> Floats:
-        odds = partial(nesting.nested_odds, self.profiles, node, family, self.known, self.misfit)
-        return np.array([odds(child) for child in family.children])
+    def following(self, node: int, family: Family) -> Floats:
+        odds = partial(nesting.following_odds, self.profiles, node, family, self.known, self.misfit)
+        return np.array([odds(child) for child in family.children]).reshape(-1, 2).T
 
 
 def unlinked(profiles: Profiles) -> tuple[list[Family], Posterior]:
@@ -115,24 +114,32 @@ def find_graph(profiles: Profiles) -> Graph:
         # A programme above many others may move most features, and yet have few of its own.
         sparse[j] |= has_gene_set(profiles, families[j])
     families, _ = _turned(search, families, alone)
-    # A child's effects are known better once its own children are, so parents choose again.
+    # A missing edge passes for misfit, so that is estimated between two rounds of choosing again.
+    search, families = _chosen_again(search, families)
     search = replace(search, misfit=_likeliest_misfit(search, families))
-    order = _children_first(families)
-    for j in order:
-        reach = transitive_closure(_adjacency(families))
-        start = search.fit(j, families[j].children, families[j])
-        families[j] = _selected(search, j, start, [k for k in range(d) if not reach[k, j]])
-        search = replace(search, known=_updated(profiles, families, search.known, [j]))
+    search, families = _chosen_again(search, families)
     # A direction is judged on each programme's own data, as the graph must not vouch for itself.
     direction = _turned(replace(search, known=known), families, alone, judge_only=True)[1]
     weights, errors, nested = np.zeros((3, d, d))
     for j, family in enumerate(families):
         children = list(family.children)
         weights[children, j], errors[children, j] = family.weights, search.errors(j, family)
-        nested[children, j] = search.nested(j, family)
+        nested[children, j] = search.following(j, family)[0]
     return Graph(
         weights, errors, nested, direction, search.known, search.misfit, search.charge, sparse
     )
+
+
+def _chosen_again(search: _Search, families: list[Family]) -> tuple[_Search, list[Family]]:
+    """Children first, since a programme's effects are known better once its children are."""
+    families = list(families)
+    for j in _children_first(families):
+        above = transitive_closure(_adjacency(families))[:, j]
+        start = search.fit(j, families[j].children, families[j])
+        families[j] = _selected(search, j, start, np.flatnonzero(~above).tolist())
+        if families[j].children:
+            search = replace(search, known=_updated(search.profiles, families, search.known, [j]))
+    return search, families
 
 
 def _updated(
@@ -192,13 +199,13 @@ def _selected(search: _Search, node: int, family: Family, candidates: list[int])
 
 
 def _pruned(search: _Search, node: int, family: Family) -> Family:
-    """Drop children that do not stand out from their error, or that only share features."""
+    """Drop children that do not stand out from their error, or whose features mostly do not follow."""
     while family.children:
         gains = (family.weights / search.errors(node, family)) ** 2 / 2
         doubted = int(gains.argmin())
         if gains[doubted] > search.charge:
-            odds = search.nested(node, family)
-            if odds[doubted := int(odds.argmin())] > RULED_OUT:
+            odds = search.following(node, family)[1]
+            if odds[doubted := int(odds.argmin())] > 0:
                 break
         rest = family.children[:doubted] + family.children[doubted + 1 :]
         family = search.fit(node, rest, family)

@@ -36,7 +36,11 @@ def as_table(cells, truth):
 def test_the_graph_is_found_whatever_the_cut(variant):
     truth, _, model = screen(variant)
     assert_recovered(model, truth)
-    assert ("both" in set(model.edges["evidence"])) == (variant != "pure shifts")
+
+
+def test_covariances_add_evidence_only_where_there_is_a_cut():
+    assert "both" in set(screen()[2].edges["evidence"])
+    assert set(screen("pure shifts")[2].edges["evidence"]) == {"gene sets"}
 
 
 def test_weights_have_the_planted_sign_and_size():

@@ -20,7 +20,7 @@ from unbraid.latent.programmes.estimate import (
     Within,
     are_sparse,
     estimate_programmes,
-    have_gene_sets,
+    leave_to_covariances,
 )
 from unbraid.latent.result.canonical import namesakes
 from unbraid.latent.result.solution import ContextResults
@@ -47,7 +47,8 @@ def by_programmes(
     experiment = experiment.against(control or _central(experiment))
     small = experiment.counts < MIN_ROWS
     contrasts, aimed = _without(experiment.contrasts, small), _aimed(experiment)
-    if optional and not experiment.is_counts and not are_sparse(contrasts, options.fdr):
+    sparse = are_sparse(contrasts, options.fdr)
+    if optional and not experiment.is_counts and not sparse:
         return None
     parts = numbered_parts(experiment, np.flatnonzero(~small))
     within = _within(experiment)
@@ -60,9 +61,14 @@ def by_programmes(
             fdr=options.fdr,
             whole_cuts=options.interventions == "perfect",
             most=options.n_latents,
+            least_p_values=np.nan_to_num(experiment.shift_p_values)
+            if experiment.has_replicates
+            else 0.0,
         )
+    counts = experiment.is_counts
+    idle = leave_to_covariances(found, aimed, counts=counts) and not (counts and sparse)
     enough = len(found.solution.weights) >= (options.n_latents or 0)
-    if optional and not (enough and (experiment.is_counts or have_gene_sets(found, aimed))):
+    if optional and (not enough or idle):
         return None
     model = _model(experiment, found, aimed, small, options)
     return replace(
@@ -170,7 +176,7 @@ def _cautions(
     if dense.any() and len(model.nodes) > 1:
         notes.append(
             f"{listing(model.latents.index[dense])} moves no clear set of features, so gene sets "
-            "cannot show its causes. Only a cut from them can, and a missing edge says little."
+            "cannot show its causes. A missing edge into it says nothing."
         )
     if model.nodes and not experiment.has_moments:
         notes.append(

@@ -10,15 +10,12 @@ from functools import partial
 
 import numpy as np
 
-from unbraid.base.arrays import Bools, Floats, Ints
-from unbraid.latent.programmes.search import Graph
-from unbraid.numerics.closure import transitive_closure
+from unbraid.base.arrays import Floats, Ints
 
 UNHIT, SEVERAL = -1, -2  # in place of a context's programme
 SPARE_PAIRS = 3  # of programmes, that it takes to judge how far covariances stray
 TYPICAL_LESSER = 0.55  # between the median sizes of one normal score, 0.67, and the lesser of two
 LEAK = 0.03  # in standard deviations
-TRUSTED = 2.0  # times that, which few pairs can reach by chance
 Summarize = Callable[..., tuple[Floats, ...]]
 
 
@@ -30,14 +27,12 @@ class Cuts:
     added_variance: Floats  # (d,) to its noise term, by its contexts
     taken: Floats  # (d, d) the part of each weight that the child's contexts take away
     errors: Floats  # of that
-    weights: Floats  # edges that only covariances show, into programmes with no gene set
-    trusted: bool  # covariances between unrelated programmes stray no more than sampling explains
 
 
 def whole_cuts(size: int) -> Cuts:
     """The paper's assumption, for where there are no covariances to say otherwise."""
     none = np.zeros((size, size))
-    return Cuts(np.ones(size), np.zeros(size), none, none + np.inf, none, False)
+    return Cuts(np.ones(size), np.zeros(size), none, none + np.inf)
 
 
 def find_cuts(
@@ -45,7 +40,7 @@ def find_cuts(
     unmixing: Floats,
     variances: Floats,
     node_of: Ints,
-    graph: Graph,
+    weights: Floats,
 ) -> Cuts:
     """`unmixing` (d, p) reads the noise terms, whose `variances` are those in the control."""
     size, off = len(variances), ~np.eye(len(variances), dtype=bool)
@@ -57,35 +52,18 @@ def find_cuts(
     # Of two programmes at most one is cut from the other, so the lesser score shows the misfit.
     scores = np.abs(change) / np.sqrt(sampling)
     lesser = np.minimum(scores, scores.T)[np.triu(off & seen & seen.T)]
-    judged = len(lesser) >= SPARE_PAIRS
-    excess = max(float(np.median(lesser)) / TYPICAL_LESSER, 1) if judged else 1.0
+    excess = float(np.median(lesser)) / TYPICAL_LESSER if len(lesser) >= SPARE_PAIRS else 1.0
     # Errors in the read-out leak a little of one term's change of variance into the others.
-    sampling += LEAK**2 * np.outer(np.diag(change) ** 2 / variances, variances)
-    added = np.zeros((size, size))
-    for _ in range(size):
-        # From the ancestors' noise terms to the parents themselves.
-        system = (np.eye(size) - graph.weights - added) / variances[:, None]
-        taken, errors = -(change * off) @ system, excess * np.sqrt((sampling * off) @ system**2)
-        errors = np.where(errors > 0, errors, np.inf)
-        before, added = added, taken * _shown(graph, np.abs(taken) / errors)
-        if np.allclose(added, before, rtol=0.01):
-            break
-    pull = (weights := graph.weights + added) / errors**2
-    information = np.sum(pull * weights, axis=1)
-    share = np.divide(np.sum(pull * taken, 1), information, np.ones(size), where=information > 0)
-    trusted = judged and excess < TRUSTED
-    return Cuts(np.clip(share, 0, 1), np.diag(change), taken, errors, added, trusted)
-
-
-def _shown(graph: Graph, scores: Floats) -> Bools:
-    """The edges into programmes with no gene set that pay their charge, strongest first."""
-    edges, added = graph.weights != 0, np.zeros(scores.shape, bool)
-    candidates = np.argwhere((scores**2 / 2 > graph.charge) & ~graph.sparse[:, None])
-    for child, parent in sorted(candidates.tolist(), key=lambda at: -scores[*at]):
-        added[child, parent] = (
-            child != parent and not transitive_closure(edges | added)[parent, child]
-        )
-    return added
+    leaked = LEAK**2 * np.outer(np.diag(change) ** 2 / variances, variances)
+    # From the ancestors' noise terms to the parents themselves.
+    system = (np.eye(size) - weights) / variances[:, None]
+    taken = -(change * off) @ system
+    errors = np.sqrt((max(excess, 1) ** 2 * sampling + leaked) * off @ system**2)
+    errors = np.where(errors > 0, errors, np.inf)
+    information = np.sum((weights / errors) ** 2, axis=1)
+    seen_of = np.sum(weights * taken / errors**2, axis=1)
+    share = np.divide(seen_of, information, np.ones(size), where=information > 0)
+    return Cuts(np.clip(share, 0, 1), np.diag(change), taken, errors)
 
 
 def _product_sums(scores: Floats, contexts: Ints, *, node_of: Ints) -> tuple[Floats, ...]:

@@ -25,6 +25,9 @@ class Movement:
     others: Floats  # that it leaves every other feature alone
     programme: Floats  # that it moves fewer than `LEAST_FEATURES` of those
 
+    def at_least(self, floor: Floats | float) -> "Movement":
+        return Movement(self.own, np.maximum(self.others, floor), np.maximum(self.programme, floor))
+
     @property
     def beyond_own(self) -> Floats:
         return np.minimum(2 * np.minimum(self.others, self.programme), 1)

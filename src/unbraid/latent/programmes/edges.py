@@ -6,7 +6,6 @@ from unbraid.base.arrays import Floats
 from unbraid.latent.programmes.cuts import Cuts
 from unbraid.latent.programmes.search import Graph
 from unbraid.latent.result.solution import Edge
-from unbraid.numerics.closure import transitive_closure
 
 SURE = float(np.log(9))  # log odds: a finding is at least nine times as likely as its rivals
 SHOWN = 3.0  # standard errors from which covariances add to the odds
@@ -14,24 +13,19 @@ SHOWN = 3.0  # standard errors from which covariances add to the odds
 
 def judged_edges(graph: Graph, cuts: Cuts, variance: Floats) -> list[Edge]:
     """`variance` is each latent's in the control."""
-    weights = graph.weights + cuts.weights
-    reach = transitive_closure(weights != 0)
-    beside = reach.astype(float) @ reach > 0
     edges = []
-    for effect, cause in np.argwhere(weights).tolist():
-        at, ends = (effect, cause), (f"{{{cause}}}", f"{{{effect}}}")
-        if graph.weights[at]:
-            error, verdict = graph.errors[at], _by_gene_sets(graph, cuts, at, *ends)
-        else:
-            error, verdict = cuts.errors[at], _by_covariances(cuts, bool(beside[at]), *ends)
-        weight, scaled = float(weights[at]), error * np.sqrt(variance[cause] / variance[effect])
-        edges.append(Edge(cause, effect, weight, float(scaled), weight / error, *verdict))
+    for effect, cause in np.argwhere(graph.weights).tolist():
+        weight, error = float(graph.weights[effect, cause]), float(graph.errors[effect, cause])
+        scaled = error * float(np.sqrt(variance[cause] / variance[effect]))
+        verdict = _verdict(graph, cuts, (effect, cause), f"{{{cause}}}", f"{{{effect}}}")
+        edges.append(Edge(cause, effect, weight, scaled, weight / error, *verdict))
     return edges
 
 
-def _by_gene_sets(
+def _verdict(
     graph: Graph, cuts: Cuts, at: tuple[int, int], parent: str, child: str
 ) -> tuple[bool, str, str]:
+    """Whether the edge is identified, its evidence, and the reason."""
     # A cut shows both that the edge exists and which way it points. One may well be absent, so
     # covariances count for an edge and never against it.
     shown = cuts.taken[at] * np.sign(graph.weights[at]) / cuts.errors[at]
@@ -49,12 +43,3 @@ def _by_gene_sets(
         reason = f"What hits {parent} moves the features of {child} in one proportion, and not"
         return True, evidence, f"{reason} the other way round{cut}."
     return False, evidence, reason
-
-
-def _by_covariances(cuts: Cuts, beside: bool, parent: str, child: str) -> tuple[bool, str, str]:
-    seen = f"What hits {child} changes how it varies with {parent}"
-    if not cuts.trusted:
-        return False, "covariance", f"{seen}, but misfit cannot be ruled out as the cause."
-    if beside:
-        return False, "covariance", f"{seen}, but a partial cut on the longer path would too."
-    return True, "covariance", f"{seen}, and not the other way round."

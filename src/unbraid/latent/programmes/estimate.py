@@ -55,17 +55,17 @@ def are_sparse(contrasts: Contrasts, fdr: float) -> bool:
     return bool(typical.sum() < SPARSE * np.sum(squares.mean(axis=1) - 1))
 
 
-def have_gene_sets(found: ProgrammeEstimate, aimed: Bools) -> bool:
-    """Whether some programme has a gene set, and there are features enough for all to have one.
-
-    If not, the latents may well be single features, which only covariances can tell apart.
-    """
-    hit = {new.context for new in found.solution.mechanisms}
-    if hit and found.on_dense[list(hit)].all():
-        return False
+def leave_to_covariances(found: ProgrammeEstimate, aimed: Bools, *, counts: bool) -> bool:
+    """Whether gene sets have nothing to say, and nothing else stands in the way of covariances."""
+    size, hit = len(found.solution.weights), {new.context for new in found.solution.mechanisms}
+    dense = bool(hit) and bool(found.on_dense[list(hit)].all())
+    if counts:
+        # A covariance of counts would make a latent of each own feature that moves.
+        return dense and size > 1 and not found.own_moved.any()
+    # Without features enough for each to have a gene set, the latents may be single features.
     free = aimed.sum(axis=0) == 0
-    things = len(found.solution.weights) + int((found.apart.any(axis=0) & free).sum())
-    return bool(LEAST_FEATURES * things <= free.sum() and LEAST_FEATURES * free.sum() >= len(free))
+    things = size + int((found.apart.any(axis=0) & free).sum())
+    return dense or LEAST_FEATURES * things > free.sum() or LEAST_FEATURES * free.sum() < len(free)
 
 
 def estimate_programmes(
@@ -77,11 +77,12 @@ def estimate_programmes(
     fdr: float,
     whole_cuts: bool,
     most: int | None,
+    least_p_values: Floats | float = 0.0,
 ) -> ProgrammeEstimate:
-    """`aimed` and `parts` are those of `Screen`. At most the `most` strongest programmes stay."""
+    """The arrays are those of `Screen`. At most the `most` strongest programmes stay."""
     unknown, contrasts = np.isinf(contrasts.variance), _with_finite_errors(contrasts)
     noise = _noise(contrasts, within, fdr)
-    screen = Screen(contrasts, aimed, unknown, parts, noise.factors)
+    screen = Screen(contrasts, aimed, unknown, parts, noise.factors, least_p_values)
     found = find_programmes(screen, fdr, most)
     graph = find_graph(found.profiles)
     terms = noise_terms(
@@ -95,7 +96,9 @@ def estimate_programmes(
         hits = np.count_nonzero(found.strengths, axis=1)
         main = np.abs(found.strengths).argmax(axis=1)
         node_of = np.select([hits == 0, hits == 1], [cuts.UNHIT, main], cuts.SEVERAL)
-        cut = cuts.find_cuts(within.summarize, terms.unmixing, terms.variances, node_of, graph)
+        cut = cuts.find_cuts(
+            within.summarize, terms.unmixing, terms.variances, node_of, graph.weights
+        )
     if whole_cuts:
         cut = replace(cut, share=np.ones_like(cut.share))
     mean = within.mean + found.baseline if within else np.zeros(len(found.unit))

@@ -27,6 +27,9 @@ class Screen:
     unknown: Bools  # (K, p) effects that were not measured
     parts: Mapping[int, tuple[int, ...]]  # of combinations; negative for one never run alone
     factors: Floats  # (p, m): the errors' correlation is `F F'` off the diagonal
+    # Replicates may differ along other factors than rows do. Then a test that allows for those
+    # sets a floor under the p-values, (K,).
+    least_p_values: Floats | float
 
     @cached_property
     def left_out(self) -> Bools:
@@ -52,7 +55,7 @@ def find_programmes(screen: Screen, fdr: float, most: int | None = None) -> Prog
     first = movement(contrasts.z_scores, aimed, screen.factors)
     effects, scores, shared = _rebased(contrasts, screen.left_out, first.programme > QUIET)
     scores[screen.unknown] = 0
-    moved = movement(scores, aimed, screen.factors)
+    moved = movement(scores, aimed, screen.factors).at_least(screen.least_p_values)
     units = _units(screen, moved, fdr, effects, scores, shared)
     # A false discovery rate expects some false contexts, and each would found a programme.
     family_wise = fdr / max(len(scores) - 1, 1)
@@ -77,6 +80,7 @@ def find_programmes(screen: Screen, fdr: float, most: int | None = None) -> Prog
     p_values, faint = grouping.faint_hits(
         np.where(screen.left_out[waiting], np.nan, scores[waiting]), found.patterns, screen.factors
     )
+    p_values = np.maximum(p_values, np.broadcast_to(screen.least_p_values, len(hits))[waiting])
     hits[waiting] = (faint != 0) & (p_values < family_wise)[:, None]
     moved.programme[waiting] = np.minimum(moved.programme[waiting], p_values)
     for k, parts in screen.parts.items():

@@ -61,7 +61,7 @@ def _sharpened(loadings: Floats, blur: Floats, noise: Noise) -> Floats:
 def read_off(
     mean: Floats, noise: Noise, terms: NoiseTerms, graph: Graph, strengths: Floats, cuts: Cuts
 ) -> Solution:
-    weights, size = graph.weights + cuts.weights, len(graph.weights)
+    weights, size = graph.weights, len(graph.weights)
     total = np.linalg.inv(np.eye(size) - weights)
     roots = (terms.loadings / noise.spread).T * np.sqrt(terms.variances)
     nuisance = _less(noise.factors, roots)

@@ -30,7 +30,6 @@ class Graph:
     direction: Floats  # log odds against the reverse
     total: Posterior  # (d, p) of each programme's effects
     misfit: float
-    charge: float  # nats an edge
     sparse: Bools  # (d,) the programmes that have a gene set
 
 
@@ -125,9 +124,7 @@ def find_graph(profiles: Profiles) -> Graph:
         children = list(family.children)
         weights[children, j], errors[children, j] = family.weights, search.errors(j, family)
         nested[children, j] = search.following(j, family)[0]
-    return Graph(
-        weights, errors, nested, direction, search.known, search.misfit, search.charge, sparse
-    )
+    return Graph(weights, errors, nested, direction, search.known, search.misfit, sparse)
 
 
 def _chosen_again(search: _Search, families: list[Family]) -> tuple[_Search, list[Family]]:
@@ -199,7 +196,7 @@ def _selected(search: _Search, node: int, family: Family, candidates: list[int])
 
 
 def _pruned(search: _Search, node: int, family: Family) -> Family:
-    """Drop children that do not stand out from their error, or whose features mostly do not follow."""
+    """Drop children that do not stand out from their error, or that mostly do not follow."""
     while family.children:
         gains = (family.weights / search.errors(node, family)) ** 2 / 2
         doubted = int(gains.argmin())

@@ -159,15 +159,12 @@ def test_a_few_junk_cells_change_nothing():
     assert_recovered(ub.fit_latent(ub.read(table, context="label", control=truth.control)), truth)
 
 
-@pytest.mark.parametrize("cut", [0, 1])
-def test_with_dense_loadings_only_cuts_give_edges(cut):
-    truth = ub.simulate.cells(seed=0, cut=cut, **SMALL | {"n_cells": 1000, "n_features": 150})
+def test_dense_loadings_give_latents_and_say_that_gene_sets_abstain():
+    truth = ub.simulate.cells("pure shifts", seed=0, **SMALL | {"n_features": 150})
     truth = replace(truth, G=np.random.default_rng(0).normal(0, 0.15, truth.G.shape))
-    truth = replace(truth, shares=np.ones_like(truth.shares))
     model = ub.fit_latent(truth.sample(seed=0).experiment())
-    found = ub.metrics.edge_counts(model, truth, leads=True)
-    assert (len(model.nodes), found.false, found.true >= 2) == (4, 0, bool(cut))
-    assert set(model.edges["evidence"]) <= {"covariance"}
+    assert (ub.metrics.grouping_accuracy(model, truth), len(model.edges)) == (1, 0)
+    assert "gene sets cannot show its causes" in " ".join(model.cautions)
 
 
 def test_latents_that_are_single_features_are_left_to_covariances():

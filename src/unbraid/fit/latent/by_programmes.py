@@ -47,8 +47,9 @@ def by_programmes(
     experiment = experiment.against(control or _central(experiment))
     small = experiment.counts < MIN_ROWS
     contrasts, aimed = _without(experiment.contrasts, small), _aimed(experiment)
-    sparse = are_sparse(contrasts, options.fdr)
-    if optional and not experiment.is_counts and not sparse:
+    # The covariances of counts move with their means, so alone they would give false leads.
+    values = optional and not experiment.is_counts
+    if values and not are_sparse(contrasts, options.fdr):
         return None
     parts = numbered_parts(experiment, np.flatnonzero(~small))
     within = _within(experiment)
@@ -65,10 +66,8 @@ def by_programmes(
             if experiment.has_replicates
             else 0.0,
         )
-    counts = experiment.is_counts
-    idle = leave_to_covariances(found, aimed, counts=counts) and not (counts and sparse)
     enough = len(found.solution.weights) >= (options.n_latents or 0)
-    if optional and (not enough or idle):
+    if (optional and not enough) or (values and leave_to_covariances(found, aimed)):
         return None
     model = _model(experiment, found, aimed, small, options)
     return replace(

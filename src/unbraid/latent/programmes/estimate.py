@@ -55,13 +55,10 @@ def are_sparse(contrasts: Contrasts, fdr: float) -> bool:
     return bool(typical.sum() < SPARSE * np.sum(squares.mean(axis=1) - 1))
 
 
-def leave_to_covariances(found: ProgrammeEstimate, aimed: Bools, *, counts: bool) -> bool:
-    """Whether gene sets have nothing to say, and nothing else stands in the way of covariances."""
+def leave_to_covariances(found: ProgrammeEstimate, aimed: Bools) -> bool:
+    """Whether gene sets have nothing to say."""
     size, hit = len(found.solution.weights), {new.context for new in found.solution.mechanisms}
     dense = bool(hit) and bool(found.on_dense[list(hit)].all())
-    if counts:
-        # A covariance of counts would make a latent of each own feature that moves.
-        return dense and size > 1 and not found.own_moved.any()
     # Without features enough for each to have a gene set, the latents may be single features.
     free = aimed.sum(axis=0) == 0
     things = size + int((found.apart.any(axis=0) & free).sum())

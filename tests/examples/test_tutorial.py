@@ -14,6 +14,11 @@ def pairs(edges):
     return set(zip(edges["cause"], edges["effect"], strict=True))
 
 
+def between_programmes(model):
+    """The pathway's programme is named after its strongest knockout, which may vary."""
+    return pairs(model.edges[["cause", "effect"]].replace(model.targets["STAT1"], "STAT1"))
+
+
 def test_the_tutorial_says_what_its_code_shows(public_data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("cells.csv.gz").symlink_to(public_data / "papalexi" / "cells.csv.gz")
@@ -31,8 +36,10 @@ def test_the_tutorial_says_what_its_code_shows(public_data, tmp_path, monkeypatc
     assert sorted(found.effects.estimate["PSMB9"].nsmallest(4).index) == PATHWAY
 
     for fit in (model, *replicates):
-        assert {fit.targets[label] for label in PATHWAY} == {"STAT1"}
+        assert len({fit.targets[label] for label in PATHWAY} - {None}) == 1
+        assert all(fit.targets[label] for label in PATHWAY)
         assert (fit.targets["IRF1"], fit.targets["SMAD4"]) == ("IRF1", "SMAD4")
+    assert model.targets["JAK2"] == "STAT1"
     assert model.contexts.loc["CMTM6", "status"] == "own feature only"
     assert model.contexts.loc[PATHWAY, "responding"].mean() == pytest.approx(0.8, abs=0.05)
 
@@ -40,5 +47,5 @@ def test_the_tutorial_says_what_its_code_shows(public_data, tmp_path, monkeypatc
     assert not model.edges["identified"].any()
     direct = found.confounded.edges.query("identified and weight > 0")
     assert ("STAT1", "UBE2L6") in pairs(direct)
-    recurring = Counter(pair for fit in replicates for pair in pairs(fit.edges))
+    recurring = Counter(pair for fit in replicates for pair in between_programmes(fit))
     assert {pair: n for pair, n in recurring.items() if n > 1} == {("STAT1", "IRF1"): 2}

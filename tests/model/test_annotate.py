@@ -69,6 +69,17 @@ def test_scores_and_effects_are_columns_by_name(tmp_path):
     assert back.varm["unbraid_q_values"].loc["unused"].isna().all()
 
 
+def test_responders_are_stored_where_the_cells_have_their_labels():
+    cells = ub.simulate.cells(n_latents=2, n_features=200, guides=1, n_inert=1).sample()
+    model, adata = ub.fit_latent(ub.read(cells.to_anndata(), **cells.reading)), cells.to_anndata()
+    model.annotate(adata)
+    np.testing.assert_array_equal(adata.obs["unbraid_responds"], model.responders(adata))
+    assert adata.obs["unbraid_responds"].max() > 0.9
+    del adata.obs[cells.reading["context"]]
+    model.annotate(adata)
+    assert "unbraid_responds" not in adata.obs
+
+
 def test_the_effects_of_thousands_of_contexts_can_be_saved(tmp_path):
     model = MODELS["latent"]
     _, adata = cells_for(model)

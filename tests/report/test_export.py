@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import unbraid as ub
-from tests.report.models import AWKWARD, latent_model, random_weights
-from unbraid.model.export import write_results
+from tests.report.models import AWKWARD, effects_of, latent_model, names, random_weights
+from unbraid.model.export import write_results, write_screen_report
 from unbraid.report.spreadsheet import write_table
 
 FILES = {
@@ -115,6 +115,15 @@ def test_a_run_without_gene_sets_leaves_no_earlier_enrichment(tmp_path):
     assert cells(tmp_path / "enrichment.csv")[1][1] == "set"
     write_results(SECOND, tmp_path)
     assert set(contents(tmp_path)) == FILES
+
+
+def test_a_large_screen_can_be_mailed_and_says_what_it_keeps(tmp_path):
+    model = latent_model(random_weights(20, 0.1), features=names("gene", 2000), guides=15)
+    write_screen_report(tmp_path / "a.html", effects=effects_of(model), latent=model, confounded="")
+    page = (tmp_path / "a.html").read_text(encoding="utf-8")
+    assert len(page) < 12e6  # which leaves room for a network, and for thousands of contexts
+    assert "This screen is large" in page
+    assert all(f'"{name}"' in page for name in (model.features[-1], model.contexts.index[-1]))
 
 
 def test_a_folder_in_the_way_is_refused_and_kept(tmp_path):

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from unbraid.base.errors import InputError
 from unbraid.experiment.experiment import Experiment, require_experiment
 from unbraid.fit.arguments import check_share, one_thread
 from unbraid.fit.latent.assembly import by_context
@@ -29,6 +30,11 @@ def check(experiment: Experiment, *, fdr: float = 0.01) -> pd.DataFrame:
     """
     require_experiment(experiment)
     check_share("fdr", fdr)
+    if not experiment.has_moments:
+        raise InputError(
+            "The check needs the rows or their covariances, and the experiment was made from "
+            "effects. To see which contexts move anything, use `unbraid effects`."
+        )
     options = LatentOptions(interventions="soft", fdr=fdr)
     scope, _ = scope_with_control(experiment, experiment.control, options)
     with one_thread():

@@ -18,7 +18,7 @@ from unbraid.latent.likelihood.objective import (
     free_gradient,
     geometry,
 )
-from unbraid.latent.likelihood.steps import holding_latents, stepped
+from unbraid.latent.likelihood.steps import stepped
 from unbraid.numerics.closure import transitive_closure
 from unbraid.numerics.lbfgs import minimize
 from unbraid.numerics.moments import Moments
@@ -26,7 +26,7 @@ from unbraid.numerics.moments import Moments
 STIFF = 300  # variance of a target's parents, in units of its noise, that only dense graphs reach
 TOLERANCE = 0.02  # nats; a link costs five or more
 LONGEST_STEP = 0.5  # in any one parameter, all of which are of order 1
-MAX_ITERATIONS = 250
+MAX_ITERATIONS = 1000
 FEWEST_ROWS = 500  # for the charge, which with fewer would let noise pass
 REFRESH = 15  # iterations between preconditioners
 
@@ -68,16 +68,9 @@ def ancestry(problem: Problem, edges: Bools) -> Bools:
     return transitive_closure(graph)
 
 
-def optimise(
-    problem: Problem, state: State, tolerance: float = TOLERANCE, *, before: State | None = None
-) -> Optimum:
-    """Maximise the likelihood over the free parameters.
-
-    If `state` is `before` with other weights, it may be better to start from the same latents than
-    from the same noise terms, so both are tried.
-    """
-    other = [] if before is None or problem.soft else [holding_latents(before, state)]
-    state, at, converged = _quasi_newton(problem, [*other, state], tolerance)
+def optimise(problem: Problem, state: State, tolerance: float = TOLERANCE) -> Optimum:
+    """Maximise the likelihood over the free parameters."""
+    state, at, converged = _quasi_newton(problem, state, tolerance)
     charges = edge_charges(problem, int(state.edges.sum()))
     paid = charges[:-1].sum() + charges[0] * state.overlapping.sum()
     paid += problem.edge_surcharges[state.edges].sum()
@@ -91,7 +84,7 @@ def information_on(problem: Problem, fit: Optimum, links: Links) -> Floats:
 
 
 def _quasi_newton(
-    problem: Problem, starts: list[State], tolerance: float
+    problem: Problem, start: State, tolerance: float
 ) -> tuple[State, Evaluation, bool]:
     latest: list[tuple[State, Evaluation]] = []
 
@@ -102,7 +95,7 @@ def _quasi_newton(
 
     found = minimize(
         lambda point: (at(point).value, free_gradient(point, at(point))),
-        min(starts, key=lambda point: at(point).value),
+        start,
         move=partial(stepped, soft=problem.soft),
         longest=LONGEST_STEP,
         preconditioner=lambda point: preconditioner(fisher(problem, point, at(point)), point),

@@ -31,11 +31,3 @@ def stepped(state: State, step: Floats, *, soft: bool) -> State:
         weights=state.weights + change,
         overlap=state.overlap + overlap + overlap.T,
     )
-
-
-def holding_latents(before: State, after: State) -> State:
-    """`after`, with the whitening that gives it the latents of `before`."""
-    m, d = before.weights.shape
-    turn = np.eye(len(before.offset))
-    turn[:m, :d] -= (after.weights - before.weights) @ total_effects(before.weights)
-    return replace(after, whitening=turn @ after.whitening, offset=turn @ after.offset)

@@ -44,7 +44,7 @@ def is_supported(problem: Problem, fit: Optimum, misfit_share: float) -> bool:
     price = _price(len(state.offset) - problem.n_nodes, misfit_share) + link_charge(problem)
     barred = replace(problem, surcharges=np.where(others, problem.surcharges, np.inf))
     cut = replace(state, edges=state.edges & others, weights=state.weights * others)
-    without = select_links(barred, optimise(barred, cut, before=state))
+    without = select_links(barred, optimise(barred, cut))
     return bool(fit.criterion < without.criterion - price)
 
 

@@ -24,7 +24,6 @@ from unbraid.numerics.stepwise import stepwise
 
 WELL_KNOWN = 5.0  # times an edge's information, and times a charge
 MAX_ROUNDS = 30
-MOST_EXCHANGES = 20
 SHORTLIST = 0.6  # share of the charge that a rough score needs to earn an exact one
 FEW_LINKS = 60  # up to this many, every link gets an exact score in every round
 FAR = 3.0  # a change of a link that the quadratic model cannot be trusted with
@@ -81,7 +80,6 @@ def _revise(
                 charges[-1] + problem.edge_surcharges, np.full(state.overlap.shape, charges[0])
             ),
             partial(_keeps_acyclic, links.parent, problem.target[links.mechanism], problem.n_nodes),
-            exchanges=MOST_EXCHANGES,
         )
     )
     chosen, proposed = path[-1] if path else (present, values)
@@ -92,7 +90,7 @@ def _revise(
     if options and len(path) > 1:
         options.append((path[0][0], values * path[0][0]))
     for choice, start in options:
-        trial = optimise(problem, links.put(state, choice, start), before=state)
+        trial = optimise(problem, links.put(state, choice, start))
         if trial.criterion < fit.criterion and not trial.stranded:
             slight = fit.criterion - trial.criterion < LINEAR * charges[0] * len(links) / FEW_LINKS
             settled = choice is chosen and (slight or not (choice & ~present).any())

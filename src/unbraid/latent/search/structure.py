@@ -71,11 +71,9 @@ def _fit_groups(
     groups = [groups[g] for g in order.groups]
     node_of = {k: node for node, group in enumerate(groups) for k in group.members}
     problem = posed(active, node_of, len(groups) + len(hidden), interventions)
-    state, dense = first_state(
-        problem, order.axes, hidden, stacked(groups), group_noise(active, groups)
-    )
+    state = first_state(problem, order.axes, hidden, stacked(groups), group_noise(active, groups))
     problem = softened(problem, state, active.each, members := list(node_of))
-    return *searched(active, problem, optimise(problem, state, before=dense)), members
+    return *searched(active, problem, optimise(problem, state)), members
 
 
 def _settled(active: Active, problem: Problem, fit: Optimum, members: list[int]) -> Structure:

@@ -69,18 +69,20 @@ def with_misfit(problem: Problem, active: Active, members: list[int], misfit: Fl
 
 def first_state(
     problem: Problem, axes: Floats, hidden: Floats, groups: Changes, noise: Floats
-) -> tuple[State, State]:
-    """A sparse guess, and the dense one that it was cut from.
-
-    `axes` and `groups` are in causal order; the `hidden` axes are nodes after them.
-    """
+) -> State:
+    """`axes` and `groups` are in causal order, and the `hidden` axes are nodes after them."""
     hit, d = len(axes), problem.n_nodes
     whitening, overlap, overlapping = _overlaps(np.vstack([axes, hidden]), groups, noise)
     weights, edges = _regressed(problem, whitening[:d], hit)
+    ordered = np.tri(hit, d, -1, dtype=bool)[problem.target]
+    if not problem.soft and 2 * edges.sum() > ordered.sum():
+        # In so dense a graph, cutting a small weight would throw the descendants far off.
+        edges |= ordered
     edges &= ~(overlapping | overlapping.T)[problem.target]
-    offset = np.zeros(len(whitening))
-    dense = State(whitening, offset, weights, edges, overlap, overlapping, np.eye(d), np.ones(d))
-    return replace(dense, edges=edges, weights=weights * edges), dense
+    offset, resting, reliability = np.zeros(len(whitening)), np.eye(d), np.ones(d)
+    return State(
+        whitening, offset, weights * edges, edges, overlap, overlapping, resting, reliability
+    )
 
 
 def softened(problem: Problem, state: State, each: Changes, members: list[int]) -> Problem:

@@ -16,7 +16,6 @@ from unbraid.latent.likelihood.optimum import STIFF
 SWEEPS = 2
 OVERLAP_CHARGE = 0.1  # a row, on shifts that resemble several others, as a double hit's does
 NOTHING_NEW = 0.1  # share of a double hit's change that may lie beyond its targets
-PRECISE = 30  # evidence a dimension that fixes a direction to about ten degrees
 DISTINCT = 0.3  # cosine below which two groups cannot be one latent, or a double hit and its part
 LOOMING = 5  # variance, in units of the control's
 ERROR_ALLOWANCE = 2.0  # the chosen directions are as uncertain as the group's own
@@ -30,17 +29,6 @@ class Order:
 
 def causal_order(groups: Changes, noise: Floats, known: Floats, *, keep_all: bool) -> Order:
     """Order `groups`, after the orthonormal directions `known` of latents that nothing hits."""
-    everyone = np.ones(len(noise), bool)
-    order = _greedy(groups, noise, known, everyone, everyone & keep_all)
-    precise = groups.gains > PRECISE * groups.moments.width * noise
-    if precise.all() or precise[order.groups].sum() == precise.sum():
-        return order
-    # Only precise directions may explain a precise group away.
-    kept = np.isin(np.arange(len(noise)), _greedy(groups, noise, known, precise, ~everyone).groups)
-    return _greedy(groups, noise, known, kept | ~precise, kept)
-
-
-def _greedy(groups: Changes, noise: Floats, known: Floats, eligible: Bools, kept: Bools) -> Order:
     moments, width = groups.moments, groups.moments.width
     counts = moments.counts
     extremes = np.concatenate([groups.vectors[:, :, [0, -1]], moments.means[..., None]], axis=2)
@@ -53,8 +41,8 @@ def _greedy(groups: Changes, noise: Floats, known: Floats, eligible: Bools, kept
     handicap = _misfit(groups, noise) + OVERLAP_CHARGE * counts * resemblance
 
     chosen: list[int] = []
-    waiting, axes = np.flatnonzero(eligible), known
-    planes = (planes - planes @ known.T @ known)[waiting]
+    waiting, axes = np.arange(len(counts)), known
+    planes = planes - planes @ known.T @ known
     steady = shifted(groups, noise) & (resemblance < DISTINCT**4) & (groups.values.max() < STIFF)
     while len(waiting) and len(axes) < width:
         gains, unmet, directions = _new_directions(planes, second[waiting], precision[waiting])
@@ -68,7 +56,7 @@ def _greedy(groups: Changes, noise: Floats, known: Floats, eligible: Bools, kept
             spent = gains[index] < min(ERROR_ALLOWANCE * chance[index], change[g] / 4) or (
                 gains[index] < NOTHING_NEW * change[g] and _is_several(groups, g, axes, noise[g])
             )
-            if not kept[g] and (kept[waiting[~taken]].sum() >= room or (spent and chosen)):
+            if spent and chosen and not keep_all:
                 continue
             # Groups that a mean shift fixes, and that need no parent, can go in the same step.
             alike = np.linalg.norm(axes[before:] @ directions[index]) > DISTINCT

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import unbraid as ub
+from tests.latent.cases import from_moments
+from unbraid import limits
+from unbraid.latent.detect import screening
+from unbraid.latent.detect.scope import find_scope
+
+
+def test_contexts_tested_a_few_at_a_time_give_the_same_model(monkeypatch):
+    truth = ub.simulate.latent(shift=2, noise=0.3, n_inert=40)
+    experiment = truth.sample(300, seed=1).experiment()
+    at_once = ub.fit_latent(experiment)
+    monkeypatch.setattr(screening, "MAX_WORKSPACE_ENTRIES", 7 * 10**2)
+    in_batches = ub.fit_latent(experiment)
+    assert len(at_once.edges) > 0
+    assert_allclose(in_batches.adjacency, at_once.adjacency, atol=1e-6)
+    assert_allclose(in_batches.contexts["q_value"], at_once.contexts["q_value"], rtol=1e-6)
+    held = screening.screen(find_scope(experiment, experiment.contexts.index("control")), 0.01).held
+    assert len(held.contexts) <= 8
+
+
+def test_more_latents_than_the_limit_are_refused_and_not_merged(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_LATENTS", 6)
+    spreads = [np.diag(np.where(np.arange(7) == k, 0.2, 1)) for k in range(-1, 7)]
+    with pytest.raises(ub.InputError, match="at least 7 different directions"):
+        ub.fit_latent(from_moments(spreads, np.zeros((8, 7)), 1000))
+
+
+def test_too_many_contexts_with_an_effect_are_refused(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_HELD_ENTRIES", 100)
+    with pytest.raises(ub.InputError, match="may have an effect"):
+        ub.fit_latent(ub.simulate.latent().exact())
+
+
+@pytest.mark.parametrize(("shifts", "found"), [([0.25, 0], 0), ([0.25, 0.25], 2)])
+def test_a_faint_context_needs_another_that_shares_its_direction(shifts, found):
+    means = np.zeros((41, 2))
+    means[1:21, 0], means[21:23, 1] = 3, shifts
+    model = ub.fit_latent(from_moments([np.eye(2)] * 41, means, 600))
+    assert sum(model.targets[f"guide{k}"] is not None for k in (21, 22)) == found

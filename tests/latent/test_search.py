@@ -1,0 +1,92 @@
+"""For each step of the start and the search, a case that goes wrong without it."""
+
+import numpy as np
+import pytest
+
+import unbraid as ub
+from tests.latent.cases import counts, from_moments, shd
+from unbraid.latent.likelihood import optimum
+
+
+def simulated(rows, seed, protocol="shrink", **options):
+    truth = ub.simulate.latent(protocol, seed=seed, **options)
+    return truth, truth.sample_moments(rows, seed + 1000)
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """The solver's iterations in each fit, and the links in each information."""
+    done, minimize, information = (
+        {"steps": [], "links": []},
+        optimum.minimize,
+        optimum.link_information,
+    )
+
+    def counting_steps(*arguments, **options):
+        found = minimize(*arguments, **options)
+        done["steps"].append(found.iterations)
+        return found
+
+    def counting_links(fisher, links):
+        done["links"].append(len(links))
+        return information(fisher, links)
+
+    monkeypatch.setattr(optimum, "minimize", counting_steps)
+    monkeypatch.setattr(optimum, "link_information", counting_links)
+    return done
+
+
+@pytest.mark.parametrize("seed", [25, 27], ids=["promotion", "reversal"])
+def test_a_wrong_first_order_is_mended(seed):
+    assert shd(*simulated(300, seed, n_latents=7, density=0.4)) == 0
+
+
+def test_a_complete_graph_is_ordered_and_kept():
+    assert shd(*simulated(1000, 1, n_latents=24, density=1, shift=2)) <= 12
+
+
+def test_a_dense_graph_converges_in_few_steps_with_sound_errors(work):
+    truth, experiment = simulated(1000, 2, n_latents=50, n_features=50, density=0.25, shift=2)
+    model = ub.fit_latent(experiment)
+    assert ub.metrics.latent_errors(model, truth).shd <= 3
+    assert model.edges["std_error"].max() < 0.1
+    assert work["steps"][0] < 100
+
+
+@pytest.mark.parametrize("seed", [5, 6], ids=["ordered after its parts", "taken out of a group"])
+def test_a_double_hit_with_no_label_takes_no_latent(seed):
+    truth, experiment = simulated(300, seed, density=0.4, shift=2, n_double=4, guides=2)
+    model = ub.fit_latent(experiment)
+    assert ub.metrics.grouping_accuracy(model, truth) == 1
+    assert ub.metrics.latent_errors(model, truth).shd <= 1
+
+
+def test_guides_that_nearly_agree_are_never_two_latents():
+    means = 3 * np.array([[0, 0, 0], [1, 0, 0], [1, 0.3, 0], [0, 0, 1]])
+    model = ub.fit_latent(from_moments([np.eye(3)] * 4, means, 100_000))
+    assert len(model.nodes) == 2
+    assert model.targets["guide1"] == model.targets["guide2"]
+
+
+def test_loose_latents_do_not_turn_toward_noise():
+    false = 0
+    for seed in range(10):
+        truth = ub.simulate.latent(density=0, shift=1, n_features=30, noise=0.3, seed=seed)
+        model = ub.fit_latent(truth.sample_moments(80, seed + 1000, n_control=1000))
+        assert len(model.nodes) >= 4
+        false += counts(model, truth, leads=True)[1]
+    assert false <= 1
+
+
+def test_huge_oblique_shifts_cost_few_steps(work):
+    rng = np.random.default_rng(0)
+    means = np.vstack([np.zeros(30), 20 * rng.normal(size=(12, 30))])
+    covariances = [np.cov(rng.normal(size=(30, 1000))) for _ in means]
+    assert len(ub.fit_latent(from_moments(covariances, means, 1000)).nodes) == 12
+    assert sum(work["steps"]) < 150
+    assert sum(work["links"]) < 66
+
+
+def test_obvious_edges_are_added_before_any_is_scored_exactly(work):
+    assert shd(*simulated(1000, 0, n_latents=60, n_features=60, density=0.15, shift=2)) <= 2
+    assert len(work["links"]) == 1

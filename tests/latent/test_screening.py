@@ -35,7 +35,7 @@ def test_too_many_contexts_with_an_effect_are_refused(monkeypatch):
         ub.fit_latent(ub.simulate.latent().exact())
 
 
-@pytest.mark.parametrize(("shifts", "found"), [([0.25, 0], 0), ([0.25, 0.25], 2)])
+@pytest.mark.parametrize(("shifts", "found"), [([0.22, 0], 0), ([0.22, 0.22], 2)])
 def test_a_faint_context_needs_another_that_shares_its_direction(shifts, found):
     means = np.zeros((41, 2))
     means[1:21, 0], means[21:23, 1] = 3, shifts

@@ -23,6 +23,7 @@ from unbraid.numerics.moments import Moments
 Parts = Mapping[int, tuple[int, ...]]
 # The share of a combination's change that must outlast the undoing. Its errors leave less.
 OUTLASTING = 0.02
+LEAST_WORTH = 0.1  # of its rows, that a stand-in keeps: its mean is known whatever the variances
 BLENDED = "{other} is hit only in combinations, which do not tell it from their other parts."
 
 
@@ -117,11 +118,13 @@ def undone(both: Moments, single: Moments, q: Floats) -> Moments:
     variance = float(1 / (b @ q))
     b *= variance
     scale = 1 / math.sqrt(max(variance, 1.0))
+    # A target that hardly varies says little of how others follow it.
+    rows = np.clip(variance, LEAST_WORTH, 1) / (1 / both.counts + 1 / single.counts)
 
     def restored(along: Floats) -> Moments:
         moved = both.mapped(np.eye(len(q)) + np.outer(along, scale * b - q), 0 * q)
         return Moments(
-            1 / (1 / both.counts + 1 / single.counts),
+            rows,
             moved.means - along * scale * (b @ single.means[0]),
             moved.covariances + (1 - scale**2 * variance) * np.outer(along, along),
         )

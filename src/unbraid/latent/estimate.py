@@ -85,6 +85,7 @@ def estimate(
         explained=explained,
         fit_p_values=p_values,
         distortion=distortion,
+        combinations=frozenset(parts),
         several=frozenset(held.contexts[active & ~hit].tolist()),
     )
     return LatentEstimate(in_features(solution, screening.scope), results, converged)

@@ -55,6 +55,13 @@ def edge_counts(
 
     Features are matched by name, and latents one to one through the contexts that hit them. An
     edge is false if it is reversed, is not direct, or joins a latent that has no match.
+
+    Examples:
+        >>> import unbraid as ub
+        >>> truth = ub.simulate.confounded(5, 1)
+        >>> found = edge_counts(ub.fit_confounded(truth.exact()), truth)
+        >>> found.true == found.planted, found.false
+        (True, 0)
     """
     real, partner = np.asarray(truth.adjacency) != 0, _partners(model, truth)
     edges = model.edges if leads else model.edges[model.edges["identified"].astype(bool)]

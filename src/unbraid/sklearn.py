@@ -83,7 +83,18 @@ class _Transformer(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
 
 class LatentTransformer(_Transformer):
-    """Features to latents. The parameters are those of `read` and `fit_latent`."""
+    """Features to latents. The parameters are those of `read` and `fit_latent`.
+
+    Attributes:
+        model_: the fitted `LatentModel`.
+
+    Examples:
+        >>> import unbraid as ub
+        >>> table = ub.simulate.latent(n_latents=2, shift=2).sample(200).table
+        >>> X, y = table.drop(columns="context"), table["context"]
+        >>> LatentTransformer("control").fit_transform(X, y).shape
+        (600, 2)
+    """
 
     def __init__(
         self,
@@ -111,7 +122,18 @@ class LatentTransformer(_Transformer):
 
 
 class ConfoundedTransformer(_Transformer):
-    """Features to confounders. The parameters are those of `read` and `fit_confounded`."""
+    """Features to confounders. The parameters are those of `read` and `fit_confounded`.
+
+    Attributes:
+        model_: the fitted `ConfoundedModel`.
+
+    Examples:
+        >>> import unbraid as ub
+        >>> table = ub.simulate.confounded(5, 1).sample(500).table
+        >>> X, y = table.drop(columns="context"), table["context"]
+        >>> ConfoundedTransformer("control").fit_transform(X, y).shape
+        (3000, 1)
+    """
 
     def __init__(
         self,

@@ -137,7 +137,7 @@ def test_a_file_written_in_blocks_is_the_sample(tmp_path, monkeypatch):
     written, sample = truth.write(tmp_path / "s.h5ad", 10, seed=3), truth.sample(10, seed=3)
     stored = anndata.read_h5ad(tmp_path / "s.h5ad")
     assert (sample.counts != stored.X).nnz == 0
-    pd.testing.assert_frame_equal(stored.obs.astype(str), sample.to_anndata().obs.astype(str))
+    assert stored.obs.to_csv() == sample.to_anndata().obs.to_csv()
     pd.testing.assert_frame_equal(written.latents, sample.latents)
     aimed = stored.obs.dropna()
     assert aimed["context"].str.split("_").str[0].tolist() == aimed["target"].tolist()

@@ -121,6 +121,10 @@ def confounded(
 
     A context is labelled with its target's name. `n_intervened` keeps that many of them, at random;
     `targets` replaces them with any labels, each with one feature or several.
+
+    Examples:
+        >>> confounded(4, 1, n_intervened=2).sample(100).table.shape
+        (300, 5)
     """
     if interventions not in KINDS:
         raise InputError(f"`interventions` is one of {listing(KINDS)}, not {interventions!r}.")

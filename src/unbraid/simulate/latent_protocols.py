@@ -86,6 +86,10 @@ def latent(
         targets_per_context: above 1, each guide hits that many random latents (Appendix G).
         noise: the features' mean noise, as a multiple of the signal's root mean square.
         n_nuisance: Gaussian factors that are the same in every context.
+
+    Examples:
+        >>> latent(n_latents=3, density=1)
+        LatentTruth(latents=3, features=10, contexts=4, edges=3)
     """
     plan = _plan(
         protocol,

@@ -76,6 +76,11 @@ def planted(
         n_cells: cells a guide. The rest are controls.
         disjoint: whether the latents divide the 60 most expressed genes between them, rather than
             each drawing 15 by itself.
+
+    Examples:
+        >>> real = pd.DataFrame(np.random.default_rng(0).poisson(5, (1000, 60)))
+        >>> int(planted(real, n_cells=100).sample().labels.value_counts()["control"])
+        200
     """
     require_shares(cut=cut, density=density)
     real = _whole_numbers(counts)

@@ -155,3 +155,11 @@ def test_the_globin_enhancer_moves_globins(real):
 def test_shrinkage_halves_the_error_on_held_out_cells(real):
     shrunk, raw = real.held_out_errors(0, least_mean=0.1)
     assert 0 < shrunk < raw / 2
+
+
+def test_a_given_error_that_is_small_by_chance_is_not_trusted_by_the_fits():
+    rng = np.random.default_rng(0)
+    estimate = pd.DataFrame(rng.normal(size=(20, 500)))
+    errors = pd.DataFrame(np.sqrt(rng.chisquare(4, (20, 500)) / 4))
+    given = ub.Experiment.from_effects(estimate, errors)
+    assert np.abs(given.contrasts.z_scores).max() < 5 < np.abs(estimate / errors).max(axis=None)

@@ -287,7 +287,7 @@ class Experiment:
         them: the features, the control's part of the variance, and a few contexts at a time."""
         control, known = self._control(), self._known
         if not isinstance(known, RowMoments) or (self._all_columns is None and not known.is_whole):
-            found = self.contrasts
+            found = known.given if isinstance(known, GivenEffects) else self.contrasts
             whole = (slice(0, len(self.contexts)), found.estimate, found.variance, found.z_scores)
             return self.features, found.variance[control], iter([whole])
         measured = known.measurement

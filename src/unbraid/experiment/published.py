@@ -25,6 +25,9 @@ MOST_SHARED = 0.9  # of a feature's least variance
 @dataclass(frozen=True, eq=False)
 class GivenEffects:
     given: Contrasts
+    # For the fits, with no variance below its usual size. Errors from a few samples are noisy, and
+    # those that are small by chance would pass for precise effects.
+    steadied: Contrasts
 
     @property
     def counts(self) -> Floats:
@@ -41,7 +44,7 @@ class GivenEffects:
     def contrasts(self, control: int) -> Contrasts:
         if control != self.given.control:
             raise InputError("Effects that were given are against their own control, and no other.")
-        return self.given
+        return self.steadied
 
     def shift_p_values(self, contrasts: Contrasts) -> Floats:
         """Simes' test, which holds however the features are correlated."""
@@ -52,10 +55,11 @@ class GivenEffects:
     def subset(self, kept: Ints) -> "GivenEffects":
         if self.given.control not in kept:
             raise InputError("A subset of effects must keep the control that they are against.")
-        return GivenEffects(self.given.of_contexts(kept, kept.tolist().index(self.given.control)))
+        control = kept.tolist().index(self.given.control)
+        return GivenEffects(*(x.of_contexts(kept, control) for x in (self.given, self.steadied)))
 
     def of_features(self, at: Ints) -> "GivenEffects":
-        return GivenEffects(self.given.of_features(at))
+        return GivenEffects(self.given.of_features(at), self.steadied.of_features(at))
 
 
 def given_effects(
@@ -87,11 +91,25 @@ def given_effects(
     variance = (std_error.loc[rows, columns].where(known, np.inf).to_numpy() * unit) ** 2
     names = (f"control {n}" if n > 1 else "control" for n in count(1))
     control = next(name for name in names if name not in known.index)
-    labels, z_scores = tuple(sorted([*known.index, control])), values / np.sqrt(variance)
-    at, shared = labels.index(control), _shared(z_scores, variance)
-    arrays = np.insert(values, at, 0, 0), np.insert(variance - shared, at, shared, 0)
-    contrasts = Contrasts(*arrays, np.insert(z_scores, at, 0, 0), at)
-    return labels, tuple(known.columns), GivenEffects(contrasts), omissions
+    labels = tuple(sorted([*known.index, control]))
+    given = _contrasts(values, variance, labels.index(control))
+    steadied = _contrasts(values, np.maximum(variance, _usual(variance)), labels.index(control))
+    return labels, tuple(known.columns), GivenEffects(given, steadied), omissions
+
+
+def _contrasts(values: Floats, variance: Floats, control: int) -> Contrasts:
+    """With a row put in for the control."""
+    z_scores = values / np.sqrt(variance)
+    shared = _shared(z_scores, variance)
+    arrays = np.insert(values, control, 0, 0), np.insert(variance - shared, control, shared, 0)
+    return Contrasts(*arrays, np.insert(z_scores, control, 0, 0), control)
+
+
+def _usual(variance: Floats) -> Floats:
+    """Each pair's variance as its feature's median times its context's."""
+    known = np.where(np.isfinite(variance), variance, np.nan)
+    by_feature = np.nanmedian(known, axis=0)
+    return np.outer(np.nanmedian(known / by_feature, axis=1), by_feature)
 
 
 def _table(table: Any, what: str) -> pd.DataFrame:

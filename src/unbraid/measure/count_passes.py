@@ -20,7 +20,15 @@ from unbraid.measure.measurement import changed, in_pieces, reference_of
 from unbraid.measure.normalize import take
 from unbraid.measure.rates import expected_sums, fit_rates, fit_shares
 from unbraid.measure.regression import Regression, regression_of
-from unbraid.measure.terms import Layout, PatternParts, Patterns, Predictor, sums_by, terms_of
+from unbraid.measure.terms import (
+    CACHED_CELLS,
+    Layout,
+    PatternParts,
+    Patterns,
+    Predictor,
+    sums_by,
+    terms_of,
+)
 from unbraid.measure.units import BetweenUnits, between_units
 from unbraid.rows.rows import Piece, Rows
 from unbraid.sources.source import Matrix, is_sparse
@@ -109,14 +117,12 @@ def _sums(layout: Layout, depth: Depth, summed: Ints, piece: Piece) -> tuple[Any
     depths, terms = depth(piece), terms_of(layout, piece.design)
     counts = _counts(piece.values, summed, depth.dtype)
     patterns = PatternParts([Patterns.of(layout, piece.design, terms, depths)])
-    pairs, inverse = _pairs_of(counts), 1 / np.where(depths > 0, depths, np.inf)
+    sums = [sums_by(groups, counts) for groups in terms]
+    pairs = _pairs_of(counts, overwrite=is_sparse(piece.values))
+    inverse = 1 / np.where(depths > 0, depths, np.inf)
     influence = _influences(depth, summed, pairs) * inverse
-    sums = (
-        *(sums_by(groups, counts) for groups in terms),
-        _Extent(influence.sum(), influence.max()),
-    )
     by_context = [sums_by(terms.members, pairs, inverse)] if layout.is_one_way else []
-    return patterns, *sums, *by_context
+    return patterns, *sums, _Extent(influence.sum(), influence.max()), *by_context
 
 
 @dataclass(frozen=True)
@@ -128,8 +134,12 @@ class _Extent:
         return _Extent(self.total + other.total, max(self.largest, other.largest))
 
 
-def _pairs_of(counts: Matrix) -> Matrix:
-    """`x (x - 1)`."""
+def _pairs_of(counts: Matrix, overwrite: bool = False) -> Matrix:
+    """`x (x - 1)`, in place if `overwrite` and they are dense."""
+    if overwrite and not is_sparse(counts):
+        for run in np.array_split(counts, counts.size // CACHED_CELLS + 1):
+            run *= run - 1
+        return counts
     entries = counts.data if is_sparse(counts) else counts
     pairs = entries - 1
     pairs *= entries

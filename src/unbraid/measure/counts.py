@@ -92,8 +92,10 @@ class CountMeasurement(Measurement):
 
     @cached_property
     def typical_rates(self) -> Floats:
-        """(s,) a geometric mean, so that one context's fiftyfold rise does not set it."""
-        return np.exp(self.counts @ self.log_rates(slice(None)) / self.counts.sum())
+        """(s,) the reference's, or the geometric mean of all if that is higher. Neither a
+        fiftyfold rise nor a silencing in some context then sets it."""
+        logs = self.log_rates(slice(None))
+        return np.exp(np.maximum(self.counts @ logs / self.counts.sum(), logs[self.reference]))
 
     @cached_property
     def mean_depths(self) -> Floats:

@@ -16,7 +16,7 @@ from unbraid.measure.terms import CACHED_CELLS, Csr, one_hot
 from unbraid.measure.variability import Spread, spread_of
 from unbraid.rows.covariates import covariates_of, role_of
 from unbraid.rows.survey import describe
-from unbraid.sources.source import Block, Matrix, Source, is_sparse
+from unbraid.sources.source import Block, Matrix, Source, is_sparse, row_run
 
 
 class Scorer:
@@ -100,7 +100,8 @@ class Scorer:
         chosen, scores = take(raw, self.normalizer.columns), []
         step = CACHED_CELLS // len(self.mean) + 1
         for run in (slice(start, start + step) for start in range(0, len(depths), step)):
-            counts = np.array(chosen[run].toarray() if is_sparse(chosen) else chosen[run], float)
+            own = row_run(chosen, run.start, run.stop)
+            counts = np.array(own.toarray() if is_sparse(own) else own, float)
             shifts = covariates[run] @ self.slopes if covariates.nnz else None
             changes = relative(counts, depths[run], self.spare, self.mean, shifts)
             scores.append(changes @ self.weights if self.logs is None else self.logs(changes))

@@ -11,7 +11,7 @@ import numpy as np
 from unbraid.base.arrays import Bools, Ints
 from unbraid.rows import passes
 from unbraid.rows.design import Design, RowDesign
-from unbraid.sources.source import Block, Matrix, Source, Tags
+from unbraid.sources.source import Block, Matrix, Source, Tags, row_run
 
 
 class Piece(NamedTuple):
@@ -21,7 +21,7 @@ class Piece(NamedTuple):
     design: RowDesign
 
     def take(self, start: int, stop: int) -> "Piece":
-        return Piece(self.values[start:stop], self.design.take(slice(start, stop)))
+        return Piece(row_run(self.values, start, stop), self.design.take(slice(start, stop)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,9 @@
 """The first pass: which labels there are, and what kind of numbers each column holds."""
 
+import operator
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,10 @@ from scipy import sparse
 from unbraid import limits
 from unbraid.base.arrays import Bools, Floats
 from unbraid.rows.labels import LabelRule
-from unbraid.sources.source import Block, Matrix, Tags, is_sparse
+from unbraid.sources.source import Block, Matrix, Tags, is_sparse, row_run
 
 MAX_NUMBERED_LEVELS = 100  # whole numbers with more values than this count something
+CACHED_ENTRIES = 150_000
 PROBE_ROWS = 4  # enough to rule out most columns before looking at the whole of them
 
 
@@ -156,15 +159,24 @@ def _dense(values: Floats) -> Columns:
 
 
 def _sparse(values: Matrix) -> Columns:
+    """A run of rows at a time, whose temporary arrays stay in the cache."""
+    rows, width = values.shape
+    step = max(CACHED_ENTRIES, 8 * width) * rows // max(values.nnz, 1) + 1
+    runs = (_sparse_run(row_run(values, start, start + step)) for start in range(0, rows, step))
+    return reduce(operator.add, runs)
+
+
+def _sparse_run(values: Matrix) -> Columns:
     rows, width = values.shape
     where, entries = values.indices.astype(np.intp), values.data
     stored = np.bincount(where, minlength=width)
     lowest = entries.min(initial=1)
     # Typed as the entries are, or NumPy takes a slow path.
     low, high = np.zeros(width, entries.dtype), np.zeros(width, entries.dtype)
-    if (full := np.flatnonzero(stored == rows)).size:
-        low[full] = high[full] = values[:, full].min(axis=0).toarray().ravel()
-    if not lowest >= 0:
+    if (full := stored == rows).any():  # every row has these, so the first gives a start
+        first = slice(values.indptr[1])
+        low[where[first]] = high[where[first]] = np.where(full[where[first]], entries[first], 0)
+    if full.any() or not lowest >= 0:
         np.minimum.at(low, where, entries)
     np.maximum.at(high, where, entries)
     whole = (low >= 0) & np.isfinite(high)

@@ -25,6 +25,7 @@ from unbraid.sources.source import (
     Source,
     is_dask,
     is_sparse,
+    row_run,
 )
 
 MAX_SPARSE_ROWS = 8192
@@ -255,7 +256,7 @@ def _slices(matrix: Any) -> Iterator[Matrix]:
         matrix = matrix.tocsr()
     step = _block_rows(matrix.shape, matrix.nnz if is_sparse(matrix) else None)
     for start in range(0, max(matrix.shape[0], 1), step):
-        yield matrix[start : start + step]
+        yield row_run(matrix, start, start + step)
 
 
 def _bucket_slices(bucket: tuple[Regrouped, int]) -> Iterator[Matrix]:
@@ -279,7 +280,7 @@ def _blocks(
     for values in load(data):
         stop = start + values.shape[0]
         if is_sparse(values):
-            values = sparse.csr_array(values)
+            values = values if isinstance(values, sparse.csr_array) else sparse.csr_array(values)
             if not values.has_canonical_format:
                 values = values.copy()
                 values.sum_duplicates()

@@ -203,3 +203,16 @@ def reading(origin: str, *errors: type[BaseException]) -> Iterator[None]:
             f"Cannot read {origin}: {error}. It may be truncated or corrupt; "
             "copy or export it again."
         ) from error
+
+
+def row_run(matrix: Matrix, start: int, stop: int) -> Matrix:
+    """`matrix[start:stop]` as a view. SciPy's own slice of CSR is a copy, and a slow one."""
+    if not is_sparse(matrix):
+        return matrix[start:stop]
+    pointers = matrix.indptr[start : stop + 1]
+    entries = slice(pointers[0], pointers[-1])
+    run = sparse.csr_array((len(pointers) - 1, matrix.shape[1]), dtype=matrix.dtype)
+    # Set afterwards, since the constructor would copy them.
+    run.data, run.indices = matrix.data[entries], matrix.indices[entries]
+    run.indptr = pointers - pointers[0]
+    return run

@@ -175,9 +175,8 @@ class CountMeasurement(Measurement):
     def departures(self, control: int) -> Callable[[Piece], tuple[Floats, Floats]]:
         mean = self._means(slice(control, control + 1))
         shifts = Predictor(self.layout, np.vstack([0 * mean, self._slopes]), alike=True)
-        weights, spare = self.steady_weights, np.zeros(len(self.at))
-        if weights is not None:
-            spare = self._typical_count - weights[self.at]
+        weights = np.zeros(len(self.summed)) if self.steady_weights is None else self.steady_weights
+        spare = self._typical_count - weights[self.at]
         return partial(_departures, self._steady_depth, spare, self.columns, mean[0], shifts)
 
     def _compare(self, contexts: slice, control: int, leverage: Floats) -> tuple[Floats, ...]:

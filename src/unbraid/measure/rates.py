@@ -118,22 +118,22 @@ class _Problem:
             step = self._newton_step(gradient, expected)
             rise = (self.matrix @ step).max(axis=0)
             found[:, going] += step / np.maximum(rise / LONGEST_STEP, 1)
-            if not len(going := going[np.vecdot(gradient, step, axis=0) > SETTLED]):
+            if not len(going := going[np.vecdot(gradient.T, step.T) > SETTLED]):
                 break
 
     def _newton_step(self, gradient: Floats, expected: Floats) -> Floats:
         step, gained = np.zeros(gradient.shape), np.zeros(gradient.shape[1])
         going, residual = np.arange(len(gained)), gradient
         direction = self.regression.solve(residual)
-        size = np.vecdot(residual, direction, axis=0)
+        size = np.vecdot(residual.T, direction.T)
         for _ in range(MAX_GRADIENTS):
             curved = self.matrix.T @ (expected * (self.matrix @ direction))
-            length = size / (np.vecdot(direction, curved, axis=0) + TINY)
+            length = size / (np.vecdot(direction.T, curved.T) + TINY)
             step[:, going] += length * direction
             gained[going] += length * size
             residual = residual - length * curved
             solved = self.regression.solve(residual)
-            before, size = size + TINY, np.vecdot(residual, solved, axis=0)
+            before, size = size + TINY, np.vecdot(residual.T, solved.T)
             direction = solved + size / before * direction
             left = length * size > SOLVED * np.maximum(gained[going], SETTLED / 10)
             if not left.any():

@@ -200,12 +200,60 @@ def doubles(first):
     show(pd.DataFrame(rows).groupby("one upstream", as_index=False).median())
 
 
+def edge_totals(fits):
+    """Identified edges and leads, true and false, over pairs of a model and its truth."""
+    true, false, planted = np.sum([ub.metrics.edge_counts(*pair) for pair in fits], axis=0)
+    selected = np.sum([ub.metrics.edge_counts(*pair, leads=True) for pair in fits], axis=0)
+    leads = {"true leads": selected[0] - true, "false leads": selected[1] - false}
+    return {"planted": planted, "found": true, "false": false} | leads
+
+
+def chain(first):
+    rows = []
+    for kept, n in [(0.0, 500), (0.3, 500), (0.2, 5000), ([0, 0.4, 0.7], 500)]:
+        fits = []
+        for seed in tracked(range(first, first + 40), "chain"):
+            truth = ub.simulate.chain(kept, seed=seed)
+            fits.append((ub.fit_latent(truth.sample(n, seed + 10**6).experiment()), truth))
+        rows.append({"kept": kept, "rows": n} | edge_totals(fits))
+    show(rows)
+
+
+def curvature(first):
+    rows = []
+    for n in (500, 5000, 50_000):
+        fits = []
+        for truth, seed in truths(15, first, n_features=20, density=0.4, shift=2, noise=0.3):
+            sample = truth.sample(n, seed)
+            values = sample.table[truth.features]
+            values = values / values[sample.table["context"] == truth.control].std()
+            table = (values + 0.05 * values**2).assign(context=sample.table["context"])
+            fits.append((ub.fit_latent(replace(sample, table=table).experiment()), truth))
+        rows.append({"rows": n} | edge_totals(fits))
+    show(rows)
+
+
+def misfit(first):
+    rows = []
+    for name, protocol, shape, n in [
+        ("d 5", "shrink", SMALL | {"shift": 2}, 2500),
+        ("d 20", "shrink", MEDIUM | {"shift": 2}, 1000),
+        ("screen", "screen", {}, 300),
+    ]:
+        for truth, seed in truths(3, first, protocol, **shape):
+            sample = truth.sample(n, seed)
+            both = sample.experiment(), ub.simulate.misfit(sample, seed).experiment()
+            clean, distorted = (seconds(lambda e=e: ub.fit_latent(e), 1) for e in both)
+            rows.append({"case": name, "clean (s)": clean, "ratio": distorted / clean})
+    show(pd.DataFrame(rows).groupby("case", as_index=False, sort=False).median())
+
+
 def seconds(work, repeats=3):
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = time.process_time()
         work()
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return min(times)
 
 
@@ -226,18 +274,25 @@ def speed(first):
 def growth(first):
     """The last row's peak memory is that case's own if this study is run alone."""
     rows = []
-    for size, density in [(25, 0.137), (50, 0.067), (100, 0.033), (200, 0.0165), (200, 0.04)]:
+    for size, density in [
+        (25, 0.137),
+        (50, 0.067),
+        (50, 0.25),
+        (100, 0.033),
+        (200, 0.0165),
+        (200, 0.04),
+    ]:
         ((truth, seed),) = truths(
             1, first, n_latents=size, n_features=size, density=density, shift=2
         )
-        experiment, start = truth.sample_moments(1000, seed), time.perf_counter()
+        experiment, start = truth.sample_moments(1000, seed), time.process_time()
         model = ub.fit_latent(experiment)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         rows.append(
             {
                 "d": size,
                 "edges": np.count_nonzero(truth.adjacency),
-                "seconds": time.perf_counter() - start,
+                "seconds": time.process_time() - start,
             }
             | {"SHD": ub.metrics.latent_errors(model, truth).shd}
             | {"peak GB": peak / (1e9 if sys.platform == "darwin" else 1e6)}
@@ -309,7 +364,20 @@ def papalexi_study(path, first):
 
 SIMULATED = {
     study.__name__: study
-    for study in (exact, accuracy, screen, noise, control, soft, doubles, speed, growth)
+    for study in (
+        exact,
+        accuracy,
+        screen,
+        noise,
+        control,
+        soft,
+        doubles,
+        chain,
+        curvature,
+        misfit,
+        speed,
+        growth,
+    )
 }
 
 

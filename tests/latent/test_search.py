@@ -53,12 +53,14 @@ def test_a_dense_graph_converges_in_few_steps_with_sound_errors(work):
     assert work["steps"][0] < 100
 
 
-@pytest.mark.parametrize("seed", [5, 6], ids=["ordered after its parts", "taken out of a group"])
-def test_a_double_hit_with_no_label_takes_no_latent(seed):
+@pytest.mark.parametrize(
+    ("seed", "most"), [(5, 1), (6, 0)], ids=["ordered after its parts", "taken out of a group"]
+)
+def test_a_double_hit_with_no_label_takes_no_latent(seed, most):
     truth, experiment = simulated(300, seed, density=0.4, shift=2, n_double=4, guides=2)
     model = ub.fit_latent(experiment)
     assert ub.metrics.grouping_accuracy(model, truth) == 1
-    assert ub.metrics.latent_errors(model, truth).shd <= 1
+    assert ub.metrics.latent_errors(model, truth).shd <= most
 
 
 def test_guides_that_nearly_agree_are_never_two_latents():
@@ -68,14 +70,14 @@ def test_guides_that_nearly_agree_are_never_two_latents():
     assert model.targets["guide1"] == model.targets["guide2"]
 
 
-def test_loose_latents_do_not_turn_toward_noise():
+def test_faint_latents_with_no_edges_get_no_leads():
     false = 0
-    for seed in range(10):
+    for seed in range(5):
         truth = ub.simulate.latent(density=0, shift=1, n_features=30, noise=0.3, seed=seed)
         model = ub.fit_latent(truth.sample_moments(80, seed + 1000, n_control=1000))
         assert len(model.nodes) >= 4
         false += counts(model, truth, leads=True)[1]
-    assert false <= 1
+    assert false == 0
 
 
 def test_huge_oblique_shifts_cost_few_steps(work):
@@ -85,6 +87,12 @@ def test_huge_oblique_shifts_cost_few_steps(work):
     assert len(ub.fit_latent(from_moments(covariances, means, 1000)).nodes) == 12
     assert sum(work["steps"]) < 150
     assert sum(work["links"]) < 66
+
+
+def test_misfit_costs_few_steps(work):
+    truth = ub.simulate.latent(n_latents=8, n_features=24, density=0.15, shift=2, seed=1)
+    assert ub.fit_latent(ub.simulate.misfit(truth.sample(500, seed=1)).experiment()).nodes
+    assert sum(work["steps"]) < 300
 
 
 def test_obvious_edges_are_added_before_any_is_scored_exactly(work):

@@ -37,16 +37,10 @@ class Problem:
     n_nodes: int
     interventions: str
     cuts: Floats  # (K,) the share of its mechanism's parents that each context takes away
-    surcharges: Floats  # (d,) on each edge at a node whose direction is loose
 
     @property
     def soft(self) -> bool:
         return self.interventions == "soft"
-
-    @cached_property
-    def edge_surcharges(self) -> Floats:
-        """(M, d)."""
-        return self.surcharges[self.target, None] + self.surcharges
 
     @cached_property
     def rows(self) -> float:

@@ -73,7 +73,6 @@ def optimise(problem: Problem, state: State, tolerance: float = TOLERANCE) -> Op
     state, at, converged = _quasi_newton(problem, state, tolerance)
     charges = edge_charges(problem, int(state.edges.sum()))
     paid = charges[:-1].sum() + charges[0] * state.overlapping.sum()
-    paid += problem.edge_surcharges[state.edges].sum()
     coupling = geometry(problem, state).coupling
     stranded = not converged and dots(coupling, coupling).max() > STIFF
     return Optimum(state, at, float(2 * at.value + paid), bool(stranded))

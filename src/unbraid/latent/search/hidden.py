@@ -28,7 +28,6 @@ def next_hidden(problem: Problem, fit: Optimum, misfit_share: float) -> tuple[Fl
     parent = b * variance[:, None] - q
     beyond = np.maximum(dots(parent[:, d:], parent[:, d:]), dots(q[:, d:], q[:, d:]))
     promise = np.bincount(node, problem.weights) * beyond / np.minimum(variance, 1)
-    promise -= problem.surcharges[: len(promise)]
     best = int(promise.argmax())
     others = np.arange(len(q[best])) < d
     others[best] = False
@@ -38,13 +37,21 @@ def next_hidden(problem: Problem, fit: Optimum, misfit_share: float) -> tuple[Fl
 
 def is_supported(problem: Problem, fit: Optimum, misfit_share: float) -> bool:
     """Whether the last node visibly drives another, and pays for its direction."""
-    state, others = fit.state, np.arange(problem.n_nodes) < problem.n_nodes - 1
+    state = fit.state
     if np.abs(geometry(problem, state).coupling[:, -1]).max() < VISIBLE:
         return False
     price = _price(len(state.offset) - problem.n_nodes, misfit_share) + link_charge(problem)
-    barred = replace(problem, surcharges=np.where(others, problem.surcharges, np.inf))
-    cut = replace(state, edges=state.edges & others, weights=state.weights * others)
-    without = select_links(barred, optimise(barred, cut))
+    fewer = replace(problem, n_nodes=problem.n_nodes - 1)
+    others = replace(
+        state,
+        weights=state.weights[:, :-1],
+        edges=state.edges[:, :-1],
+        overlap=state.overlap[:-1, :-1],
+        overlapping=state.overlapping[:-1, :-1],
+        resting_overlap=state.resting_overlap[:-1, :-1],
+        reliability=state.reliability[:-1],
+    )
+    without = select_links(fewer, optimise(fewer, others))
     return bool(fit.criterion < without.criterion - price)
 
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from unbraid.base.arrays import Bools, Floats, Ints
-from unbraid.latent.algebra import TINY, critical, dots
+from unbraid.latent.algebra import critical, dots
 from unbraid.latent.likelihood.curvature import COLLINEAR, LEAST_INFORMATION, rough_information
 from unbraid.latent.likelihood.fisher import fisher
 from unbraid.latent.likelihood.information import Links
@@ -76,9 +76,7 @@ def _revise(
             information + np.diag(ridge),
             information @ values - gradient,
             present,
-            links.pick(
-                charges[-1] + problem.edge_surcharges, np.full(state.overlap.shape, charges[0])
-            ),
+            np.where(np.arange(len(links)) < len(links.parent), charges[-1], charges[0]),
             partial(_keeps_acyclic, links.parent, problem.target[links.mechanism], problem.n_nodes),
         )
     )
@@ -131,12 +129,10 @@ def _rough_scores(problem: Problem, fit: Optimum) -> tuple[Floats, Floats, Bools
     closed = (
         state.edges | (ancestry(problem, state.edges).T | np.eye(d, dtype=bool))[problem.target]
     )
-    closed |= np.isinf(problem.edge_surcharges)
-    scores = fit.at.by_weights**2 / information
     needed = (state.overlap - state.resting_overlap) ** 2 / (WELL_KNOWN * link_charge(problem))
     open_pairs = overlappable(problem, fit) & ~state.overlapping
     return (
-        np.where(closed, 0.0, np.maximum(scores - problem.edge_surcharges, TINY)),
+        np.where(closed, 0.0, fit.at.by_weights**2 / information),
         np.where(open_pairs, fit.at.by_overlap**2 / turning, 0.0),
         turning * np.minimum(1 / (WELL_KNOWN * problem.weights.max()), needed) > 1,
     )

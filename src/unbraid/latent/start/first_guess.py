@@ -37,34 +37,20 @@ def posed(active: Active, node_of: dict[int, int], n_nodes: int, interventions: 
         n_nodes,
         interventions,
         np.ones(len(nodes)),
-        np.zeros(n_nodes),
     )
     return with_misfit(problem, active, members, active.misfit[members])
 
 
 def with_misfit(problem: Problem, active: Active, members: list[int], misfit: Floats) -> Problem:
-    """Count each context for the rows that it is worth, and charge for what that leaves loose.
-
-    A node whose evidence hardly exceeds the dimensions that it may turn in can turn toward the
-    noise in some covariance, and make an edge of it.
-    """
-    given, d = active.contexts[members], problem.n_nodes
+    """Count each context for the rows that it is worth."""
+    given = active.contexts[members]
     # At no rows, the likelihood would have flat ridges.
     weights = np.maximum(effective_rows(given.counts / active.kurtosis[members], misfit), 1)
     by_mean = dots(given.means, given.means)
     farthest = ASTRAY * np.sqrt(np.maximum(by_mean, 1) / given.width)
     counts = np.maximum(effective_rows(given.counts, np.minimum(misfit, farthest)), 1)
     counts = np.minimum(counts, given.counts * LONGEST_SHIFT**2 / np.maximum(by_mean, TINY))
-    by_spread = np.maximum(active.each.gains[members] / given.counts - by_mean, 0)
-    gains = counts * by_mean + weights * by_spread - 2 * given.width
-    evidence, spare = np.bincount(problem.target[problem.mechanism], gains), given.width - d
-    surcharges = spare / np.maximum(evidence / max(spare, 1), 1)
-    return replace(
-        problem,
-        contexts=replace(problem.contexts, counts=counts),
-        weights=weights,
-        surcharges=np.pad(surcharges, (0, d - len(surcharges))),
-    )
+    return replace(problem, contexts=replace(problem.contexts, counts=counts), weights=weights)
 
 
 def first_state(
@@ -122,7 +108,6 @@ def _overlaps(directions: Floats, groups: Changes, noise: Floats) -> tuple[Float
 def _regressed(problem: Problem, axes: Floats, hit: int) -> tuple[Floats, Bools]:
     """Regress each target on the nodes before it; returns weights, and which look real."""
     d, rows = problem.n_nodes, problem.membership @ problem.weights
-    bar = LIKELY**2 + problem.edge_surcharges
     share = problem.membership * problem.weights / rows[:, None]
     covariances = shrunk(problem.contexts).covariances
     total, variance = np.eye(d)[problem.target], np.empty(len(rows))
@@ -135,10 +120,10 @@ def _regressed(problem: Problem, axes: Floats, hit: int) -> tuple[Floats, Bools]
         variance[row] = (spread[-1, -1] - slopes @ spread[:-1, -1]) / rows[row]
     if problem.soft:
         weights = total - np.eye(d)[problem.target]
-        return weights, weights**2 > bar * (variance + 1 / rows)[:, None]
+        return weights, weights**2 > LIKELY**2 * (variance + 1 / rows)[:, None]
     total = np.vstack([total, np.eye(d)[hit:]])
     inverse = np.linalg.inv(total)[:hit]
     weights = np.eye(d)[:hit] - inverse
     blur = inverse[:, :hit] ** 2 @ (variance + 0.25 / rows)
     children = np.cumsum(weights**2, axis=0) - weights**2
-    return weights, (weights**2 > bar * blur[:, None] * (1 + children)) & (total[:hit] != 0)
+    return weights, (weights**2 > LIKELY**2 * blur[:, None] * (1 + children)) & (total[:hit] != 0)

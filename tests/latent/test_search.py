@@ -27,9 +27,9 @@ def work(monkeypatch):
         done["steps"].append(found.iterations)
         return found
 
-    def counting_links(fisher, links):
-        done["links"].append(len(links))
-        return information(fisher, links)
+    def counting_links(fisher, links, rough):
+        done["links"].append(len(links) - (0 if rough is None else rough.sum()))
+        return information(fisher, links, rough)
 
     monkeypatch.setattr(optimum, "minimize", counting_steps)
     monkeypatch.setattr(optimum, "link_information", counting_links)
@@ -97,4 +97,6 @@ def test_misfit_costs_few_steps(work):
 
 def test_obvious_edges_are_added_before_any_is_scored_exactly(work):
     assert shd(*simulated(1000, 0, n_latents=60, n_features=60, density=0.15, shift=2)) <= 2
-    assert len(work["links"]) == 1
+    *searching, last = work["links"]
+    assert len(searching) == 1
+    assert searching[0] < last / 2

@@ -63,20 +63,27 @@ class Links:
         return len(self.parent) + len(self.first)
 
 
-def link_information(fisher: Fisher, links: Links) -> Floats:
-    """Past `HELD_ENTRIES`, the combinations are taken in runs, as if those were independent."""
-    inverse, information = blocks(fisher), np.zeros((len(links), len(links)))
+def link_information(fisher: Fisher, links: Links, rough: Bools | None = None) -> Floats:
+    """The edges marked `rough` keep their rough information, which the others allow for.
+
+    Past `HELD_ENTRIES`, the combinations are taken in runs, as if those were independent.
+    """
+    inverse, information = blocks(fisher), np.eye(len(links))
     # Between two nodes that overlap, only the part of one that is not the other can be seen.
     seen = np.ones(len(links))
     cosines = fisher.cosines[fisher.target[links.mechanism], links.parent]
     seen[: len(cosines)] = np.sqrt(np.maximum(1 - cosines**2, RIDGE))
     n, root = len(links.parent), np.eye(len(links))
-    root[:n, :n] = edge_root(fisher, links.mechanism, links.parent)
+    rough = np.zeros(n, bool) if rough is None else rough
+    order, skipped = np.argsort(~rough, kind="stable"), int(rough.sum())
+    root[:n, :n] = edge_root(fisher, links.mechanism[order], links.parent[order])
     # Each row is a combination of links.
     basis = solve_triangular(root, np.eye(len(links)), lower=True, check_finite=False)
+    root[order], basis[:, order] = root[:n].copy(), basis[:, :n].copy()
     if dots(fisher.readouts, fisher.readouts).max() < SINGLE_PRECISION:
         fisher, inverse, basis = _single(fisher), _single(inverse), basis.astype(np.float32)
-    for run in _pieces(len(links), HELD_ENTRIES // inverse.axes.size):
+    for piece in _pieces(len(links) - skipped, HELD_ENTRIES // inverse.axes.size):
+        run = skipped + piece
         information[np.ix_(run, run)] = _schur_complement(fisher, inverse, links, basis, run)
     root *= seen[:, None]
     return root @ information @ root.T

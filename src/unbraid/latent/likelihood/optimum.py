@@ -37,7 +37,6 @@ class Optimum:
     at: Evaluation
     criterion: float  # twice the objective plus the links' charges
     stranded: bool  # in a valley too narrow to descend; the weights are then only a first guess
-    information: Floats | None = None  # on the free links
 
     def whitened(self, contexts: Moments) -> Moments:
         """Moments of `u`, from moments in the problem's coordinates."""
@@ -78,8 +77,10 @@ def optimise(problem: Problem, state: State, tolerance: float = TOLERANCE) -> Op
     return Optimum(state, at, float(2 * at.value + paid), bool(stranded))
 
 
-def information_on(problem: Problem, fit: Optimum, links: Links) -> Floats:
-    return link_information(fisher(problem, fit.state, fit.at), links)
+def information_on(
+    problem: Problem, fit: Optimum, links: Links, rough: Bools | None = None
+) -> Floats:
+    return link_information(fisher(problem, fit.state, fit.at), links, rough)
 
 
 def _quasi_newton(

@@ -7,9 +7,12 @@ import numpy as np
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.latent.algebra import critical, dots, power
 from unbraid.latent.directions import best_cuts
+from unbraid.latent.likelihood.information import Links
 from unbraid.latent.likelihood.objective import geometry
+from unbraid.latent.likelihood.optimum import information_on
 from unbraid.latent.result.identification import identified
 from unbraid.latent.result.solution import Edge, Mechanism, Solution, noise_factors
+from unbraid.latent.search.links import settled_overlaps
 from unbraid.latent.search.structure import Structure
 from unbraid.latent.start.active import Active
 from unbraid.numerics.moments import Moments
@@ -141,11 +144,13 @@ def _across(vectors: Floats, directions: Floats) -> Floats:
 
 def _standard_errors(structure: Structure, total: Floats, leading: Ints) -> tuple[Floats, Floats]:
     """Of the edges when latents have variance 1, by the delta method, and the weights' z-scores."""
-    problem, state, information = structure.problem, structure.fit.state, structure.fit.information
+    problem, state = structure.problem, structure.fit.state
     row, parent = np.nonzero(state.edges)
     child, errors = problem.target[row], np.full(total.shape, np.nan)
-    if information is None or not len(row):
+    if structure.fit.stranded or not len(row):
         return errors, errors
+    links = Links.of(state.edges, state.overlapping & ~settled_overlaps(problem, structure.fit))
+    information = information_on(problem, structure.fit, links)
     scale = np.sqrt(np.abs(np.diag(information)))
     inverse = power(information / scale / scale[:, None], -1, UNDETERMINED) / scale / scale[:, None]
     covariance, shown = total @ total.T, np.isin(row, leading)

@@ -4,10 +4,16 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.latent.algebra import critical, dots
-from unbraid.latent.likelihood.curvature import COLLINEAR, LEAST_INFORMATION, rough_information
+from unbraid.latent.likelihood.curvature import (
+    COLLINEAR,
+    LEAST_INFORMATION,
+    edge_root,
+    rough_information,
+)
 from unbraid.latent.likelihood.fisher import fisher
 from unbraid.latent.likelihood.information import Links
 from unbraid.latent.likelihood.objective import Problem, State, geometry
@@ -40,7 +46,7 @@ def select_links(problem: Problem, fit: Optimum, near: list[int] | None = None) 
         rows = np.isin(problem.target, near)
     for _ in range(MAX_ROUNDS):
         state = fit.state
-        edge_scores, overlap_scores, fixed = _rough_scores(problem, fit)
+        edge_scores, overlap_scores = _rough_scores(problem, fit)
         charges = edge_charges(problem, int(state.edges.sum()))
         edge_scores[~rows] = 0
         overlap_scores *= rows.all()
@@ -53,13 +59,14 @@ def select_links(problem: Problem, fit: Optimum, near: list[int] | None = None) 
         share = 0 if few else SHORTLIST
         links = Links.of(
             state.edges & rows[:, None] | _shortlist(edge_scores, share * charges[-1]),
-            state.overlapping & ~fixed & rows.all()
+            state.overlapping & ~settled_overlaps(problem, fit) & rows.all()
             | _shortlist(overlap_scores, share * charges[0]),
         )
-        fit, settled = _revise(problem, fit, links, information_on(problem, fit, links))
+        plain = _plain_edges(problem, fit, links)
+        fit, settled = _revise(problem, fit, links, information_on(problem, fit, links, plain))
         if settled:
             break
-    return fit if rows.all() else replace(fit, information=None)
+    return fit
 
 
 def _revise(
@@ -92,9 +99,28 @@ def _revise(
         if trial.criterion < fit.criterion and not trial.stranded:
             slight = fit.criterion - trial.criterion < LINEAR * charges[0] * len(links) / FEW_LINKS
             settled = choice is chosen and (slight or not (choice & ~present).any())
-            kept = information[np.ix_(choice, choice)]
-            return replace(trial, information=kept), settled and len(links) > FEW_LINKS
-    return replace(fit, information=information[np.ix_(present, present)]), True
+            return trial, settled and len(links) > FEW_LINKS
+    return fit, True
+
+
+def _plain_edges(problem: Problem, fit: Optimum, links: Links) -> Bools:
+    """Which of the links' edges are so far past their charge that no exact score is needed."""
+    root = edge_root(fisher(problem, fit.state, fit.at), links.mechanism, links.parent)
+    variances = np.square(solve_triangular(root, np.eye(len(root)), lower=True)).sum(axis=0)
+    weights = fit.state.weights[links.mechanism, links.parent]
+    return weights**2 > WELL_KNOWN * link_charge(problem) * variances
+
+
+def settled_overlaps(problem: Problem, fit: Optimum) -> Bools:
+    """(d, d): those that are plainly needed, and so well known that no edge feels their error."""
+    state = fit.state
+    if not state.overlapping.any():
+        return state.overlapping
+    turning = rough_information(fisher(problem, state, fit.at), state.edges)[1]
+    needed = turning * (state.overlap - state.resting_overlap) ** 2 > WELL_KNOWN * link_charge(
+        problem
+    )
+    return needed & (turning > WELL_KNOWN * problem.weights.max())
 
 
 def _keeps_acyclic(cause: Ints, effect: Ints, n_nodes: int, link: int, chosen: Bools) -> bool:
@@ -119,22 +145,17 @@ def overlappable(problem: Problem, fit: Optimum) -> Bools:
     return np.triu((shifted | shifted[:, None]) & hit & hit[:, None], 1)
 
 
-def _rough_scores(problem: Problem, fit: Optimum) -> tuple[Floats, Floats, Bools]:
-    """Score statistics for absent links, each as if alone with its node; 0 where none may be.
-
-    Also marks the overlaps that are plainly needed, and so well known that no edge feels them.
-    """
+def _rough_scores(problem: Problem, fit: Optimum) -> tuple[Floats, Floats]:
+    """Score statistics for absent links, each as if alone with its node; 0 where none may be."""
     state, d = fit.state, problem.n_nodes
     information, turning = rough_information(fisher(problem, state, fit.at), state.edges)
     closed = (
         state.edges | (ancestry(problem, state.edges).T | np.eye(d, dtype=bool))[problem.target]
     )
-    needed = (state.overlap - state.resting_overlap) ** 2 / (WELL_KNOWN * link_charge(problem))
     open_pairs = overlappable(problem, fit) & ~state.overlapping
     return (
         np.where(closed, 0.0, fit.at.by_weights**2 / information),
         np.where(open_pairs, fit.at.by_overlap**2 / turning, 0.0),
-        turning * np.minimum(1 / (WELL_KNOWN * problem.weights.max()), needed) > 1,
     )
 
 

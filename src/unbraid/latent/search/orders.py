@@ -27,6 +27,7 @@ def reorder(problem: Problem, fit: Optimum) -> tuple[Optimum, Bools]:
     Also returns the pairs, (d, d), whose edge fits almost as well the other way round.
     """
     margins = np.full((problem.n_nodes, problem.n_nodes), np.inf)  # the diagonal is for promotions
+    first = fit
     for _ in range(MAX_PASSES):
         before = fit
         for child, parent in np.argwhere(_movable(problem, fit) & np.isinf(margins)).tolist():
@@ -46,7 +47,7 @@ def reorder(problem: Problem, fit: Optimum) -> tuple[Optimum, Bools]:
                 margins[child, parent] = margins[parent, child] = abs(margin)
         if fit is before:
             break
-    return fit if fit.information is not None else select_links(problem, fit), margins < CLEAR
+    return fit if fit is first else select_links(problem, fit), margins < CLEAR
 
 
 def _movable(problem: Problem, fit: Optimum) -> Bools:

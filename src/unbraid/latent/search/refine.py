@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from unbraid.base.arrays import Bools
-from unbraid.latent.likelihood.information import Links
 from unbraid.latent.likelihood.noise import with_noise
 from unbraid.latent.likelihood.objective import Problem
-from unbraid.latent.likelihood.optimum import Optimum, ancestry, information_on, optimise
+from unbraid.latent.likelihood.optimum import Optimum, ancestry, optimise
 from unbraid.latent.search.calibration import context_cuts, context_misfits
 from unbraid.latent.search.links import select_links
 from unbraid.latent.search.orders import reorder
@@ -78,7 +77,7 @@ def _calibrated(active: Active, problem: Problem, fit: Optimum) -> tuple[Problem
 
 def _converged(problem: Problem, fit: Optimum) -> Optimum:
     """Soft interventions identify only ancestry, so for them every ancestor gets a weight."""
-    state, information = fit.state, None if problem.soft else fit.information
+    state = fit.state
     if problem.soft:
         state = replace(state, edges=ancestry(problem, state.edges)[problem.target])
     fit = optimise(
@@ -86,6 +85,4 @@ def _converged(problem: Problem, fit: Optimum) -> Optimum:
         state,
         FINAL_TOLERANCE * state.whitening.size / float(problem.contexts.counts.mean()),
     )
-    if information is None:
-        information = information_on(problem, fit, Links.free_in(state))
-    return replace(fit, information=information, stranded=False)
+    return replace(fit, stranded=False)

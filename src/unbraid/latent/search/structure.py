@@ -1,6 +1,6 @@
 """The whole search: which nodes there are, which contexts hit them, and their graph."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from unbraid.latent.start.grouping import (
     alone,
     group_contexts,
     group_noise,
+    grouped,
     ordered,
     stacked,
 )
@@ -56,7 +57,14 @@ def find_structure(active: Active, *, interventions: str, n_latents: int | None)
         if trial[0].n_nodes <= d or not is_supported(trial[0], trial[1], misfit_share):
             break
         hidden, (problem, fit, members) = known, trial
-    return _settled(active, problem, fit, members)
+    # Now that all the nodes are known, contexts may change theirs.
+    before = _nodes(problem, members)
+    if (node_of := _reassigned(active, problem, fit, before)) != before:
+        nodes = [[k for k in node_of if node_of[k] == node] for node in set(node_of.values())]
+        groups = [grouped(active.each, contexts, interventions) for contexts in nodes]
+        problem, fit, members = _fit_groups(active, groups, hidden, interventions, len(groups))
+    problem, fit, doubtful = finished(active, problem, fit, members)
+    return _structure(active, problem, fit, members, doubtful)
 
 
 def _fit_groups(
@@ -74,20 +82,6 @@ def _fit_groups(
     state = first_state(problem, order.axes, hidden, stacked(groups), group_noise(active, groups))
     problem = softened(problem, state, active.each, members := list(node_of))
     return *searched(active, problem, optimise(problem, state)), members
-
-
-def _settled(active: Active, problem: Problem, fit: Optimum, members: list[int]) -> Structure:
-    """Let contexts change node, now that all are known, and finish the fit."""
-    before = _nodes(problem, members)
-    if (node_of := _reassigned(active, problem, fit, before)) != before:
-        old, members = problem, list(node_of)
-        problem = posed(active, node_of, old.n_nodes, old.interventions)
-        rows = [old.target.tolist().index(node) for node in problem.target]
-        state = replace(fit.state, weights=fit.state.weights[rows], edges=fit.state.edges[rows])
-        problem = softened(problem, state, active.each, members)
-        problem, fit = searched(active, problem, optimise(problem, state))
-    problem, fit, doubtful = finished(active, problem, fit, members)
-    return _structure(active, problem, fit, members, doubtful)
 
 
 def _nodes(problem: Problem, members: list[int]) -> dict[int, int]:

@@ -49,7 +49,7 @@ def group_contexts(active: Active, interventions: str) -> list[Group]:
             if apart or not mergeable[leader]:
                 continue
             members = [*group.members, k]
-            merged = _group(each, members, interventions if moved[members].all() else "perfect")
+            merged = grouped(each, members, interventions if moved[members].all() else "perfect")
             explained = merged.gain - group.gain
             by_misfit = critical(degrees) * dispersion[merged.members].max()
             allowed = max(
@@ -108,7 +108,7 @@ def _promising(each: Changes, k: int, groups: list[Group], noise: float) -> list
     return [int(index) for index in np.argsort(-gains)[:MOST_TRIES] if enough[index]]
 
 
-def _group(each: Changes, members: list[int], interventions: str) -> Group:
+def grouped(each: Changes, members: list[int], interventions: str) -> Group:
     """Unless they are soft, contexts on one latent share its readout too, but for their cuts."""
     moments = each.moments[members]
     together = changes(pooled(moments))

@@ -52,6 +52,7 @@ def test_gasperini_promoters_are_seen_and_not_grouped(public_data):
     promoters = model.contexts[model.contexts.index.str.fullmatch(r"\w+_TSS")]
     assert (promoters["status"] == "single features only").sum() >= 8
     assert not model.nodes
+    assert "moved single features" in model.headline()
 
 
 def test_norman_klf1_has_a_latent_that_its_doubles_hit(public_data):

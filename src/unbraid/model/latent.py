@@ -121,6 +121,8 @@ class LatentModel(Model):
             int((q_values < self.settings["fit"]["fdr"]).sum()),
             counted(len(q_values), "context"),
         )
+        if active and not self.nodes:
+            return f"{active} of {tested} moved single features. None moved a programme."
         if not self.nodes:
             found = f"No effect was detected in {tested}" if len(q_values) else "Nothing was tested"
             return f"{found}, so there is no latent and no graph."

@@ -98,7 +98,7 @@ def estimate_programmes(
         )
     if whole_cuts:
         cut = replace(cut, share=np.ones_like(cut.share))
-    mean = within.mean + found.baseline if within else np.zeros(len(found.unit))
+    mean = within.mean + found.rebased.baseline if within else np.zeros(len(found.unit))
     solution = read_off(mean, noise, terms, graph, found.strengths, cut)
     return _judged(screen, noise, found, graph, solution, fdr)
 
@@ -131,24 +131,25 @@ def _judged(
 ) -> ProgrammeEstimate:
     """Test each context, size its effect, and find what the programmes leave of it."""
     contrasts, aimed = screen.contrasts, screen.aimed
+    effects, scores = found.rebased.effects, found.rebased.scores
     moved, hit = found.movement, np.count_nonzero(found.strengths, axis=1) > 0
     others = np.arange(len(hit)) != contrasts.control
     q = q_values(np.where(others, moved.anything, np.nan))
     own_moved = q_values(np.where(aimed.any(axis=1), moved.own, np.nan)) < fdr
-    errors = np.sqrt(contrasts.variance + found.baseline_variance)
-    left = found.effects - found.strengths @ graph.total.mean * found.unit
+    errors = np.sqrt(contrasts.variance + found.rebased.variance)
+    left = effects - found.strengths @ graph.total.mean * found.unit
 
     def departure(scores: Floats) -> Departure:
         squares = np.sum(solved(noise.factors, noise.own, scores) * scores, axis=1)[None]
         degrees = np.full(squares.shape, float(scores.shape[1]))
         return Departure(squares, degrees, degrees)
 
-    change = departure(found.scores * ~(hit[:, None] & (aimed | found.strays)))
+    change = departure(scores * ~(hit[:, None] & (aimed | found.strays)))
     sizes = np.sqrt(change.size) * np.median(errors / noise.spread, axis=1)
-    before, after = (departure((v / errors * ~screen.left_out)[hit]) for v in (found.effects, left))
+    before, after = (departure((v / errors * ~screen.left_out)[hit]) for v in (effects, left))
     explained, fit_p_values = np.full((2, len(hit)), np.nan)
     explained[hit], fit_p_values[hit] = after.explained(before), after.p_values
-    alone = (found.scores**2 > chdtri(1, fdr / aimed.shape[1])) & (q < fdr)[:, None]
+    alone = (scores**2 > chdtri(1, fdr / aimed.shape[1])) & (q < fdr)[:, None]
     apart = aimed & own_moved[:, None] | np.where(hit[:, None], found.strays, alone)
     # What is neither in a programme nor on any one feature had to pass for the whole family.
     unplaced = others & ~hit & ~apart.any(axis=1)

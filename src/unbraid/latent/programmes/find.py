@@ -1,7 +1,7 @@
 """From each context's effects to programmes: which contexts hit each, and its pooled effects."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -38,91 +38,62 @@ class Screen:
 
 
 @dataclass(frozen=True)
+class Rebased:
+    """Effects from a baseline to which the quiet contexts add, beside the control."""
+
+    baseline: Floats  # (p,) less the control's mean
+    variance: Floats  # (p,) of the baseline
+    effects: Floats  # (K, p)
+    scores: Floats  # (K, p) those over their errors
+
+
+@dataclass(frozen=True)
 class Programmes:
     movement: Movement
+    rebased: Rebased
     strengths: Floats  # (K, d): a context's effects are these multiples of the profiles
-    profiles: Profiles
-    unit: Floats  # (p,) the profiles' unit
-    effects: Floats  # (K, p) from the baseline that all quiet contexts give
-    scores: Floats  # (K, p) those over their errors
-    baseline: Floats  # (p,) from the control's mean
-    baseline_variance: Floats
     strays: Bools  # (K, p) the features at which a context is off target
+    profiles: Profiles
+    unit: Floats  # (p,) the profiles'
 
 
 def find_programmes(screen: Screen, fdr: float, most: int | None = None) -> Programmes:
-    contrasts, aimed = screen.contrasts, screen.aimed
-    first = movement(contrasts.z_scores, aimed, screen.factors)
-    effects, scores, shared = _rebased(contrasts, screen.left_out, first.programme > QUIET)
-    scores[screen.unknown] = 0
-    moved = movement(scores, aimed, screen.factors).at_least(screen.least_p_values)
-    units = _units(screen, moved, fdr, effects, scores, shared)
+    contrasts = screen.contrasts
+    quiet = movement(contrasts.z_scores, screen.aimed, screen.factors).programme > QUIET
+    rebased = _rebased(screen, quiet)
+    moved = movement(rebased.scores, screen.aimed, screen.factors).at_least(screen.least_p_values)
     # A false discovery rate expects some false contexts, and each would found a programme.
-    family_wise = fdr / max(len(scores) - 1, 1)
+    family_wise = fdr / max(len(quiet) - 1, 1)
+    units = _units(screen, rebased, moved, fdr)
     found = grouping.group(units.scores, family_wise, screen.factors, most)
     unit = np.sqrt(np.median(contrasts.variance, axis=0))
-    slopes = found.slopes * np.median(np.sqrt(units.variance + shared) / unit, axis=1)[:, None]
-    precision = np.where(found.strays, 0, 1 / units.variance)
-    values, spread = _pooled(slopes, units.effects, precision, shared)
-    values, spread = values / unit, spread / unit**2
-    profiles = Profiles(
-        values,
-        spread,
-        1 / unit,
-        scale_grid(values, spread),
-        _strata(unit),
-        screen.factors if screen.factors.size else None,
-    )
-    hits = np.zeros((len(effects), len(values)), bool)
-    hits[units.contexts] = slopes != 0
-    waiting = np.flatnonzero(~hits.any(axis=1))
-    waiting = waiting[~np.isin(waiting, [contrasts.control, *screen.parts])]
-    p_values, faint = grouping.faint_hits(
-        np.where(screen.left_out[waiting], np.nan, scores[waiting]), found.patterns, screen.factors
-    )
-    p_values = np.maximum(p_values, np.broadcast_to(screen.least_p_values, len(hits))[waiting])
-    hits[waiting] = (faint != 0) & (p_values < family_wise)[:, None]
-    moved.programme[waiting] = np.minimum(moved.programme[waiting], p_values)
+    profiles = _profiles(screen, rebased, units, found, unit)
+
+    hits, strays = np.zeros((len(quiet), len(found.patterns)), bool), np.zeros_like(screen.aimed)
+    hits[units.contexts], strays[units.contexts] = found.slopes != 0, found.strays
+    faint, p_values = _faint(screen, rebased, found.patterns, hits)
+    hits |= faint & (p_values < family_wise)[:, None]
+    moved = replace(moved, programme=np.minimum(moved.programme, p_values))
     for k, parts in screen.parts.items():
         hits[k] |= hits[[part for part in parts if part >= 0]].any(axis=0)
-    strays = np.zeros(aimed.shape, bool)
-    strays[units.contexts] = found.strays
-    variance = np.where(screen.left_out | strays, np.inf, contrasts.variance)
-    strengths = _strengths(hits, effects / unit, (variance + shared) / unit**2, profiles)
-    return Programmes(
-        moved,
-        strengths,
-        profiles,
-        unit,
-        effects,
-        scores,
-        -effects[contrasts.control],
-        shared,
-        strays,
-    )
+    strengths = _strengths(screen, rebased, profiles, unit, hits, strays)
+    return Programmes(moved, rebased, strengths, strays, profiles, unit)
 
 
-def _strata(unit: Floats) -> Floats:
-    """Well measured features show more of a programme, and in larger multiples of their error."""
-    place = np.argsort(np.argsort(unit, kind="stable")) / len(unit)
-    return np.eye(len(STRATA) + 1)[np.searchsorted(STRATA, place, side="right")]
-
-
-def _rebased(contrasts: Contrasts, left_out: Bools, quiet: Bools) -> tuple[Floats, Floats, Floats]:
-    """Effects, their scores and the baseline's variance, once the `quiet` contexts add to it.
-
-    Every effect holds the control's sampling error, which would otherwise make contexts alike.
-    """
+def _rebased(screen: Screen, quiet: Bools) -> Rebased:
+    """Every effect holds the control's sampling error, which would make contexts look alike."""
+    contrasts = screen.contrasts
     scores, of_control = contrasts.z_scores, contrasts.variance[contrasts.control]
     quiet = quiet & (np.arange(len(quiet)) != contrasts.control)
     share = of_control / (of_control + contrasts.variance)
-    used = ~left_out[quiet] & (np.abs(scores[quiet]) < grouping.STRAY)
-    odds = used * share[quiet] / (1 - share[quiet])
-    left = 1 / (1 + odds.sum(axis=0))
-    error = left * np.sum(np.sqrt(odds * used / (1 - share[quiet])) * scores[quiet], axis=0)
+    used = ~screen.left_out[quiet] & (np.abs(scores[quiet]) < grouping.STRAY)
+    pull = used * np.sqrt(share[quiet]) / (1 - share[quiet])
+    left = 1 / (1 + np.sum(pull * np.sqrt(share[quiet]), axis=0))
+    error = left * np.sum(pull * scores[quiet], axis=0)  # of the control, in its standard errors
     scores = (scores - np.sqrt(share) * error) / np.sqrt(1 - share + share * left)
-    scores[contrasts.control] = 0
-    return contrasts.estimate - np.sqrt(of_control) * error, scores, of_control * left
+    scores[contrasts.control] = scores[screen.unknown] = 0
+    baseline = np.sqrt(of_control) * error
+    return Rebased(baseline, of_control * left, contrasts.estimate - baseline, scores)
 
 
 @dataclass(frozen=True)
@@ -135,11 +106,9 @@ class _Units:
     scores: Floats  # NaN there
 
 
-def _units(
-    screen: Screen, moved: Movement, fdr: float, effects: Floats, scores: Floats, shared: Floats
-) -> _Units:
+def _units(screen: Screen, rebased: Rebased, moved: Movement, fdr: float) -> _Units:
     """Those that move more than their own features. Even one other may be a programme's."""
-    own = screen.contrasts.variance
+    own, effects, scores = screen.contrasts.variance, rebased.effects, rebased.scores
     p_values = np.where(np.arange(len(own)) == screen.contrasts.control, np.nan, moved.beyond_own)
     active, remainders = q_values(moved.programme) < fdr, {}
     for k, parts in screen.parts.items():
@@ -154,32 +123,61 @@ def _units(
             p_values[k] = programme_p_values(score[None], screen.factors)[0]
     contexts = np.flatnonzero(q_values(p_values) < fdr).tolist()
     rows = [remainders.get(k, (effects[k], own[k], scores[k])) for k in contexts]
-    rest, variance, score = np.reshape(rows, (len(rows), 3, len(shared))).transpose(1, 0, 2)
+    rest, variance, score = np.reshape(rows, (len(rows), 3, own.shape[1])).transpose(1, 0, 2)
     out = screen.left_out[contexts] | np.isnan(score)
     return _Units(contexts, rest, np.where(out, np.inf, variance), np.where(out, np.nan, score))
 
 
-def _pooled(
-    slopes: Floats, effects: Floats, precision: Floats, shared: Floats
-) -> tuple[Floats, Floats]:
-    """Each programme's effects and their variance, as its strongest context has them."""
-    slopes = slopes * (np.count_nonzero(slopes, axis=1) == 1)[:, None]
-    strongest = (
-        slopes[np.abs(slopes).argmax(axis=0), np.arange(slopes.shape[1])] if slopes.size else 1
-    )
-    slopes = (slopes / strongest).T
+def _profiles(
+    screen: Screen, rebased: Rebased, units: _Units, found: grouping.Grouping, unit: Floats
+) -> Profiles:
+    """Each programme's effects, as its strongest context has them, from those that hit it alone."""
+    errors = np.median(np.sqrt(units.variance + rebased.variance) / unit, axis=1)
+    alone = np.count_nonzero(found.slopes, axis=1) == 1
+    slopes = (found.slopes * np.where(alone, errors, 0)[:, None]).T
+    if slopes.size:
+        slopes /= np.take_along_axis(slopes, np.abs(slopes).argmax(axis=1)[:, None], axis=1)
+    precision = np.where(found.strays, 0, 1 / units.variance)
     weight = slopes**2 @ precision
     seen, weight = weight > 0, np.where(weight > 0, weight, 1)
-    variance = 1 / weight + shared * (slopes @ precision / weight) ** 2
-    return slopes @ (effects * precision) / weight, np.where(seen, variance, np.inf)
+    values = slopes @ (units.effects * precision) / weight / unit
+    variance = (1 / weight + rebased.variance * (slopes @ precision / weight) ** 2) / unit**2
+    variance = np.where(seen, variance, np.inf)
+    factors = screen.factors if screen.factors.size else None
+    return Profiles(
+        values, variance, 1 / unit, scale_grid(values, variance), _strata(unit), factors
+    )
 
 
-def _strengths(hits: Bools, effects: Floats, variance: Floats, profiles: Profiles) -> Floats:
+def _strata(unit: Floats) -> Floats:
+    """Well measured features show more of a programme, and in larger multiples of their error."""
+    place = np.argsort(np.argsort(unit, kind="stable")) / len(unit)
+    return np.eye(len(STRATA) + 1)[np.searchsorted(STRATA, place, side="right")]
+
+
+def _faint(
+    screen: Screen, rebased: Rebased, patterns: list[grouping.Pattern], hits: Bools
+) -> tuple[Bools, Floats]:
+    """The programme that each single context without `hits` may faintly move, and a p-value."""
+    waiting = np.count_nonzero(hits, axis=1) == 0
+    waiting[[screen.contrasts.control, *screen.parts]] = False
+    scores = np.where(screen.left_out[waiting], np.nan, rebased.scores[waiting])
+    faint, p_values = np.zeros_like(hits), np.ones(len(hits))
+    p_values[waiting], slopes = grouping.faint_hits(scores, patterns, screen.factors)
+    faint[waiting] = slopes != 0
+    return faint, np.maximum(p_values, screen.least_p_values)
+
+
+def _strengths(
+    screen: Screen, rebased: Rebased, profiles: Profiles, unit: Floats, hits: Bools, strays: Bools
+) -> Floats:
     """Regress each context's effects on the profiles that it hits, where those stand out."""
     strengths = np.zeros(hits.shape)
     guides = grouping.standing_out(profiles.values, profiles.variance)
     for k in np.flatnonzero(hits.any(axis=1)):
-        design = np.vstack([guides[hits[k]], profiles.offset])
-        slopes = np.linalg.lstsq(design / variance[k] @ design.T, design / variance[k] @ effects[k])
-        strengths[k, hits[k]] = slopes[0][:-1]
+        design = np.vstack([guides[hits[k]], profiles.offset]) * unit
+        variance = screen.contrasts.variance[k] + rebased.variance
+        weighted = design * ~(screen.left_out[k] | strays[k]) / variance
+        slopes = np.linalg.lstsq(weighted @ design.T, weighted @ rebased.effects[k])[0]
+        strengths[k, hits[k]] = slopes[:-1]
     return strengths

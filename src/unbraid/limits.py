@@ -5,6 +5,7 @@ from unbraid.base.errors import InputError
 MAX_FEATURES = 10_000  # one pooled covariance of this size takes 0.8 GB
 MAX_CONTEXTS = 20_000
 MAX_EFFECTS = 200_000_000  # contexts x features: five tables of 1.6 GB
+MAX_GUIDES = 15_000  # of a screen with several a row: their Gram matrix takes 1.8 GB
 MAX_BATCHES = 2_000
 MAX_LATENTS = 300  # the fit holds several latents^3 arrays: 0.2 GB each at this size
 MAX_WORKSPACE_ENTRIES = 40_000_000  # contexts x dimensions^2 that are tested at once: 0.3 GB a copy
@@ -69,4 +70,12 @@ def check_effects(contexts: int, features: int) -> None:
         raise InputError(
             f"{contexts:,} contexts x {features:,} features is past the limit of {MAX_EFFECTS:,} "
             "effects. Choose fewer with `features` or `exclude`."
+        )
+
+
+def check_guides(count: int) -> None:
+    if count > MAX_GUIDES:
+        raise InputError(
+            f"{count:,} guides is past the limit of {MAX_GUIDES:,} that are fitted jointly. "
+            "Give `guides` a column for each gene, or leave some out with `exclude`."
         )

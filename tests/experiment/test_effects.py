@@ -163,3 +163,12 @@ def test_a_given_error_that_is_small_by_chance_is_not_trusted_by_the_fits():
     errors = pd.DataFrame(np.sqrt(rng.chisquare(4, (20, 500)) / 4))
     given = ub.Experiment.from_effects(estimate, errors)
     assert np.abs(given.contrasts.z_scores).max() < 5 < np.abs(estimate / errors).max(axis=None)
+
+
+@pytest.mark.parametrize("limit", ["MAX_GUIDES", "MAX_EFFECTS"])
+def test_sizes_past_a_limit_are_refused(limit, monkeypatch):
+    monkeypatch.setattr(f"unbraid.limits.{limit}", 2)
+    frame = counts()
+    guides = pd.get_dummies(frame.pop("label")).drop(columns="ctrl")
+    with pytest.raises(ub.InputError, match="past the limit of 2 "):
+        ub.effects(ub.read(frame, guides=guides, n_variable=3))

@@ -291,8 +291,9 @@ class Experiment:
             whole = (slice(0, len(self.contexts)), found.estimate, found.variance, found.z_scores)
             return self.features, found.variance[control], iter([whole])
         measured = known.measurement
+        columns = measured.columns if self._all_columns is None else self._all_columns
+        limits.check_effects(len(self.contexts), len(columns))
         if self._all_columns is not None:
-            limits.check_effects(len(self.contexts), len(self._all_columns))
             measured = measured.again(known.rows, self._all_columns)
         return measured.features, measured.shared_variance(control), measured.compared(control)
 

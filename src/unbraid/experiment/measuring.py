@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from unbraid import limits
 from unbraid.base.arrays import Ints
 from unbraid.base.errors import InputError, counted
 from unbraid.base.omission import Omission
@@ -31,6 +32,8 @@ FEW_FEATURES = 200  # whose covariances cost no more than the passes before them
 def measured(intake: Intake, choices: Choices, preparation: Preparation) -> Experiment:
     """`preparation` has what the options of `read` say of it."""
     rows, facts, selected, omissions = intake
+    if rows.design.pooled:
+        limits.check_guides(len(rows.design.labels))
     columns, unvarying = _most_variable(intake, choices)
     found: Measurement
     if selected.normalize == "counts":

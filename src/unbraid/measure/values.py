@@ -119,10 +119,10 @@ class ValueMeasurement(Measurement):
         uncertainty += between.uncertainty(contexts, control)
         total = by_rows + beyond_rows(contexts) + beyond_rows(control)
         estimate = self.means[contexts] - self.means[control]
-        steady = total <= 0
+        steady = uncertainty <= 0
         total[steady] = uncertainty[steady] = 1.0
         z_scores = normal_scores(estimate / np.sqrt(total), total**2 / uncertainty)
-        moved = np.abs(estimate) > RESOLUTION * np.abs(self.means[control])
+        moved = np.abs(estimate) > RESOLUTION * (np.abs(self.means[control]) + np.sqrt(pooled))
         z_scores[steady] = np.where(moved, np.copysign(np.inf, estimate), 0.0)[steady]
         return estimate, parts[0] + beyond_rows(contexts), z_scores
 

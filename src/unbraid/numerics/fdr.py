@@ -13,7 +13,7 @@ def q_values(p_values: Floats, n_tests: int | None = None) -> Floats:
     `n_tests` counts tests that were made but are not listed, as if their p-values were 1: a
     selected edge must answer for every pair that was searched.
     """
-    size = len(p_values) - np.count_nonzero(np.isnan(p_values))
+    size = len(p_values) - int(np.isnan(p_values).sum())
     order, adjusted, least = np.argsort(p_values), np.full(len(p_values), np.nan), 1.0
     for stop in range(size, 0, -RUN):
         ranks = np.arange(stop, max(stop - RUN, 0), -1)

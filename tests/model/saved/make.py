@@ -1,6 +1,6 @@
 """Write the model files that every later release must open.
 
-Run `python tests/model/saved/make.py` once, when a format version is about to be released. After
+Run `python -m tests.model.saved.make` once, when a format version is about to be released. After
 the release its files are never written again. Beside each model goes what it computed that day.
 """
 

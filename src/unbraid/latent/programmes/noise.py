@@ -33,7 +33,8 @@ def shared_noise(pooled: Floats, rows: float, most: int) -> Noise:
     np.fill_diagonal(correlation, 1)
     most = min(most, size // FEATURES_A_FACTOR, MAX_LATENTS)
     # The eigenvectors cost as many as are asked for, so that number grows until it is enough.
-    tried, start = FIRST_TRY, np.ones(size)
+    tried = FIRST_TRY
+    start: Floats = np.ones(size)
     while True:
         found = factor_analysis(correlation, start, rows, 0, min(tried, most), steps=STEPS)
         if found.complete or tried >= most:

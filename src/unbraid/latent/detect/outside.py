@@ -17,10 +17,10 @@ class OutsideShifts:
     unit: Floats  # (K,) by chance a squared length varies as this times a chi-square
     degrees: float
 
-    def p_values(self, vectors: Floats) -> Floats:
-        """For the shifts, or for what is left of them."""
-        excess = (dots(vectors, vectors) - self.expected) / self.unit
-        return chdtrc(self.degrees, np.maximum(excess + self.degrees, 0))
+    def p_values(self, vectors: Floats, share: float = 1.0) -> Floats:
+        """For the shifts, or for what is left of them in a `share` of the dimensions."""
+        excess = (dots(vectors, vectors) - share * self.expected) / self.unit
+        return chdtrc(share * self.degrees, np.maximum(excess + share * self.degrees, 0))
 
 
 def outside_shifts(

@@ -157,8 +157,10 @@ def _reduced(factors: Factors, shifts: OutsideShifts, within: Floats) -> Workspa
     """The factors, then the leading direction of the shifts that still stand out, while any do."""
     columns, rest = [factors.axes], shifts.vectors
     level = min(SHIFT_LEVEL, 1 / len(rest))  # so that inert contexts, however many, add about one
-    while (left := shifts.p_values(rest) < level).any():
-        if (width := factors.axes.shape[1] + len(columns) - 1) == len(within):
+    first = factors.axes.shape[1]
+    for width in range(first, len(within)):
+        share = (len(within) - width) / (len(within) - first)
+        if not (left := shifts.p_values(rest, share) < level).any():
             break
         check_latents(width + 1 - MOST_FACTORS)
         direction = _leading_direction(rest[left])

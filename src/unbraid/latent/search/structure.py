@@ -75,7 +75,9 @@ def _fit_groups(
     if n_latents is not None and len(order.groups) > n_latents:
         strongest = sorted((groups[g] for g in order.groups), key=lambda group: -group.gain)
         return _fit_groups(active, strongest[:n_latents], hidden, interventions, n_latents)
-    check_latents(len(order.groups))
+    # Groups that fill the workspace may have left no room for others, which then look spent.
+    crowded = len(order.groups) == active.contexts.width
+    check_latents(len(groups) if crowded and n_latents is None else len(order.groups))
     groups = [groups[g] for g in order.groups]
     node_of = {k: node for node, group in enumerate(groups) for k in group.members}
     problem = posed(active, node_of, len(groups) + len(hidden), interventions)

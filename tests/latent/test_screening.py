@@ -29,6 +29,14 @@ def test_more_latents_than_the_limit_are_refused_and_not_merged(monkeypatch):
         ub.fit_latent(from_moments(spreads, np.zeros((8, 7)), 1000))
 
 
+def test_latents_that_do_not_all_fit_the_workspace_are_refused(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_LATENTS", 59)
+    rng, shifts = np.random.default_rng(0), 3 * np.eye(61, 60)
+    data = {k: rng.normal(size=(25 if k < 60 else 1000, 60)) + shifts[k] for k in range(61)}
+    with pytest.raises(ub.InputError, match="the limit is 59"):
+        ub.fit_latent(ub.read(data, control=60), interventions="soft")
+
+
 def test_too_many_contexts_with_an_effect_are_refused(monkeypatch):
     monkeypatch.setattr(limits, "MAX_HELD_ENTRIES", 100)
     with pytest.raises(ub.InputError, match="may have an effect"):

@@ -21,7 +21,8 @@ MOST_FACTORS = 60  # beyond one for each context
 WIDEST = MAX_LATENTS + MOST_FACTORS
 ROUNDED = 1e-9  # eigenvalues below this share, and below a gap, are the rounding of a saved file
 GAP = 1e4
-SHIFT_LEVEL = 0.005  # for giving a mean shift a dimension; a needless one does little harm
+SHIFT_LEVEL = 0.005  # for giving a mean shift a dimension
+NEEDLESS = 0.1  # such dimensions that noise adds, however many contexts there are
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,7 +157,7 @@ def _affordable(rank: int, counts: Floats) -> bool:
 def _reduced(factors: Factors, shifts: OutsideShifts, within: Floats) -> Workspace:
     """The factors, then the leading direction of the shifts that still stand out, while any do."""
     columns, rest = [factors.axes], shifts.vectors
-    level = min(SHIFT_LEVEL, 1 / len(rest))  # so that inert contexts, however many, add about one
+    level = min(SHIFT_LEVEL, NEEDLESS / len(rest))
     first = factors.axes.shape[1]
     for width in range(first, len(within)):
         share = (len(within) - width) / (len(within) - first)

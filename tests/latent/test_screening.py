@@ -14,10 +14,10 @@ def test_contexts_tested_a_few_at_a_time_give_the_same_model(monkeypatch):
     experiment = truth.sample(300, seed=1).experiment()
     at_once = ub.fit_latent(experiment)
     monkeypatch.setattr(screening, "MAX_WORKSPACE_ENTRIES", 7 * 10**2)
-    in_batches = ub.fit_latent(experiment)
+    in_lots = ub.fit_latent(experiment)
     assert len(at_once.edges) > 0
-    assert_allclose(in_batches.adjacency, at_once.adjacency, atol=1e-6)
-    assert_allclose(in_batches.contexts["q_value"], at_once.contexts["q_value"], rtol=1e-6)
+    assert_allclose(in_lots.adjacency, at_once.adjacency, atol=1e-6)
+    assert_allclose(in_lots.contexts["q_value"], at_once.contexts["q_value"], rtol=1e-6)
     held = screening.screen(find_scope(experiment, experiment.contexts.index("control")), 0.01).held
     assert len(held.contexts) <= 8
 

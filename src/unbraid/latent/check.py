@@ -9,7 +9,7 @@ from unbraid.base.progress import tracked
 from unbraid.latent.algebra import power
 from unbraid.latent.detect.effects import unevenness
 from unbraid.latent.detect.scope import Scope
-from unbraid.latent.detect.screening import Batch, batches, effect_p_values, effect_sizes
+from unbraid.latent.detect.screening import Lot, effect_p_values, effect_sizes, lots
 from unbraid.latent.detect.single_target import single_target_p_value
 from unbraid.latent.paper.projection import rank_two_scores
 
@@ -26,29 +26,29 @@ class Checks:
 
 def check_contexts(scope: Scope) -> Checks:
     found = np.full((4, len(scope.measured.counts)), np.nan)
-    for batch in batches(scope):
-        found[:, batch.contexts] = [
-            effect_sizes(batch),
-            effect_p_values(scope, batch),
-            _rank_two_scores(scope, batch),
-            _single_target_p_values(batch),
+    for lot in lots(scope):
+        found[:, lot.contexts] = [
+            effect_sizes(lot),
+            effect_p_values(scope, lot),
+            _rank_two_scores(scope, lot),
+            _single_target_p_values(lot),
         ]
     return Checks(*found)
 
 
-def _single_target_p_values(batch: Batch) -> Floats:
-    moments, p_values = batch.moments, np.full(len(batch.contexts), np.nan)
-    uneven = unevenness(moments.counts, batch.tails) if batch.tails.trimmed_scatter.size else 1.0
+def _single_target_p_values(lot: Lot) -> Floats:
+    moments, p_values = lot.moments, np.full(len(lot.contexts), np.nan)
+    uneven = unevenness(moments.counts, lot.tails) if lot.tails.trimmed_scatter.size else 1.0
     for k in tracked(range(1, len(p_values)), "Testing contexts"):
         # The smaller sample contributes most of the noise.
-        kurtosis = np.average(batch.kurtosis[[0, k]], weights=moments.counts[[k, 0]])
+        kurtosis = np.average(lot.kurtosis[[0, k]], weights=moments.counts[[k, 0]])
         p_values[k] = single_target_p_value(moments[[0, k]], float(kurtosis), uneven)
     return p_values
 
 
-def _rank_two_scores(scope: Scope, batch: Batch) -> Floats:
+def _rank_two_scores(scope: Scope, lot: Lot) -> Floats:
     """In the features' own units, as in the paper, on the workspace."""
-    moments, scores = batch.moments, np.full(len(batch.contexts), np.nan)
+    moments, scores = lot.moments, np.full(len(lot.contexts), np.nan)
     others = 1 + np.flatnonzero(moments.counts[1:] > moments.width + 1)
     if moments.width and len(others):
         embedding = scope.workspace.embedding

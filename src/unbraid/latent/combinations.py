@@ -12,7 +12,7 @@ import numpy as np
 
 from unbraid.base.arrays import Bools, Floats
 from unbraid.latent.algebra import STRUCTURE_LEVEL, dots, power, unit
-from unbraid.latent.detect.screening import Batch, Screening
+from unbraid.latent.detect.screening import Lot, Screening
 from unbraid.latent.directions import changes, shrunk
 from unbraid.latent.result.goodness import goodness
 from unbraid.latent.result.identification import anchors
@@ -45,7 +45,7 @@ def with_combinations(
         int(k): place for place, k in enumerate(held.contexts) if active[place] and k in parts
     }
     singles = active & ~np.isin(held.contexts, list(combined))
-    stand_ins: dict[int, Batch] = {}
+    stand_ins: dict[int, Lot] = {}
     blends: list[int] = []  # stand-ins that may hold more than one part
     # The context whose mechanisms are each part's.
     known = {part: part for k in combined for part in parts[k] if part >= 0}
@@ -89,8 +89,8 @@ def _mechanisms(solution: Solution, contexts: list[int]) -> list[Mechanism]:
 
 
 def _stand_in(
-    solution: Solution, combination: Batch, singles: Batch, undo: list[Mechanism]
-) -> Batch | None:
+    solution: Solution, combination: Lot, singles: Lot, undo: list[Mechanism]
+) -> Lot | None:
     """The combination without the mechanisms in `undo`, or None if that leaves no effect."""
     whitening = power(solution.covariance(), -0.5)
     total = np.linalg.inv(np.eye(len(solution.weights)) - solution.weights)

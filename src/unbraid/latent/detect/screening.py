@@ -21,7 +21,7 @@ CAUTIOUS = 3.0  # the lumpiness to assume of rows that have not been read
 
 
 @dataclass(frozen=True)
-class Batch:
+class Lot:
     """Some contexts, of which the first is the control."""
 
     contexts: Ints
@@ -30,8 +30,8 @@ class Batch:
     kurtosis: Floats
     junk: Floats  # (2, K) junk rows, and the sum of their squared distances' squares
 
-    def __getitem__(self, kept: Bools | Ints | list[int] | slice) -> "Batch":
-        return Batch(
+    def __getitem__(self, kept: Bools | Ints | list[int] | slice) -> "Lot":
+        return Lot(
             self.contexts[kept],
             self.moments[kept],
             self.tails[kept],
@@ -39,8 +39,8 @@ class Batch:
             self.junk[:, kept],
         )
 
-    def __add__(self, other: "Batch") -> "Batch":
-        return Batch(
+    def __add__(self, other: "Lot") -> "Lot":
+        return Lot(
             np.append(self.contexts, other.contexts),
             joined(self.moments, other.moments),
             self.tails + other.tails,
@@ -54,8 +54,8 @@ class Screening:
     scope: Scope
     p_values: Floats  # (K,) NaN for the control and for contexts with too few rows
     effect_sizes: Floats  # (K,) likewise
-    held: Batch
-    rest: Moments  # the contexts that are not held, merged into one for each batch
+    held: Lot
+    rest: Moments  # the contexts that are not held, merged into one for each lot
     junk: JunkRule | None  # if junk rows do harm; it takes the label-free dimensions
 
     def baseline(self, active: Bools) -> Moments:
@@ -76,19 +76,19 @@ def screen(
     If `means_suffice`, rows are not read where the means alone show an effect in every context.
     """
     p_values, sizes = np.full((2, len(scope.measured.counts)), np.nan)
-    held: list[Batch] = []
+    held: list[Lot] = []
     tainted: dict[int, tuple[float, Floats]] = {}
     rest, harmful = [], False
-    for batch in batches(scope, among, level if means_suffice else 0.0):
-        p_values[batch.contexts] = found = effect_p_values(scope, batch)
-        sizes[batch.contexts] = effect_sizes(batch)
-        tested = _label_free(scope, batch.moments)
-        tainted |= _spreads(batch.contexts, tested, batch.junk[0] > 0)
-        harmful |= bool(harm(batch.junk[1], tested.counts, tested.width).max() > HARMFUL)
+    for lot in lots(scope, among, level if means_suffice else 0.0):
+        p_values[lot.contexts] = found = effect_p_values(scope, lot)
+        sizes[lot.contexts] = effect_sizes(lot)
+        tested = _label_free(scope, lot.moments)
+        tainted |= _spreads(lot.contexts, tested, lot.junk[0] > 0)
+        harmful |= bool(harm(lot.junk[1], tested.counts, tested.width).max() > HARMFUL)
         idle = (found > level) & (not hold_all)
-        held.append(batch[~idle][bool(held) :] if held or idle.any() else batch)
-        rest.append(batch.moments[idle].merged() if idle.any() else batch.moments[:0])
-        check_held(sum(len(part.contexts) for part in held), batch.moments.width)
+        held.append(lot[~idle][bool(held) :] if held or idle.any() else lot)
+        rest.append(lot.moments[idle].merged() if idle.any() else lot.moments[:0])
+        check_held(sum(len(part.contexts) for part in held), lot.moments.width)
     return Screening(
         scope,
         p_values,
@@ -100,22 +100,22 @@ def screen(
 
 
 def screen_central(scope: Scope) -> Screening:
-    """Hold one batch of the contexts, those nearest to the one that stands in for the control."""
+    """Hold one lot of the contexts, those nearest to the one that stands in for the control."""
     means = scope.measured.means
     shifts = (means[scope.contexts] - means[scope.control]) @ scope.workspace.basis
-    near = np.argsort(np.square(shifts).sum(axis=1), kind="stable")[: _batch_size(scope)]
+    near = np.argsort(np.square(shifts).sum(axis=1), kind="stable")[: _lot_size(scope)]
     return screen(scope, 1.0, among=scope.contexts[np.sort(near)])
 
 
-def _batch_size(scope: Scope) -> int:
+def _lot_size(scope: Scope) -> int:
     return MAX_WORKSPACE_ENTRIES // max(scope.workspace.basis.shape[1], 1) ** 2
 
 
-def batches(scope: Scope, among: Ints | None = None, obvious: float = 0.0) -> Iterator[Batch]:
-    """As many contexts at a time as memory allows. Each batch takes two passes over the rows, or
+def lots(scope: Scope, among: Ints | None = None, obvious: float = 0.0) -> Iterator[Lot]:
+    """As many contexts at a time as memory allows. Each lot takes two passes over the rows, or
     one if all its means have moved at the level `obvious`."""
     others = np.setdiff1d(scope.contexts if among is None else among, [scope.control])
-    for part in np.array_split(others, max(-(-len(others) // _batch_size(scope)), 1)):
+    for part in np.array_split(others, max(-(-len(others) // _lot_size(scope)), 1)):
         contexts = np.append(scope.control, part)
         moments = scope.read_moments(contexts)
         tested = _label_free(scope, moments)
@@ -128,42 +128,42 @@ def batches(scope: Scope, among: Ints | None = None, obvious: float = 0.0) -> It
             tails = effects.gaussian_tails(tested)
         else:
             tails, junk = _read_tails(scope, contexts, tested)
-        yield Batch(contexts, moments, tails, effects.kurtosis_factors(tested, tails), junk)
+        yield Lot(contexts, moments, tails, effects.kurtosis_factors(tested, tails), junk)
 
 
-def with_control(batch: Batch, place: int) -> Batch:
-    """The batch with another of its contexts first, which can be tested against only roughly."""
+def with_control(lot: Lot, place: int) -> Lot:
+    """The lot with another of its contexts first, which can be tested against only roughly."""
     if not place:
-        return batch
-    moved = batch[np.append(place, np.delete(np.arange(len(batch.contexts)), place))]
+        return lot
+    moved = lot[np.append(place, np.delete(np.arange(len(lot.contexts)), place))]
     return replace(moved, tails=replace(moved.tails, control_products=np.zeros((0, 0))))
 
 
-def effect_p_values(scope: Scope, batch: Batch) -> Floats:
+def effect_p_values(scope: Scope, lot: Lot) -> Floats:
     """For any change from the control, and NaN for itself."""
     if not scope.measured.like_covariances:
-        return _design_p_values(scope, batch.contexts)
-    tested, counts = _label_free(scope, batch.moments), batch.moments.counts
-    lumps = effects.lumpiness(counts, batch.tails) if tested.width else counts * 0
-    p_values = _mean_p_values(scope, batch.contexts, tested, lumps)
-    leverage = _against_first(scope, batch.contexts).covariance_leverage[batch.contexts]
-    batch = replace(batch, kurtosis=batch.kurtosis * (1 + leverage * counts))
+        return _design_p_values(scope, lot.contexts)
+    tested, counts = _label_free(scope, lot.moments), lot.moments.counts
+    lumps = effects.lumpiness(counts, lot.tails) if tested.width else counts * 0
+    p_values = _mean_p_values(scope, lot.contexts, tested, lumps)
+    leverage = _against_first(scope, lot.contexts).covariance_leverage[lot.contexts]
+    lot = replace(lot, kurtosis=lot.kurtosis * (1 + leverage * counts))
     if tested.width:
-        by_covariance = effects.covariance_p_values(counts, batch.tails, lumps, leverage)
+        by_covariance = effects.covariance_p_values(counts, lot.tails, lumps, leverage)
         p_values = np.minimum(2 * np.minimum(p_values, by_covariance), 1)
     p_values[0] = np.nan
-    return np.minimum(p_values, _spike_p_values(scope, batch, p_values) / SPIKE_SHARE)
+    return np.minimum(p_values, _spike_p_values(scope, lot, p_values) / SPIKE_SHARE)
 
 
-def effect_sizes(batch: Batch) -> Floats:
+def effect_sizes(lot: Lot) -> Floats:
     """Each context's distance from the control, in its standard deviations and net of sampling."""
-    moments, rows = batch.moments, batch.moments.counts
+    moments, rows = lot.moments, lot.moments.counts
     precision = np.linalg.inv(shrunk(moments[:1]).covariances[0])
     shifts = moments.means - moments.means[0]
     # The traces of powers of these are those of the whitened covariances.
     ratios = moments.covariances @ precision * (rows / (rows - 1))[:, None, None]
     trace, square = np.einsum("kii->k", ratios), np.einsum("kij,kji->k", ratios, ratios)
-    own = np.array([trace, batch.kurtosis * (trace**2 + square) / 2]) / rows
+    own = np.array([trace, lot.kurtosis * (trace**2 + square) / 2]) / rows
     squares = [(shifts @ precision * shifts).sum(axis=1), (square - 2 * trace + moments.width) / 2]
     sizes = np.sqrt(Departure(np.array(squares), own + own[:, :1], np.ones_like(own)).size)
     return np.append(np.nan, sizes[1:])
@@ -221,19 +221,19 @@ def _against_first(scope: Scope, contexts: Ints) -> Measured:
     return scope.measured.against(scope.measured.contexts[contexts[0]])
 
 
-def _spike_p_values(scope: Scope, batch: Batch, others: Floats) -> Floats:
+def _spike_p_values(scope: Scope, lot: Lot, others: Floats) -> Floats:
     """1 where the test is not valid, or where the `others` have left no doubt."""
-    moments, p_values = _label_free(scope, batch.moments), np.ones(len(others))
+    moments, p_values = _label_free(scope, lot.moments), np.ones(len(others))
     ample = moments.counts > spikes.ROWS_A_DIMENSION * moments.width
     tested = np.flatnonzero(ample & (others > BEYOND_DOUBT))
     if moments.width <= spikes.WIDE or not ample[0] or not len(tested):
         return p_values
     both = np.append(0, tested)
-    p_values[tested], directions = spikes.largest_roots(moments[both], batch.kurtosis[both])
+    p_values[tested], directions = spikes.largest_roots(moments[both], lot.kurtosis[both])
     telling = p_values[tested] < SPIKE_SHARE * others[tested]
     if scope.measured.has_rows and len(tested := tested[telling]):
         summand = partial(
-            spikes.even_sums, owners=batch.contexts[tested], control=int(batch.contexts[0])
+            spikes.even_sums, owners=lot.contexts[tested], control=int(lot.contexts[0])
         )
         second, fourth = scope.measured.summarize(
             summand, scope.workspace.basis[:, : moments.width] @ directions[telling].T

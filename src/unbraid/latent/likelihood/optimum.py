@@ -36,7 +36,7 @@ class Optimum:
     state: State
     at: Evaluation
     criterion: float  # twice the objective plus the links' charges
-    stranded: bool  # in a valley too narrow to descend; the weights are then only a first guess
+    stranded: bool  # too stiff to converge; the weights are then only a first guess
 
     def whitened(self, contexts: Moments) -> Moments:
         """Moments of `u`, from moments in the problem's coordinates."""

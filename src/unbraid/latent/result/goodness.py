@@ -6,7 +6,7 @@ import numpy as np
 
 from unbraid.base.arrays import Floats
 from unbraid.latent.algebra import power
-from unbraid.latent.detect.screening import Batch
+from unbraid.latent.detect.screening import Lot
 from unbraid.latent.result.solution import Mechanism, Solution
 from unbraid.latent.start.first_guess import LEAST_VARIANCE
 from unbraid.numerics.misfit import Departure
@@ -18,14 +18,14 @@ class Goodness:
     left: Departure  # from the model's law of the context, in that law's units
 
 
-def goodness(solution: Solution, batch: Batch) -> Goodness:
+def goodness(solution: Solution, lot: Lot) -> Goodness:
     """`solution` is in the workspace."""
-    width, kurtosis = batch.moments.width, batch.kurtosis
+    width, kurtosis = lot.moments.width, lot.kurtosis
     whitening = power(solution.covariance(), -0.5)
-    moments = batch.moments.mapped(whitening, solution.mean)
+    moments = lot.moments.mapped(whitening, solution.mean)
     total = np.linalg.inv(np.eye(len(solution.weights)) - solution.weights)
     loadings = whitening @ solution.mixing @ total
-    by_context: dict[int, list[Mechanism]] = {k: [] for k in batch.contexts.tolist()}
+    by_context: dict[int, list[Mechanism]] = {k: [] for k in lot.contexts.tolist()}
     for mechanism in solution.mechanisms:
         by_context[mechanism.context].append(mechanism)
     change, missed, noise, left = np.empty((4, 2, len(by_context)))

@@ -22,7 +22,7 @@ UNDETERMINED = 1e-10  # share of a link's information below which its error is s
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOff:
     """The latents of a fit. `loadings` (d, r) maps their noise terms to `u`."""
 
     active: Active
@@ -114,7 +114,7 @@ class Reading:
         ]
 
 
-def read_off(active: Active, structure: Structure) -> Reading:
+def read_off(active: Active, structure: Structure) -> ReadOff:
     problem, state = structure.problem, structure.fit.state
     shape, d, r = geometry(problem, state), problem.n_nodes, len(state.offset)
     strength = problem.membership @ active.each.gains[structure.members]
@@ -124,7 +124,7 @@ def read_off(active: Active, structure: Structure) -> Reading:
     total = np.eye(d)
     total[: len(leading)] = shape.total[leading]
     loadings = np.pad(np.sqrt(state.reliability)[:, None] * shape.directions, ((0, 0), (0, r - d)))
-    return Reading(active, structure, leading, total, np.linalg.inv(total), loadings)
+    return ReadOff(active, structure, leading, total, np.linalg.inv(total), loadings)
 
 
 def _only_shifted(structure: Structure) -> Bools:

@@ -180,6 +180,22 @@ def test_latents_that_are_single_features_are_left_to_covariances():
     assert model.edges[["cause", "effect"]].to_numpy().tolist() == [["drug 0", "drug 1"]]
 
 
+def test_a_programme_that_is_left_out_is_named_and_not_taken_for_single_features():
+    _, cells, whole = screen()
+    model = ub.fit_latent(cells.experiment(), n_latents=2)
+    dropped = whole.contexts["target"].notna() & model.contexts["target"].isna()
+    assert model.contexts["status"][dropped].tolist() == ["latent left out"] * 4
+    assert (model.contexts["q_value"][dropped] < 0.01).all()
+    assert len(model.feature_effects) == len(whole.feature_effects)
+    assert dropped.idxmax() in " ".join(model.cautions)
+
+
+def test_effects_say_when_they_show_fewer_latents_than_were_asked_for():
+    effects = ub.effects(screen()[1].experiment())
+    experiment = ub.Experiment.from_effects(effects.estimate, effects.std_error)
+    assert "only 4 programmes" in " ".join(ub.fit_latent(experiment, n_latents=6).cautions)
+
+
 def test_fewer_latents_keep_the_strongest_and_refits_agree():
     _, cells, model = screen()
     assert len(ub.fit_latent(cells.experiment(), n_latents=2).nodes) == 2

@@ -54,7 +54,7 @@ class Effects:
             self.add()
         return self
 
-    def fit(self, error=ERROR, control_error=ERROR / 2, within=None):
+    def fit(self, error=ERROR, control_error=ERROR / 2, within=None, most=None):
         errors = np.full((len(self.rows), FEATURES), error)
         errors[0] = control_error
         means = np.array(self.rows) + errors * self.rng.normal(size=errors.shape)
@@ -62,7 +62,7 @@ class Effects:
         aimed[list(self.own), list(self.own.values())] = True
         contrasts = of_means(means, errors**2, 0)
         self.found = estimate_programmes(
-            contrasts, aimed, self.parts, within, fdr=0.01, whole_cuts=False, most=None
+            contrasts, aimed, self.parts, within, fdr=0.01, whole_cuts=False, most=most
         )
         return self
 

@@ -92,6 +92,14 @@ def test_a_latent_that_only_combinations_hit_is_found(seed):
     assert screen.graph() == {(0, 2)}
 
 
+def test_a_programme_that_is_not_kept_does_not_leak_into_one_that_is():
+    screen = Effects(2)
+    screen.add({0: -1.5}), screen.add({1: -0.8}), screen.add({0: -1.5, 1: -0.8})
+    found = screen.fit(most=1).found
+    assert np.abs(found.solution.mixing[SIZE:]).max() < 0.1
+    assert found.beyond.tolist() == [False, False, True, True]
+
+
 def test_noise_makes_no_programme():
     sizes = [Effects(0, seed=seed).with_guides(inert=40).fit().size for seed in range(20)]
     assert sum(sizes) <= 1

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from unbraid.base.arrays import Bools, Floats
-from unbraid.base.errors import InputError, listing
+from unbraid.base.errors import InputError, counted, listing
 from unbraid.base.names import find
 from unbraid.experiment.experiment import Experiment
 from unbraid.fit.arguments import one_thread
@@ -25,7 +25,7 @@ from unbraid.latent.programmes.estimate import (
 from unbraid.latent.result.canonical import namesakes
 from unbraid.latent.result.solution import ContextResults
 from unbraid.limits import MIN_ROWS
-from unbraid.model.latent import OWN_FEATURE, SINGLE_FEATURES, LatentModel
+from unbraid.model.latent import LEFT_OUT, OWN_FEATURE, SINGLE_FEATURES, LatentModel
 from unbraid.numerics.central import most_central
 from unbraid.numerics.contrasts import Contrasts
 
@@ -130,6 +130,7 @@ def _model(
         int(k): OWN_FEATURE if found.own_moved[k] else SINGLE_FEATURES
         for k in np.flatnonzero(single)
     }
+    statuses |= dict.fromkeys(np.flatnonzero(unhit & found.beyond).tolist(), LEFT_OUT)
     model = assemble(
         experiment,
         found.solution,
@@ -150,7 +151,7 @@ def _model(
     return replace(
         model,
         feature_effects=feature_effects,
-        cautions=model.cautions + _cautions(experiment, model, found),
+        cautions=model.cautions + _cautions(experiment, model, found, options),
         omissions=model.omissions + small_contexts(experiment),
     )
 
@@ -168,9 +169,19 @@ def _signs(found: ProgrammeEstimate, aimed: Bools, results: ContextResults) -> F
 
 
 def _cautions(
-    experiment: Experiment, model: LatentModel, found: ProgrammeEstimate
+    experiment: Experiment, model: LatentModel, found: ProgrammeEstimate, options: LatentOptions
 ) -> tuple[str, ...]:
     notes = []
+    if found.beyond.any():
+        notes.append(
+            "`n_latents` leaves out a programme that is moved by "
+            f"{listing(model.contexts.index[found.beyond])}. Predictions lack it."
+        )
+    if len(model.nodes) < (options.n_latents or 0):
+        notes.append(
+            f"`n_latents` is {options.n_latents}, but the contexts move only "
+            f"{counted(len(model.nodes), 'programme')}, and these data can show no other latent."
+        )
     dense = model.latents.index.isin(model.contexts["target"].iloc[found.on_dense])
     if dense.any() and len(model.nodes) > 1:
         notes.append(

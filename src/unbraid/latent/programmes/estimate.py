@@ -43,6 +43,7 @@ class ProgrammeEstimate:
     own_moved: Bools  # (K,) the contexts that move a feature that they aim at
     apart: Floats  # (K, p) the effects on single features, beyond the programmes; mostly 0
     on_dense: Bools  # (K,) the contexts that hit only programmes with no gene set
+    beyond: Bools  # (K,) the contexts that hit a programme which was not kept
 
 
 def are_sparse(contrasts: Contrasts, fdr: float) -> bool:
@@ -92,7 +93,9 @@ def estimate_programmes(
     if within and within.summarize and graph.weights.size:
         hits = np.count_nonzero(found.strengths, axis=1)
         main = np.abs(found.strengths).argmax(axis=1)
-        node_of = np.select([hits == 0, hits == 1], [cuts.UNHIT, main], cuts.SEVERAL)
+        node_of = np.select(
+            [found.beyond | (hits > 1), hits == 1], [cuts.SEVERAL, main], cuts.UNHIT
+        )
         cut = cuts.find_cuts(
             within.summarize, terms.unmixing, terms.variances, node_of, graph.weights
         )
@@ -149,10 +152,11 @@ def _judged(
     before, after = (departure((v / errors * ~screen.left_out)[hit]) for v in (effects, left))
     explained, fit_p_values = np.full((2, len(hit)), np.nan)
     explained[hit], fit_p_values[hit] = after.explained(before), after.p_values
+    placed = hit | found.beyond
     alone = (scores**2 > chdtri(1, fdr / aimed.shape[1])) & (q < fdr)[:, None]
-    apart = aimed & own_moved[:, None] | np.where(hit[:, None], found.strays, alone)
+    apart = aimed & own_moved[:, None] | np.where(placed[:, None], found.strays, alone)
     # What is neither in a programme nor on any one feature had to pass for the whole family.
-    unplaced = others & ~hit & ~apart.any(axis=1)
+    unplaced = others & ~placed & ~apart.any(axis=1)
     q = np.where(unplaced & (q < fdr), np.minimum(moved.anything * others.sum(), 1).clip(fdr), q)
     results = ContextResults(
         control=contrasts.control,
@@ -164,4 +168,4 @@ def _judged(
         distortion=np.zeros(len(hit)),
     )
     on_dense = hit & ~found.strengths[:, graph.sparse].any(axis=1)
-    return ProgrammeEstimate(solution, results, own_moved, left * apart, on_dense)
+    return ProgrammeEstimate(solution, results, own_moved, left * apart, on_dense, found.beyond)

@@ -55,9 +55,11 @@ class Programmes:
     strays: Bools  # (K, p) the features at which a context is off target
     profiles: Profiles
     unit: Floats  # (p,) the profiles'
+    beyond: Bools  # (K,) the contexts that hit a programme which was not kept
 
 
 def find_programmes(screen: Screen, fdr: float, most: int | None = None) -> Programmes:
+    """All are found before the `most` strongest are kept, so that the rest do not leak in."""
     contrasts = screen.contrasts
     quiet = movement(contrasts.z_scores, screen.aimed, screen.factors).programme > QUIET
     rebased = _rebased(screen, quiet)
@@ -65,7 +67,7 @@ def find_programmes(screen: Screen, fdr: float, most: int | None = None) -> Prog
     # A false discovery rate expects some false contexts, and each would found a programme.
     family_wise = fdr / max(len(quiet) - 1, 1)
     units = _units(screen, rebased, moved, fdr)
-    found = grouping.group(units.scores, family_wise, screen.factors, most)
+    found = grouping.group(units.scores, family_wise, screen.factors)
     unit = np.sqrt(np.median(contrasts.variance, axis=0))
     profiles = _profiles(screen, rebased, units, found, unit)
 
@@ -77,7 +79,9 @@ def find_programmes(screen: Screen, fdr: float, most: int | None = None) -> Prog
     for k, parts in screen.parts.items():
         hits[k] |= hits[[part for part in parts if part >= 0]].any(axis=0)
     strengths = _strengths(screen, rebased, profiles, unit, hits, strays)
-    return Programmes(moved, rebased, strengths, strays, profiles, unit)
+    kept = replace(profiles, values=profiles.values[:most], variance=profiles.variance[:most])
+    beyond = strengths[:, len(kept.values) :].any(axis=1)
+    return Programmes(moved, rebased, strengths[:, :most], strays, kept, unit, beyond)
 
 
 def _rebased(screen: Screen, quiet: Bools) -> Rebased:

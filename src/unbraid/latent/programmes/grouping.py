@@ -92,10 +92,10 @@ class Grouping:
     patterns: list[Pattern]
 
 
-def group(scores: Floats, level: float, factors: Floats, most: int | None) -> Grouping:
+def group(scores: Floats, level: float, factors: Floats) -> Grouping:
     """Group the rows of `scores`. A group is a programme if it passes the test for one at `level`.
 
-    Programmes come strongest first, and only the first `most` are kept.
+    Programmes come strongest first.
     """
     each = [Pattern.of(row) for row in scores]
     # Contexts that agree closely are pooled first. What several of them share is then no stray.
@@ -121,7 +121,7 @@ def group(scores: Floats, level: float, factors: Floats, most: int | None) -> Gr
         for k in found.members:
             fit = match(each[k], [groups[h].pattern for h in hit], factors, OFF_TARGET)
             slopes[k, hit], strays[k] = fit.slopes, fit.strays
-    return Grouping(slopes[:, basic[:most]], strays, [groups[g].pattern for g in basic[:most]])
+    return Grouping(slopes[:, basic], strays, [groups[g].pattern for g in basic])
 
 
 def faint_hits(scores: Floats, patterns: list[Pattern], factors: Floats) -> tuple[Floats, Floats]:

@@ -100,6 +100,14 @@ def test_a_programme_that_is_not_kept_does_not_leak_into_one_that_is():
     assert found.beyond.tolist() == [False, False, True, True]
 
 
+def test_doubles_that_share_a_part_never_run_alone_make_no_finding():
+    screen = Effects(3, {(0, 1): 0.9})
+    screen.add({0: -1, 2: -1}, parts=(-1, -3)), screen.add({1: -1, 2: -1}, parts=(-2, -3))
+    solution = screen.fit().found.solution
+    assert [edge.identified for edge in solution.edges] == [False]
+    assert not solution.identified.any()
+
+
 def test_noise_makes_no_programme():
     sizes = [Effects(0, seed=seed).with_guides(inert=40).fit().size for seed in range(20)]
     assert sum(sizes) <= 1

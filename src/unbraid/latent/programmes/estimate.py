@@ -102,7 +102,7 @@ def estimate_programmes(
     if whole_cuts:
         cut = replace(cut, share=np.ones_like(cut.share))
     mean = within.mean + found.rebased.baseline if within else np.zeros(len(found.unit))
-    solution = read_off(mean, noise, terms, graph, found.strengths, cut)
+    solution = read_off(mean, noise, terms, graph, found.strengths, found.single, cut)
     return _judged(screen, noise, found, graph, solution, fdr)
 
 

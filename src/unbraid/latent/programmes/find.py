@@ -56,6 +56,7 @@ class Programmes:
     profiles: Profiles
     unit: Floats  # (p,) the profiles'
     beyond: Bools  # (K,) the contexts that hit a programme which was not kept
+    single: Bools  # (d,) false for one that may be the sum of several parts' programmes
 
 
 def find_programmes(screen: Screen, fdr: float, most: int | None = None) -> Programmes:
@@ -81,7 +82,9 @@ def find_programmes(screen: Screen, fdr: float, most: int | None = None) -> Prog
     strengths = _strengths(screen, rebased, profiles, unit, hits, strays)
     kept = replace(profiles, values=profiles.values[:most], variance=profiles.variance[:most])
     beyond = strengths[:, len(kept.values) :].any(axis=1)
-    return Programmes(moved, rebased, strengths[:, :most], strays, kept, unit, beyond)
+    lumps = [k for k, parts in screen.parts.items() if sum(part < 0 for part in parts) > 1]
+    single = np.delete(strengths[:, :most], lumps, axis=0).any(axis=0)
+    return Programmes(moved, rebased, strengths[:, :most], strays, kept, unit, beyond, single)
 
 
 def _rebased(screen: Screen, quiet: Bools) -> Rebased:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unbraid.base.arrays import Floats
+from unbraid.base.arrays import Bools, Floats
 from unbraid.latent.programmes.cuts import Cuts
 from unbraid.latent.programmes.edges import judged_edges
 from unbraid.latent.programmes.noise import Noise, solved
@@ -59,8 +59,15 @@ def _sharpened(loadings: Floats, blur: Floats, noise: Noise) -> Floats:
 
 
 def read_off(
-    mean: Floats, noise: Noise, terms: NoiseTerms, graph: Graph, strengths: Floats, cuts: Cuts
+    mean: Floats,
+    noise: Noise,
+    terms: NoiseTerms,
+    graph: Graph,
+    strengths: Floats,
+    single: Bools,
+    cuts: Cuts,
 ) -> Solution:
+    """`single` marks the programmes that cannot be a sum of several."""
     weights, size = graph.weights, len(graph.weights)
     total = np.linalg.inv(np.eye(size) - weights)
     roots = (terms.loadings / noise.spread).T * np.sqrt(terms.variances)
@@ -81,8 +88,8 @@ def read_off(
         weights=weights,
         variances=terms.variances,
         mechanisms=_mechanisms(weights, terms.variances, variance, strengths, cuts),
-        edges=judged_edges(graph, cuts, variance),
-        identified=np.ones(size, bool),
+        edges=judged_edges(graph, cuts, variance, single),
+        identified=single,
     )
 
 

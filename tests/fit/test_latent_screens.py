@@ -141,6 +141,18 @@ def test_effects_alone_give_the_graph_and_say_what_needs_rows():
             needs_rows(cells.to_anndata())
 
 
+def test_gaps_in_effects_do_not_shrink_a_shift():
+    effects = ub.effects(screen()[1].experiment())
+    gaps = np.random.default_rng(0).random(effects.estimate.shape) < 0.25
+    ratios = []
+    for estimate in (effects.estimate, effects.estimate.mask(gaps)):
+        model = ub.fit_latent(ub.Experiment.from_effects(estimate, effects.std_error))
+        for name in model.nodes:
+            predicted = model.readout.loc[name] @ (model.predict([name]).mean - model.mean)
+            ratios.append(model.shifts.loc[name, name] / predicted)
+    assert ratios == pytest.approx([1] * 8, abs=0.1)
+
+
 def test_normalised_values_and_an_unnamed_control_give_the_graph():
     truth, cells, _ = screen("pure shifts")
     table = as_table(cells, truth)

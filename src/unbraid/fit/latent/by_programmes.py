@@ -150,10 +150,21 @@ def _model(
     )
     return replace(
         model,
+        shifts=model.shifts if experiment.has_moments else _across_gaps(model, experiment),
         feature_effects=feature_effects,
         cautions=model.cautions + _cautions(experiment, model, found, options),
         omissions=model.omissions + small_contexts(experiment),
     )
+
+
+def _across_gaps(model: LatentModel, experiment: Experiment) -> pd.DataFrame:
+    """The shifts, with a missing effect taken to be as the model expects, and not 0."""
+    shifts, gaps = model.shifts.copy(), np.isinf(experiment.contrasts.variance)
+    for k in np.flatnonzero(gaps.any(axis=1) & model.contexts["target"].notna()):
+        label = experiment.contexts[k]
+        expected = model.mixing.to_numpy() @ model.latent_moments([label])[0]
+        shifts.loc[label] += model.readout.to_numpy() @ (expected * gaps[k])
+    return shifts
 
 
 def _signs(found: ProgrammeEstimate, aimed: Bools, results: ContextResults) -> Floats:

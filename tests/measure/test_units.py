@@ -49,6 +49,16 @@ def test_control_guides_show_the_variance_between_guides():
     assert "between 8 control labels" in reported(experiment)
 
 
+def test_two_control_guides_do_not_hide_clear_effects():
+    guide = np.repeat(np.arange(6), 150)
+    labels = [f"NT{k}" if k < 2 else f"g{k}" for k in guide]
+    rates = 4 - 2 * (guide[:, None] == np.arange(2, 102))
+    for seed in range(15):
+        counts = np.random.default_rng(seed).poisson(rates)
+        found = ub.effects(ub.read(counts, context=labels, control="NT*", normalize="counts"))
+        assert (np.diag(found.q_value) < 0.01).all()
+
+
 def test_one_feature_that_wells_move_is_not_drawn_to_the_rest():
     rng, well = np.random.default_rng(0), np.repeat(np.arange(24), 60)
     values = rng.normal(size=(len(well), 400))

@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import chdtri, digamma, polygamma
+from scipy.special import betaln, chdtri, digamma, expit
 
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.measure.regression import LEAST_DEGREES, Regression
 
 UNLIKE = 1e-3  # a feature that strays beyond this tail of the others' law keeps its own variance
 LEAST_RATIO = 1e-4  # of a mean square to its expectation, since its logarithm is taken
+LENT = np.geomspace(1, 1000, 31)  # degrees of freedom to try; a finer step changes no test
 KEPT_UNITS = 200  # enough to show how the features stray together
 
 
@@ -98,17 +99,34 @@ def _moderated(
     trends = (noise + _common(logs, noise[telling], scale[telling]) * scale for scale in scales)
     trend = min(trends, key=lambda trend: np.var(logs - np.log(trend[telling])))
     excess = logs - np.log(trend[telling])
-    # The features' true mean squares scatter about that as an inverse chi-square of `lent` degrees.
-    scatter = excess.var(ddof=min(len(excess) - 1, 1)) - polygamma(1, degrees / 2)
     most = degrees * (len(excess) - 1) if len(excess) > 20 else len(excess) - 1.0
-    lent = min(1 + 2 / scatter if scatter > 0 else most, most)  # 1 / trigamma(x) is near x - 1/2
-    if lent < 1:
+    if most < 1:
         return own, np.full(len(own), degrees)
-    prior = trend * np.exp(excess.mean() + _mean_log(lent))
+    level, lent = _prior(excess + _mean_log(degrees), degrees, most)
+    prior = trend * level
     blend = (degrees * own + lent * prior) / (degrees + lent)
     unlike = own * degrees > blend * chdtri(degrees, UNLIKE)
     moderated = np.where(telling, np.where(unlike, own, blend), trend)
     return moderated, np.where(unlike & telling, degrees, degrees + lent)
+
+
+def _prior(logs: Floats, degrees: float, most: float) -> tuple[float, float]:
+    """The likeliest level and degrees, up to `most`, of the features' true mean squares.
+
+    Those are an inverse chi-square, so the observed ones, given as `logs`, are a scaled F. The
+    variance of the logs would not do: with two or three units it is set by the mean squares that
+    are near 0 by chance, and alike features would often lend each other nothing.
+    """
+
+    def likeliest(lent: float) -> tuple[float, float, float]:
+        odds, total = logs + np.log(degrees / lent), degrees + lent
+        level = brentq(
+            lambda at: total * expit(odds - at).mean() - degrees, logs.min() - 1, logs.max() + 1
+        )
+        density = degrees * (odds - level) - total * np.logaddexp(0, odds - level)
+        return density.mean() / 2 - betaln(degrees / 2, lent / 2), float(np.exp(level)), lent
+
+    return max(map(likeliest, [*LENT[most > LENT], most]))[1:]
 
 
 def _common(logs: Floats, noise: Floats, scale: Floats) -> float:

@@ -80,9 +80,22 @@ def test_predictions_are_log_rates_and_samples_are_counts(model):
     usual, hit = model.predict(), model.predict("A")
     assert_allclose(hit.mean - usual.mean, -2 * LOADINGS[0], atol=0.35)
     assert np.diag(usual.covariance)[24:].mean() < 0.08  # Poisson noise would add 0.4
-    rows = model.sample(4000, "A")
+    rows = model.sample(4000, "A")[GENES]
     assert all(map(pd.api.types.is_integer_dtype, rows.dtypes))
     assert_allclose(np.log(rows.mean()), hit.mean, atol=0.12)
+
+
+def test_a_model_reads_its_own_samples(model):
+    scores = model.transform(model.sample(2000, "A"))
+    assert_allclose(scores.mean(), model.shifts.loc["A"], atol=0.25)
+
+
+def test_a_burst_of_one_unrelated_gene_hardly_moves_a_score():
+    model = ub.fit_latent(ub.read(cells(0)[0], **READING, depth="size"))
+    new = cells(1)[0][:200]
+    weight = model.readout.abs().max()[GENES[24:]] / np.exp(model.mean[GENES[24:]])
+    burst = new.assign(**{weight.idxmax(): 2000})
+    assert (model.transform(burst) - model.transform(new)).abs().mean().max() < 0.5
 
 
 def test_plain_values_lose_their_covariates_too():

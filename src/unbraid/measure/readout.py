@@ -8,6 +8,8 @@ log-linear model, until the scores reproduce themselves:
     scores = readout @ (fitted + weight * (x / expected / exp(fitted) - 1))
 
 The equation is linear in the counts and its weights ignore depth, so depth does not move its mean.
+Only a count far above what the scores explain is cut: one gene that a context raises a thousandfold
+would otherwise move every score through its chance weight in the read-out.
 """
 
 from dataclasses import dataclass
@@ -22,6 +24,9 @@ MAX_STEPS = 30
 LONGEST_STEP = 1.5  # in a gene's log rate
 LARGEST_CHANGE = 12.0  # in log rate, past which nothing is told apart
 LEAST_SLOPE = 0.1
+# A count is cut at this many times its fitted mean, plus some counts. With a dispersion of 1 or
+# less, chance takes fewer than 1 in 10,000 there.
+MOST_FOLD, SPARE_COUNTS = 10.0, 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +44,14 @@ class LogReadout:
         level = -np.vecdot(reach @ (readout @ cross), reach) / 2
         return cls(readout.T, reach.T, level, counting_variance / (counting_variance + TYPICAL))
 
-    def __call__(self, changes: Floats) -> Floats:
-        """(n, d), from `x / expected - 1`. Each score takes Newton steps of its own."""
+    def __call__(self, changes: Floats, counts: Floats) -> Floats:
+        """(n, d), from `x / expected - 1` and `x`. Each score takes Newton steps of its own."""
         readout, reach, level, counting = self.readout, self.reach, self.level, self.counting
         explained, both = reach @ readout, readout * reach.T
         longest = LONGEST_STEP / np.maximum(np.abs(reach).max(axis=1), np.finfo(np.float32).eps)
         scores = np.clip(changes @ readout, -longest, longest)
         going, ratios = np.arange(len(scores)), changes + 1
+        spare = SPARE_COUNTS * ratios / np.maximum(counts, 1)
         for _ in range(MAX_STEPS):
             now = scores[going]
             rates = now @ reach + level
@@ -53,7 +59,8 @@ class LogReadout:
             # A gene's noise at this rate, over its noise in the control.
             noise = rates * (1 - counting)
             noise += counting
-            residuals = ratios - rates
+            residuals = np.minimum(ratios, MOST_FOLD * rates + spare)
+            residuals -= rates
             residuals /= noise
             rates /= noise
             gap = now @ explained + residuals @ readout - now
@@ -64,5 +71,5 @@ class LogReadout:
             if not moving.any():
                 break
             if not moving.all():
-                going, ratios = going[moving], ratios[moving]
+                going, ratios, spare = going[moving], ratios[moving], spare[moving]
         return scores

@@ -101,8 +101,8 @@ class Scorer:
         step = CACHED_CELLS // len(self.mean) + 1
         for run in (slice(start, start + step) for start in range(0, len(depths), step)):
             own = row_run(chosen, run.start, run.stop)
-            counts = np.array(own.toarray() if is_sparse(own) else own, float)
+            counts = np.asarray(own.toarray() if is_sparse(own) else own, float)
             shifts = covariates[run] @ self.slopes if covariates.nnz else None
-            changes = relative(counts, depths[run], self.spare, self.mean, shifts)
-            scores.append(changes @ self.weights if self.logs is None else self.logs(changes))
+            changes = relative(counts.copy(), depths[run], self.spare, self.mean, shifts)
+            scores.append(self.logs(changes, counts) if self.logs else changes @ self.weights)
         return np.concatenate(scores)

@@ -205,7 +205,10 @@ class Model(ABC):
         seed: int = 0,
     ) -> pd.DataFrame:
         """Draw `n` rows with the moments that `predict` gives: Gaussian, or for a model of counts,
-        Poisson counts of log-normal rates at the typical depth."""
+        Poisson counts of log-normal rates at the typical depth.
+
+        A model that was fitted with `depth` adds that column, so that it can read the rows back.
+        """
         self.preparation.require_rows("`sample`")
         if not _is_finite(n) or n < 0 or n != int(n):
             raise InputError(f"The first argument is the number of rows to draw, not {n!r}.")
@@ -214,10 +217,13 @@ class Model(ABC):
         rows = rng.multivariate_normal(
             prediction.mean, prediction.covariance, size=int(n), method="eigh", check_valid="ignore"
         )
-        if self.preparation.is_rates:
-            counts = counts_of(rows, np.diag(prediction.covariance), rng)
-            return pd.DataFrame(counts, columns=self.features)
-        return pd.DataFrame(rows, columns=self.features)
+        if not self.preparation.is_rates:
+            return pd.DataFrame(rows, columns=self.features)
+        counts = counts_of(rows, np.diag(prediction.covariance), rng)
+        table = pd.DataFrame(counts, columns=self.features)
+        if (column := self.preparation.depth_column) is not None:
+            table[column] = self.preparation.depth
+        return table
 
     def to_networkx(self) -> "nx.DiGraph[str]":
         """The graph on `nodes`. An edge carries its row of `edges`."""

@@ -199,3 +199,14 @@ def test_sachs_workbooks(public_data):
     eighth = np.log(pd.read_excel(public_data / "sachs" / "8. pma.xls", engine="calamine"))
     assert (len(experiment.contexts), experiment.features[3]) == (14, "PIP2")
     assert_allclose(experiment.means[experiment.contexts.index("8. pma")], eighth.mean())
+
+
+def test_a_rows_totals_are_not_taken_for_genes():
+    genes = ["NUMB", "NGEF", *(f"g{j}" for j in range(28))]
+    counts = pd.DataFrame(np.random.default_rng(0).poisson(0.8, (200, 30)), columns=genes)
+    totals = {"total_umis": counts.sum(axis=1), "nFeature_RNA": (counts > 0).sum(axis=1)}
+    table, labels = counts.assign(**totals), np.arange(200) % 2
+    experiment = ub.read(table, context=labels)
+    assert list(experiment.features) == genes
+    assert "metadata among the counts: 'total_umis', 'nFeature_RNA'" in str(experiment)
+    assert "total_umis" in ub.read(table, context=labels, features=["g0", "total_umis"]).features

@@ -1,5 +1,6 @@
 """Whether the values are counts, and whether they suit the normalisation."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,16 @@ MIN_DISPERSION = 0.5  # variance over mean: at least 1 for counts, less the erro
 SKEWED_SHARE = 0.75  # of features that reach further up than down; symmetric noise gives a half
 LEVEL_RANGE = 5  # between the means at the first and last decile; genes differ by far more
 METADATA_SHARE = 0.2  # of columns; with more that are not counts, it is no table of counts
+# A row's totals, as scanpy, Seurat and their like name them. Their values could be a gene's.
+TOTALS = re.compile(
+    r"(total|n|num)[_. ]?(count|umi|gene|feature|read)s?([_.].*)?"
+    r"|umi_?counts?|lib(rary)?[_. ]?size",
+    re.IGNORECASE,
+)
+
+
+def totals(names: Sequence[str]) -> Bools:
+    return np.array([TOTALS.fullmatch(name) is not None for name in names], dtype=bool)
 
 
 def looks_like_counts(facts: Columns, columns: Bools) -> bool:

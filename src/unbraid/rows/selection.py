@@ -82,6 +82,9 @@ def select(
     counting &= True if chosen is None else ~chosen
     available = available & ~counting
     how, metadata = counts.choose(normalize, facts, source.columns, available, chosen)
+    if how == "counts":
+        unchosen = available if chosen is None else available & ~chosen
+        metadata = metadata | unchosen & counts.totals(source.columns)
     available &= ~metadata
     columns = np.flatnonzero(available) if wanted is None else wanted
     constant = facts.low[columns] == facts.high[columns]

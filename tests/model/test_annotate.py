@@ -141,3 +141,15 @@ def test_an_error_leaves_the_cells_as_they_were():
     with pytest.raises(ub.InputError, match="transform"):
         MODELS["no confounder"].annotate(rows)
     assert [*adata.obsm, *adata.varm, *adata.uns] == []
+
+
+def test_labels_that_the_file_reserves_are_saved(tmp_path):
+    rows = ub.simulate.latent(n_latents=2, n_features=4, shift=2, seed=0).sample(100, seed=0)
+    labels = rows.table["context"].astype(str)
+    labels = labels.replace(
+        dict(zip(sorted(set(labels) - {rows.control}), ["_index", "."], strict=True))
+    )
+    cells = ad.AnnData(rows.table.drop(columns="context").rename(index=str))
+    ub.fit_latent(ub.read(cells, context=labels.to_numpy(), control=rows.control)).annotate(cells)
+    cells.write_h5ad(tmp_path / "cells.h5ad")
+    assert ad.read_h5ad(tmp_path / "cells.h5ad").varm["unbraid_effects"].shape == (4, 2)

@@ -17,6 +17,7 @@ from unbraid.sources.matrices import feature_names
 from unbraid.sources.source import Request
 
 MOST_COLUMNS = 2_000  # HDF5 holds a table's column names in a header of 64 kB
+RESERVED = ("_index", ".")  # AnnData's name for a table's index, and HDF5's for the table itself
 
 
 def check_annotatable(adata: Any, key: str) -> None:
@@ -98,12 +99,12 @@ def _by_gene(table: pd.DataFrame, genes: Any, fill: float) -> Floats:
 
 def _savable(names: Iterable[str]) -> list[str]:
     """Distinct column names without the slashes that a file would take for folders."""
-    taken: dict[str, None] = {}
+    taken = dict.fromkeys(RESERVED)
     for name in names:
         plain = name.replace("/", "_").replace("\\", "_")
         candidates = (f"{plain}_{n}" if n > 1 else plain for n in count(1))
         taken[next(candidate for candidate in candidates if candidate not in taken)] = None
-    return list(taken)
+    return list(taken)[len(RESERVED) :]
 
 
 def _storable(table: pd.DataFrame) -> pd.DataFrame:

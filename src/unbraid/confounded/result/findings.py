@@ -5,7 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 from scipy import sparse
-from scipy.special import chdtrc
+from scipy.special import stdtr
 
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.confounded.detect.shifts import rescaled
@@ -24,6 +24,10 @@ from unbraid.numerics.fdr import q_values
 from unbraid.numerics.inverses import positive_inverse
 
 FINDING_LEVEL = 0.001  # the false discovery rate among findings, if the errors are as stated
+MISFIT_DEGREES = 6.0  # misfit has heavy tails: those of Student's t with so many degrees
+# With fewer features for each confounder, a context's moves and edges can stand in for each other.
+FEATURES_A_MOVE = 5
+OFTEN = 0.25  # share of the contexts; one or two that seem to move them may be chance
 LITTLE = 0.25  # share of an effect that rivals may carry, for the rest to be surely direct
 SURE_SIGN = 2.0  # standard errors, misfit included, that a finding's weight must be from 0
 
@@ -35,9 +39,10 @@ class Standing(IntEnum):
     RIVAL = 2  # another feature that moves with its cause could carry it
     TARGET_IN_DOUBT = 3  # its cause is an inferred target that has rivals
     PAST_KNOCKOUT = 4  # a path through a knockout, whose weights have no scale, could carry it
-    NOT_BORNE_OUT = 5  # the interventions alone do not show it
-    WEAK = 6  # it does not stand out among the edges that could be findings
-    FINDING = 7
+    AMONG_MOVES = 5  # the confounders often move, and features are too few to tell that from edges
+    NOT_BORNE_OUT = 6  # the interventions alone do not show it
+    WEAK = 7  # it does not stand out among the edges that could be findings
+    FINDING = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +84,8 @@ def judged(
         through = reaching[tails] & (tails != middle) & edges[heads, middle] & determined
         passed, rivals = passed | through, np.where(through, middle, rivals)
 
-    p_values = np.where(determined, chdtrc(1, solution.scores[heads, tails] ** 2), np.nan)
+    degrees = MISFIT_DEGREES / np.maximum(network.misfit_shares()[heads] ** 2, np.finfo(float).eps)
+    p_values = np.where(determined, 2 * stdtr(degrees, -np.abs(solution.scores[heads, tails])), np.nan)
     weak = q_values(p_values, len(network.direct.causes) * (size - 1)) > FINDING_LEVEL
     weak |= np.abs(solution.B[heads, tails]) < SURE_SIGN * solution.errors[heads, tails]
     faults = [
@@ -87,6 +93,7 @@ def judged(
         ~determined,
         doubted[tails],
         passed,
+        np.full(len(heads), _is_crowded(network)),
         # The likelihood spreads a context's misfit over other edges, so the means must then agree.
         ~solution.borne_out[heads, tails] | strays & (network.B[heads, tails] == 0),
         weak,
@@ -96,6 +103,11 @@ def judged(
     identified[heads, tails] = standings == Standing.FINDING
     advice = next_interventions(B, known, cycles, now, edges & ~identified)
     return EdgeStandings(identified=identified, standings=standings, rivals=rivals, advice=advice)
+
+
+def _is_crowded(network: Network) -> bool:
+    few = network.direct.size < FEATURES_A_MOVE * network.residuals.A.shape[1]
+    return bool(few and network.drift.moved.mean() > OFTEN)
 
 
 def _cleared(network: Network, known: Moves, now: Settled) -> Bools:

@@ -14,7 +14,8 @@ from unbraid.numerics.misfit import effective_rows
 
 FACTOR_STEPS = 4  # enough to tell a confounder's moves, and for a start of the likelihood
 LEAST_NOISE = 1e-3  # of a residual's variance, so that a start is interior
-# Relative error of loadings from counts, whose covariance is that of log rates only to first order.
+# Relative error of loadings from a pooled covariance. That of counts is linear only to first order,
+# and that of any data includes the rows in which a residual was overwritten.
 LOADINGS_DOUBT = 0.1
 FEWEST_ROWS = 10.0  # that any misfit leaves; the BIC means nothing with fewer
 INVERTED = 400  # with more features, confounders stand out even if all variance starts as noise
@@ -53,13 +54,13 @@ def residuals_of(shifts: Shifts, B: Floats, count: int | None, misfit: float | N
     own = np.maximum(covariance.diagonal(), LEAST_NOISE**2 * shifts.spread) + shifts.counting
     covariance.flat[:: size + 1] = own
     stray = (misfit or 0.0) ** 2 / np.median(shifts.spread)
-    if shifts.are_counts:  # or products of the strong confounders would count as weak ones
-        squares = max(covariance**2 @ (1 / own) @ (1 / own) - size, 0) / size**2
-        stray += (2 * LOADINGS_DOUBT) ** 2 * squares
+    # Errors in the strong confounders' part would otherwise count as weak ones.
+    squares = max(covariance**2 @ (1 / own) @ (1 / own) - size, 0) / size**2
+    stray += (2 * LOADINGS_DOUBT) ** 2 * squares
     rows = max(float(effective_rows(np.asarray(shifts.rows), np.sqrt(stray))), FEWEST_ROWS)
     count = count and min(count, most_confounders(size))
     A, noise = factored(covariance, count, rows, dominant=misfit is None)
-    doubt = noise / shifts.rows + (LOADINGS_DOUBT * shifts.are_counts) ** 2 * np.vecdot(A, A)
+    doubt = noise / shifts.rows + LOADINGS_DOUBT**2 * np.vecdot(A, A)
     return Residuals(A, noise, np.broadcast_to(doubt[:, None], A.shape))
 
 

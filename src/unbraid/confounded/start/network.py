@@ -100,6 +100,11 @@ class Network:
     def weights(self) -> Floats:
         return ~self.direct.hit / (self.sampling() + self.doubt())
 
+    def misfit_shares(self) -> Floats:
+        """(n,) the share of each equation's error that is misfit, in a typical context."""
+        misfit = self.misfit**2 + self.unsteadiness
+        return misfit / (misfit + self.residuals.noise * np.median(self.direct.by_chance))
+
     def errors(self) -> Floats:
         """Of the edges' weights, which also answer for the bend and the noise of a cause's move."""
         shifts, variances = self.direct, self.sampling() + self.doubt()

@@ -26,6 +26,7 @@ from unbraid.numerics.misfit import BY_CHANCE
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 8  # the first two only prepare the bend
 SETTLED = 0.02  # share of the edges that may still change in the last round
 FIRST_BEND = 0.2  # generous, so that the first shortcuts have to earn their place
+HOPELESS = 3.0  # times the cost to beat; the first rounds have false edges that later ones drop
 FEW_PARENTS = 4  # so many edges into a feature are no sign of misfit, however few the targets
 MOSTLY = 0.7  # share of its own move that a confounder must account for, to be the target itself
 # A misfit is sized by a quantile, given as the share of the residuals beyond it. At first half of
@@ -50,7 +51,7 @@ def exact_network(
     charge = float(np.log(shifts.rows) + 2 * np.log(shifts.size))
     budget = _cost(found, shifts, charge)
     for network in _rounds(shifts, count, cycles, exact=True):
-        if network.equations.count * charge > budget:
+        if network.equations.count * charge > HOPELESS * budget:
             return None
     return network if _cost(network, shifts, charge) < budget else None
 
@@ -59,6 +60,7 @@ def with_unsteady(network: Network, shifts: Shifts, cycles: bool) -> Network:
     """`network`, in which each feature that most targets seem to act on has a misfit of its own.
 
     A sensor that drifts between runs looks like that, and only covariances could tell otherwise.
+    Where misfit outweighs sampling, every feature gets its own.
     """
     first = np.unique(shifts.aims, return_index=True)[1]
     first = first[first != shifts.control]
@@ -66,9 +68,12 @@ def with_unsteady(network: Network, shifts: Shifts, cycles: bool) -> Network:
         first
     ] ** 2
     outlying = np.sum(squares * network.weights()[first] > OUTLYING**2, axis=0)
-    if not (unsteady := outlying > max(len(first) / 2, FEW_PARENTS)).any():
+    unsteady = outlying > max(len(first) / 2, FEW_PARENTS)
+    unsteady |= network.misfit**2 > np.median(shifts.by_chance)
+    if not unsteady.any():
         return network
-    network = replace(network, unsteadiness=np.median(squares, axis=0) / chdtri(1, 0.5) * unsteady)
+    own = (np.median(squares, axis=0) / chdtri(1, 0.5) - network.misfit**2).clip(0)
+    network = replace(network, unsteadiness=own * unsteady)
     for _ in range(FEWEST_ROUNDS):
         charge = charge_for(network.equations.count, network.pairs)
         network = _with_edges(_with_drift(network, shifts, charge), charge, cycles, guides=True)
@@ -110,11 +115,13 @@ def _with_drift(network: Network, shifts: Shifts, charge: float | None) -> Netwo
             A = np.c_[A, np.sqrt(np.mean(A**2)) * (1 - B.sum(axis=1))]
         left = network.direct.estimate + network.carried()
         left -= through(left * ~shifts.hit, B) + network.equations.off_target
+        left -= network.equations.baseline
         weights = network.noise()
         weights = ~shifts.hit / (weights + weights[shifts.control] + network.doubt())
         total = sparse.csr_array(total_effects(B))
         drift = drift_of(left, weights, A, shifts.by_chance, charge)
-        drift = drift.without(_targets_doing(drift, total @ A, shifts))
+        if not B.any():
+            drift = drift.without(_targets_doing(drift, A, shifts))
         A, doubt = corrected(left, weights, A, drift, residuals.doubt[:, 0])
         residuals, A = Residuals(A[:, :count], residuals.noise, doubt[:, :count]), total @ A
         del left, weights
@@ -127,6 +134,7 @@ def _with_drift(network: Network, shifts: Shifts, charge: float | None) -> Netwo
 def _targets_doing(drift: Drift, reach: Floats, shifts: Shifts) -> Bools:
     """(K,) the moves that account for most of the target's own move. Such a confounder is the
     target itself: a gene with many effects makes them vary together until their edges are found.
+    If it is a confounder after all, it will still be there in the next round.
     """
     k, t = np.nonzero(shifts.alone & drift.moved[:, None])
     own = as_knocked_out(shifts, hardly_moved(shifts)).estimate[k, t]
@@ -157,7 +165,7 @@ def _with_edges(network: Network, charge: float, cycles: bool, guides: bool) -> 
         np.zeros_like(network.moves),
         np.s_[:, network.direct.causes],
     )
-    variances = shifts.total_variance[at] + shifts.like_effects(network.misfit**2) * ~shifts.hit[at]
+    variances = shifts.total_variance[at] + shifts.like_effects(2 * network.misfit**2) * ~shifts.hit[at]
     moves[at] = shifts.estimate[at] * _plain(shifts.estimate[at], variances)
     network = replace(network, moves=moves)
     found = selected(shifts, moves, network.weights(), network.equations, charge, guides)

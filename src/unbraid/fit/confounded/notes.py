@@ -25,6 +25,8 @@ REASONS = {
     "{effect}, and a rival target could be the cause.",
     Standing.PAST_KNOCKOUT: "The path through {rival} could carry this effect on {effect}, since "
     "the size of {rival}'s knockout was not measured.",
+    Standing.AMONG_MOVES: "Contexts move the confounders, and features are too few to tell that "
+    "from an effect of {cause} on {effect}.",
     Standing.NOT_BORNE_OUT: "Covariances suggest that {cause} acts on {effect}, but the "
     "interventions alone do not bear it out.",
     Standing.WEAK: "Intervening on {cause} moves {effect} by no more than chance could among so "

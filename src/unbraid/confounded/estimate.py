@@ -57,7 +57,7 @@ def estimate_network(observed: Observed, options: NetworkOptions) -> NetworkEsti
     # 1. Which contexts have a target, and which moved it.
     shifts = shifts_of(observed)
     inferred = candidate_targets(shifts, options.fdr)
-    hit, doubted = observed.hit.copy(), np.zeros(shifts.size, dtype=bool)
+    hit, doubted = np.copy(shifts.hit), np.zeros(shifts.size, dtype=bool)
     for k, (target, *rivals) in inferred.items():
         hit[k, target] = True
         doubted[target] |= bool(rivals)

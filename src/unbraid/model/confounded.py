@@ -1,18 +1,20 @@
 """The fitted confounded model: `x = B x + A h + noise`, with hidden confounders `h`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from unbraid.base.arrays import Floats
+from unbraid.base.arrays import Floats, Ints
 from unbraid.base.errors import InputError, counted, listing
 from unbraid.base.findings import Findings
 from unbraid.experiment.experiment import Experiment
 from unbraid.model.base import Model
 from unbraid.model.findings.confounded import confounded_findings
 from unbraid.numerics.closure import total_effects
+from unbraid.numerics.inverses import positive_inverse
 
 # One more value of `contexts["status"]`: the context names no measured feature, and is left out.
 NO_TARGET = "target not measured"
@@ -21,6 +23,7 @@ OFF_TARGET = ["context", "feature", "change", "std_error"]
 
 # Below this share of its variance in the control, a feature is clamped and has no density.
 CLAMPED = 1e-6
+HELD_COVARIANCES = 30_000_000  # numbers that `score` holds at once: 0.24 GB
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -117,65 +120,90 @@ class ConfoundedModel(Model):
         )
 
     def cross_covariance(self) -> pd.DataFrame:
-        reduced = total_effects(self.weights.to_numpy().T) @ self.loadings.to_numpy()
+        reduced = self._total @ self.loadings.to_numpy()
         return pd.DataFrame(reduced, index=self.loadings.index, columns=self.loadings.columns)
+
+    @cached_property
+    def _total(self) -> Floats:
+        """Total effects in the control, column on row."""
+        return total_effects(self.weights.to_numpy().T)
 
     def _variances(self) -> Floats:
         """Of the features in the control."""
         if self.residual_covariance is not None:
             return np.diag(self._moments_under((), {})[1])
-        total = total_effects(self.weights.to_numpy().T)
-        shared = total @ self.loadings.to_numpy()
-        return np.vecdot(shared, shared) + total**2 @ self.noise_variance.to_numpy()
-
-    def _residual_covariance(self) -> Floats:
-        if self.residual_covariance is not None:
-            return self.residual_covariance.to_numpy()
-        A = self.loadings.to_numpy()
-        return A @ A.T + np.diag(self.noise_variance)
+        shared = self.cross_covariance().to_numpy()
+        own = self._total**2 @ self.noise_variance.to_numpy()
+        return np.vecdot(shared, shared) + own + self._counting_variance()
 
     def _moments_under(
         self, contexts: Sequence[str], do: Mapping[str, float]
     ) -> tuple[Floats, Floats]:
+        mean, total, gain, added = self._law(contexts, do)
+        if self.residual_covariance is None:
+            A = self.loadings.to_numpy()
+            residuals = A @ A.T + np.diag(self.noise_variance)
+        else:
+            residuals = self.residual_covariance.to_numpy()
+        covariance = total @ (gain[:, None] * residuals * gain + np.diag(added)) @ total.T
+        if self.preparation.is_rates:  # as it is measured: of relative rates, with counting noise
+            return mean, np.expm1(covariance) + np.diag(self._counting_variance())
+        return mean, covariance
+
+    def _law(self, contexts: Sequence[str], do: Mapping[str, float]) -> tuple[Floats, ...]:
+        """The features' mean and total effects, and each one's gain and fresh variance."""
         if unknown := [k for k in contexts if self.contexts.loc[k, "status"] == NO_TARGET]:
             raise InputError(
                 f"{listing(unknown)} targets no measured feature, so has no prediction."
             )
-        gain = pd.Series(1.0, index=self.nodes)
-        intercept, added, unseen = 0 * gain, 0 * gain, 0 * gain
-        chosen = self.mechanisms[self.mechanisms["context"].isin(contexts)]
+        place = self.mean.index.get_loc
+        gain, (intercept, added, unseen) = np.ones(len(self.mean)), np.zeros((3, len(self.mean)))
+        chosen = self.mechanisms[self.mechanisms["context"].isin(contexts)].to_dict("records")
         # Two contexts on one feature cannot both replace its mechanism: the stronger one wins.
-        for row in chosen.sort_values("intercept", key=abs, kind="stable").to_dict("records"):
-            name = row["target"]
-            gain[name], intercept[name] = row["gain"], row["intercept"]
-            added[name], unseen[name] = row["added_variance"], row.get("unseen", 0.0)
+        for row in sorted(chosen, key=lambda row: abs(row["intercept"])):
+            j = place(row["target"])
+            gain[j], intercept[j], added[j] = row["gain"], row["intercept"], row["added_variance"]
+            unseen[j] = row.get("unseen", 0.0)
         for name, value in do.items():
-            gain[name], intercept[name] = 0.0, value - self.mean[name]
-            added[name] = unseen[name] = 0.0
-        kept = gain.to_numpy()[:, None]
-        total = total_effects(kept * self.weights.to_numpy().T)
-        sources = kept * self._residual_covariance() * kept.T + np.diag(added)
+            j = place(name)
+            gain[j], intercept[j], added[j], unseen[j] = 0.0, value - self.mean[name], 0.0, 0.0
+        cut = (gain != 1).any()
+        total = total_effects(gain[:, None] * self.weights.to_numpy().T) if cut else self._total
         pushes = intercept + gain * self._other_pushes(contexts)
-        return (self.mean - unseen).to_numpy() + total @ pushes, total @ sources @ total.T
+        return self.mean.to_numpy() - unseen + total @ pushes, total, gain, added
 
-    def _other_pushes(self, contexts: Sequence[str]) -> pd.Series:
-        """What these contexts add to each feature's equation, off target or through confounders."""
-        moves = self.confounder_moves[self.confounder_moves.index.isin(contexts)].sum()
-        strays = self.off_targets[self.off_targets["context"].isin(contexts)]
-        changes = strays.groupby("feature")["change"].sum().reindex(self.nodes, fill_value=0.0)
+    def _other_pushes(self, contexts: Sequence[str]) -> Floats:
+        """What these contexts add to each feature's equation, through confounders or off target."""
+        moves = self.confounder_moves[self.confounder_moves.index.isin(contexts)].to_numpy()
+        pushes = (
+            self.loadings.to_numpy() @ moves.sum(axis=0) if len(moves) else 0 * self.mean.to_numpy()
+        )
         unit = np.log(2) if self.preparation.normalize == "counts" else 1.0
-        carried = self.loadings @ moves.reindex(self.loadings.columns, fill_value=0.0)
-        return (carried + unit * changes).astype(float)
+        for row in self.off_targets[self.off_targets["context"].isin(contexts)].to_dict("records"):
+            pushes[self.mean.index.get_loc(row["feature"])] += unit * row["change"]
+        return pushes
 
     def _score(self, experiment: Experiment) -> float:
+        gains = np.zeros(len(experiment.contexts))
+        acting = np.flatnonzero(np.isin(experiment.contexts, list(self.targets)))
+        by = self._gains_by_means if self.preparation.is_rates else self._gains
+        gains[acting] = list(by(experiment, acting))
+        return float(np.average(gains, weights=None if experiment.exact else experiment.counts))
+
+    def _gains_by_means(self, experiment: Experiment, contexts: Ints) -> Iterator[float]:
+        """Counts are fitted by their means, so every context is given the control's covariance."""
+        usual, covariance = self._moments_under((), {})
+        precision = positive_inverse(covariance)
+        for k in contexts:
+            expected, mean = self._law([experiment.contexts[k]], {})[0], experiment.means[k]
+            yield float((expected - usual) @ precision @ (mean - (expected + usual) / 2))
+
+    def _gains(self, experiment: Experiment, contexts: Ints) -> Iterator[float]:
         usual = self._moments_under((), {})
         scale = np.sqrt(np.diag(usual[1]))
-        targets = self.targets
 
-        def gain(label: str, mean: Floats, covariance: Floats) -> float:
-            if label not in targets:
-                return 0.0
-            expected = self._moments_under([label], {})
+        def gain(k: int, covariance: Floats) -> float:
+            expected, mean = self._moments_under([experiment.contexts[k]], {}), experiment.means[k]
             # A clamped feature would earn an infinite gain, so it is left out of both sides.
             free = np.diag(expected[1]) > CLAMPED * scale**2
             block, units = np.ix_(free, free), np.outer(scale, scale)
@@ -187,5 +215,7 @@ class ConfoundedModel(Model):
 
             return log_likelihood(*expected) - log_likelihood(*usual)
 
-        gains = list(map(gain, experiment.contexts, experiment.means, experiment.covariances()))
-        return float(np.average(gains, weights=None if experiment.exact else experiment.counts))
+        step = HELD_COVARIANCES // len(scale) ** 2 + 1
+        for start in range(0, len(contexts), step):
+            some = contexts[start : start + step]
+            yield from map(gain, some, experiment.covariances(None, some))

@@ -45,7 +45,11 @@ def straightened(shifts: Shifts, responding: Floats | None = None) -> Shifts:
     if (shifts.responding == 1).all():
         return shifts
     k, j = np.nonzero(shifts.estimate**2 > PLAIN**2 * shifts.total_variance)
-    share, effects, variance = shifts.responding[k], shifts.estimate.copy(), shifts.variance.copy()
+    share, effects, variance = (
+        shifts.responding[k],
+        np.copy(shifts.estimate),
+        np.copy(shifts.variance),
+    )
     left = np.maximum(1 + np.expm1(effects[k, j]) / share, LEAST_LEFT)
     anchor = 1 + (left - 1) * share  # the rate, or where the curve goes on as a straight line
     effects[k, j] = share * np.log(left) + anchor / left * (effects[k, j] - np.log(anchor))
@@ -59,21 +63,22 @@ def hardly_moved(shifts: Shifts) -> Bools:
     return shifts.alone.any(axis=0) & (own < HARDLY_MOVED) & shifts.are_counts
 
 
-def knockouts(shifts: Shifts) -> Bools:
+def knockouts(direct: Shifts, shifts: Shifts) -> Bools:
     """(n,) the targets whose transcript understates what was done to them.
 
-    Such a transcript hardly moves, and something else moves more. A screen has one technology, so
-    where that holds for most targets that hardly move, it is taken to hold for the rest.
+    Such a transcript hardly moves among the `direct` effects, and something else moves more among
+    all the `shifts`. A screen has one technology, so where that holds for most targets that hardly
+    move, it is taken to hold for the rest.
     """
-    if not (weak := hardly_moved(shifts)).any():
+    if not (weak := hardly_moved(direct)).any():
         return weak
-    k, t = np.nonzero(shifts.alone)
-    sizes, errors = np.abs(shifts.estimate), np.sqrt(shifts.total_variance)
+    k, t = np.nonzero(shifts.alone & weak)
+    sizes, errors = np.abs(shifts.estimate[k]), np.sqrt(shifts.total_variance[k])
     beyond_chance = float(np.sqrt(PLAIN**2 + 2 * np.log(shifts.size)))
-    plain = ~shifts.hit & (sizes > beyond_chance * errors)
+    plain = ~shifts.hit[k] & (sizes > beyond_chance * errors)
     own, others = np.zeros((2, shifts.size))
-    np.maximum.at(own, t, sizes[k, t])
-    np.maximum.at(others, t, np.max(sizes - errors, axis=1, where=plain, initial=0)[k])
+    np.maximum.at(own, t, np.abs(direct.estimate[k, t]))
+    np.maximum.at(others, t, np.max(sizes - errors, axis=1, where=plain, initial=0))
     weak &= others > 0
     exceeded = weak & (others > own)
     return weak if 2 * exceeded.sum() > weak.sum() else exceeded

@@ -43,9 +43,7 @@ def contrast(values: Floats, variances: Floats, counts: Floats, control: int) ->
 def _spread_scores(observed: Observed, shifts: Shifts, targets: Ints) -> Floats:
     """(K, 2, targets): the change in variance of each target, and of its part not predicted."""
     identity, counts = np.eye(shifts.size), shifts.counts
-    unpredicted = np.linalg.solve(
-        RIDGE * identity + np.asarray(shifts.covariance), identity[:, targets]
-    )
+    unpredicted = np.linalg.solve(RIDGE * identity + shifts.covariance, identity[:, targets])
     basis = np.hstack([identity[:, targets], unpredicted]) / shifts.scale[:, None]
     if observed.summarize is None:
         variances = np.einsum("kii->ki", observed.covariances(basis))

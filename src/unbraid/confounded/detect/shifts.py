@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.special import chdtri
 
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.confounded.observed import Observed
@@ -31,10 +32,11 @@ class Shifts:
     variation: Floats | None
     control: int
     rows: float  # that `covariance` rests on
-    covariance: Floats | None  # (n, n) within contexts; None if only the effects are known
-    spread: Floats  # (n,) its diagonal
+    covariance: Floats  # (n, n) within contexts; between them if only the effects are known
+    spread: Floats  # (n,) the variance of a row; of an effect, if only those are known
     counting: Floats  # (n,) the part of `spread` that is noise of measurement, and causes nothing
     are_counts: bool
+    has_moments: bool
 
     @property
     def size(self) -> int:
@@ -56,7 +58,7 @@ class Shifts:
     @cached_property
     def by_chance(self) -> Floats:
         """(K,) the sampling variance of an effect on anything whose own variance is 1."""
-        return np.median(self.total_variance / self.spread, axis=1)
+        return np.median(self.total_variance / self.like_effects(self.spread), axis=1).astype(float)
 
     @cached_property
     def causes(self) -> Ints:
@@ -71,18 +73,22 @@ class Shifts:
     @cached_property
     def aims(self) -> Ints:
         """(K,) a number that contexts with the same targets share, as a gene's guides do."""
-        return np.unique(np.packbits(self.hit, axis=1), axis=0, return_inverse=True)[1].ravel()
+        seen: dict[bytes, int] = {}
+        rows = np.packbits(np.ascontiguousarray(self.hit), axis=1)
+        return np.array([seen.setdefault(row.tobytes(), len(seen)) for row in rows])
 
     def like_effects(self, values: Floats | float) -> Floats:
         """In the precision of the effects."""
         return np.asarray(values, dtype=self.estimate.dtype)
 
     def of_contexts(self, kept: Bools) -> "Shifts":
+        if kept.all():
+            return self
         return replace(
             self,
-            estimate=self.estimate[kept],
-            variance=self.variance[kept],
-            hit=self.hit[kept],
+            estimate=np.asfortranarray(self.estimate[kept]),
+            variance=np.asfortranarray(self.variance[kept]),
+            hit=np.asfortranarray(self.hit[kept]),
             counts=self.counts[kept],
             variation=None if self.variation is None else self.variation[kept],
             responding=self.responding[kept],
@@ -91,50 +97,79 @@ class Shifts:
 
 
 def shifts_of(observed: Observed) -> Shifts:
-    whole, at, control = observed.whole, observed.features, observed.control
-    estimate, z_scores = map(observed.picked, (whole.contrasts.estimate, whole.contrasts.z_scores))
-    variance, covariance = observed.picked(whole.contrasts.variance), None
-    counts, variation = finite_counts(observed.counts), None
+    whole, control, counts = observed.whole, observed.control, finite_counts(observed.counts)
+    precision = np.float32 if whole.is_counts else np.float64  # no count screen needs more
+
+    def picked(table: Floats) -> Floats:
+        """A feature's contexts lie together, since the equations go feature by feature."""
+        return np.asfortranarray(observed.picked(table), dtype=precision)
+
+    estimate, variance = picked(whole.contrasts.estimate), picked(whole.contrasts.variance)
+    variation = None
     if whole.has_moments:
-        covariance, counting = whole.pooled[np.ix_(at, at)], whole.counting_variance[at]
-        if whole.is_counts:  # from the covariance of relative rates to that of their logs
-            covariance.flat[:: len(at) + 1] -= counting
-            np.log1p(covariance.clip(LEAST_COVARIANCE, out=covariance), out=covariance)
-            covariance.flat[:: len(at) + 1] = covariance.diagonal().clip(0) + counting
-            squares = 1 + observed.variances - counting
-            variation = (squares / squares[control].clip(1) - 1).astype(np.float32)
+        counting, rows = (
+            whole.counting_variance[observed.features],
+            finite_counts(whole.counts).sum(),
+        )
+        covariance = whole.pooled[np.ix_(observed.features, observed.features)]
+        if whole.is_counts:
+            covariance, squares = _of_logs(covariance, counting), picked(whole.variances)
+            squares += 1 - counting
+            variation = squares / squares[control].clip(1) - 1
         spread = np.where(covariance.diagonal() > 0, covariance.diagonal(), 1.0)
-        rows = float(finite_counts(whole.counts).sum())
-    else:  # nothing tells one feature's error from another's
+    else:
         known = np.isfinite(variance)
         variance[~known] = UNKNOWN * variance[known].max()
-        counting = spread = np.median(variance, axis=0) + np.finfo(float).tiny
-        rows = 1.0
+        counting = spread = np.median(variance, axis=0).astype(float) + np.finfo(float).tiny
+        covariance, rows = _between_contexts(estimate * ~observed.hit, spread), len(counts)
     if whole.is_counts:
         # The calibrated score knows better than the variance how sure a rare gene's change is.
+        z_scores = picked(whole.contrasts.z_scores)
         shown = np.abs(z_scores) > 1
         own = (estimate / np.where(shown, z_scores, 1)) ** 2 - variance[control]
         variance = np.where(shown, np.maximum(own, LEAST_OWN * variance), variance)
     elif whole.has_moments:
         # A clamp, or a small context of rare values, may show no spread at all.
         variance = np.maximum(variance, spread / counts[:, None])
-    scale = np.ones(len(at)) if whole.is_counts else np.sqrt(spread)
-    precision = np.float32 if whole.is_counts else np.float64  # no count screen needs more
+    scale = np.ones(len(spread)) if whole.is_counts else np.sqrt(spread)
+    estimate /= scale
+    variance /= scale**2
     return Shifts(
         scale=scale,
-        estimate=(estimate / scale).astype(precision),
-        variance=np.maximum(variance / scale**2, 1 / EXACT_ROWS).astype(precision),
-        hit=observed.hit,
+        estimate=estimate,
+        variance=np.maximum(variance, 1 / EXACT_ROWS),
+        hit=np.asfortranarray(observed.hit),
         counts=counts,
         variation=variation,
         responding=np.ones(len(counts)),
         control=control,
-        rows=rows,
-        covariance=None if covariance is None else covariance / scale / scale[:, None],
+        rows=float(rows),
+        covariance=covariance / scale / scale[:, None],
         spread=spread / scale**2,
         counting=counting / scale**2,
         are_counts=whole.is_counts,
+        has_moments=whole.has_moments,
     )
+
+
+def _of_logs(covariance: Floats, counting: Floats) -> Floats:
+    """From the covariance of relative rates, which is overwritten. Counting noise stays."""
+    diagonal = np.s_[:: len(counting) + 1]
+    covariance.flat[diagonal] -= counting
+    np.log1p(covariance.clip(LEAST_COVARIANCE, out=covariance), out=covariance)
+    covariance.flat[diagonal] = covariance.diagonal().clip(0) + counting
+    return covariance
+
+
+def _between_contexts(effects: Floats, variances: Floats) -> Floats:
+    """With no rows, confounders show only by moving in most contexts. This is the covariance of
+    the effects without those that stand out, as edges do."""
+    centred = effects - np.median(effects, axis=0)
+    usual = np.maximum(np.median(centred**2, axis=0) / chdtri(1, 0.5), variances)
+    centred *= centred**2 < PLAIN**2 * usual
+    covariance = centred.T @ centred / len(centred)
+    np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), variances))
+    return covariance
 
 
 def rescaled(B: Floats, scale: Floats, new: Floats) -> Floats:

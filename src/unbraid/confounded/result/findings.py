@@ -85,7 +85,9 @@ def judged(
         passed, rivals = passed | through, np.where(through, middle, rivals)
 
     degrees = MISFIT_DEGREES / np.maximum(network.misfit_shares()[heads] ** 2, np.finfo(float).eps)
-    p_values = np.where(determined, 2 * stdtr(degrees, -np.abs(solution.scores[heads, tails])), np.nan)
+    p_values = np.where(
+        determined, 2 * stdtr(degrees, -np.abs(solution.scores[heads, tails])), np.nan
+    )
     weak = q_values(p_values, len(network.direct.causes) * (size - 1)) > FINDING_LEVEL
     weak |= np.abs(solution.B[heads, tails]) < SURE_SIGN * solution.errors[heads, tails]
     faults = [
@@ -118,7 +120,7 @@ def _cleared(network: Network, known: Moves, now: Settled) -> Bools:
     """
     shifts, B, A = network.direct, network.B, network.residuals.A
     cleared, rivals = np.zeros_like(now.open), now.open & ~shifts.hit.any(axis=0)
-    if shifts.covariance is None or shifts.counting.any():
+    if shifts.counting.any():
         return cleared
     doubted = (B != 0) & now.open
     for j in np.flatnonzero(
@@ -146,9 +148,11 @@ def _by_targets(network: Network, solution: NetworkSolution) -> tuple[Bools, Flo
     used = np.flatnonzero((telling & shifts.hit).any(axis=1))
     _, first, aims = np.unique(shifts.aims[used], return_index=True, return_inverse=True)
     shares = sparse.csr_array(
-        (1 / shifts.by_chance[used], (aims, used)), (len(first), len(telling))
+        (shifts.like_effects(1 / shifts.by_chance[used]), (aims, used)), (len(first), len(telling))
     )
-    variances = shares.power(2) @ (shifts.variance + network.misfit**2 * ~shifts.hit)
+    variances = shares.power(2) @ (
+        shifts.variance + shifts.like_effects(network.misfit**2) * ~shifts.hit
+    )
     variances += np.outer(shares.sum(axis=1) ** 2, shifts.variance[shifts.control])
     scores, hit = shares @ shifts.estimate / np.sqrt(variances), shifts.hit[used[first]]
     # An edge shows a move that the noise of the effect's other causes hides in its plain mean.

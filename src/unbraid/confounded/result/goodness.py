@@ -62,7 +62,10 @@ class NetworkGoodness:
 def of_effects(network: Network) -> NetworkGoodness:
     """Of the means alone."""
     shifts, looped = network.direct, network.equations.B - network.B
-    free, unit = ~shifts.hit, np.median(shifts.variance / shifts.spread, axis=1)
+    free, unit = (
+        ~shifts.hit,
+        np.median(shifts.variance / shifts.like_effects(shifts.spread), axis=1),
+    )
     left = (network.left() + through(network.moves, looped)) ** 2 / network.sampling()
     change = (shifts.estimate + network.carried()) ** 2 / shifts.total_variance
     degrees = np.maximum(free.sum(axis=1), 1)[None]

@@ -28,19 +28,20 @@ def new_equations(
     """Only a `fit` of the contexts' covariances can tell a cut from a shift. Without one the gain
     is 1, and the fresh noise is that of some cells escaping.
     """
-    hit, scale, direct = measured.hit, measured.scale, network.direct.estimate
-    carried = network.carried()
-    gain: Floats
-    added: Floats
+    at = k, t = np.nonzero(measured.hit)
+    scale, direct, carried = measured.scale[t], network.direct.estimate, network.carried()
     if fit is None:
-        odds = 1 / network.direct.responding[:, None] - 1
-        gain, added = np.ones(hit.shape), odds * (direct * scale) ** 2
+        gain, added = (
+            np.ones(len(k)),
+            (1 / network.direct.responding[k] - 1) * (direct[at] * scale) ** 2,
+        )
     else:
-        gain, added = _gains(fit)
-    effects = direct + carried * ~network.drift.moved[:, None]
-    intercept = effects - gain * through(effects, rescaled(solution.B, solution.scale, scale))
-    unseen = (direct + carried - measured.estimate) * measured.are_counts
-    return NewEquations(gain[hit], (intercept * scale)[hit], added[hit], (unseen * scale)[hit])
+        gain, added = (part[at] for part in _gains(fit))
+    unseen = (direct[at] + carried[at] - measured.estimate[at]) * measured.are_counts
+    carried[network.drift.moved] = 0.0  # in the others it is chance, and part of what they did
+    effects = direct + carried
+    usual = through(effects, rescaled(solution.B, solution.scale, measured.scale))
+    return NewEquations(gain, (effects[at] - gain * usual[at]) * scale, added, unseen * scale)
 
 
 def _gains(fit: NetworkFit) -> tuple[Floats, Floats]:

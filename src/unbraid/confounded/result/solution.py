@@ -26,6 +26,7 @@ class NetworkSolution:
     borne_out: Bools  # edges that do not lean on the confounders being few
     confounders: Confounders
     noise: Floats  # (n,) variances
+    counting: Floats | float = 0.0  # the part of those that is noise of measurement
     moves: Floats  # of the confounders, in each context that moves them
     # Each context's new equations and the residuals' covariance, where covariances were fitted.
     # Without it, that covariance is `A A' + diag(noise)`.
@@ -92,6 +93,7 @@ def of_network(network: Network, observed: Observed) -> NetworkSolution:
         borne_out=network.B != 0,
         confounders=confounders,
         noise=noise,
+        counting=shifts.counting,
         moves=network.drift.means[network.drift.moved, : A.shape[1]]
         @ (np.linalg.pinv(confounders.A) @ A).T,
         fit=None,

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from unbraid.base.arrays import Bools, Floats
-from unbraid.confounded.detect.counts import as_knocked_out, straightened
+from unbraid.confounded.detect.counts import as_knocked_out, knockouts, straightened
 from unbraid.confounded.detect.shifts import PLAIN, Shifts, rescaled
 from unbraid.confounded.result.solution import NetworkSolution
 from unbraid.confounded.start.network import Network
@@ -51,35 +51,37 @@ def _from_means(shifts: Shifts, network: Network) -> Totals:
 
     A ratio to a move of few standard errors has no honest interval, so those causes are left NaN.
     """
-    causes, control, knocked = shifts.causes, shifts.control, network.knocked
+    causes, knocked = shifts.causes, network.knocked | knockouts(shifts, shifts)
     linear = as_knocked_out(straightened(shifts, network.direct.responding), knocked)
-    moves = (linear.estimate * shifts.alone)[:, causes].T
-    measured = (
-        np.any(np.abs(linear.z_scores[:, causes]) * shifts.alone[:, causes] > PLAIN, axis=0)
-        | knocked[causes]
+    k, t = np.nonzero(shifts.alone)
+    rows, moves, precisions = (
+        np.searchsorted(causes, t),
+        linear.estimate[k, t],
+        1 / shifts.by_chance[k],
     )
-    precisions = shifts.alone[:, causes].T / shifts.by_chance * measured[:, None]
+    sure = np.abs(moves) > PLAIN * np.sqrt(linear.total_variance[k, t])
+    measured = (np.bincount(rows, sure, len(causes)) > 0) | knocked[causes]
 
-    def pooled(shares: Floats, table: Shifts) -> tuple[Floats, Floats]:
-        rows = sparse.csr_array(shares)
-        shared = np.outer(shares.sum(axis=1) ** 2, table.variance[control])
-        return rows @ table.estimate, rows.power(2) @ table.variance + shared
+    def pooled(table: Shifts, levers: Floats) -> tuple[Floats, Floats]:
+        """Each cause's regression of the effects on the `levers`, and its variance."""
+        totals = np.bincount(rows, precisions * levers**2)[rows] + np.finfo(np.float32).tiny
+        values = table.like_effects(precisions * levers / totals * measured[rows])
+        shares = sparse.csr_array((values, (rows, k)), (len(causes), len(shifts.hit)))
+        shared = np.outer(shares.sum(axis=1) ** 2, table.variance[table.control])
+        return shares @ table.estimate, shares.power(2) @ table.variance + shared
 
-    def over(shares: Floats, totals: Floats) -> Floats:
-        return shares / np.where(measured, totals, 1.0)[:, None]
-
-    changes, change_variances = pooled(over(precisions, precisions.sum(axis=1)), shifts)
-    weights, variances = pooled(over(precisions * moves, np.vecdot(precisions, moves**2)), linear)
+    changes, change_variances = pooled(shifts, np.ones(len(k)))
+    weights, variances = pooled(linear, moves)
     own = np.sqrt(variances[np.arange(len(causes)), causes] * ~knocked[causes])[:, None] * weights
-    together = np.zeros(1)
-    if shifts.covariance is not None:
-        together = shifts.covariance[causes] / np.sqrt(
-            np.outer(shifts.spread[causes], shifts.spread)
+    squares = variances + own**2
+    if shifts.has_moments:  # the errors of a cause and its effect go together
+        sd = np.sqrt(shifts.spread)
+        squares -= (
+            2 * shifts.covariance[causes] / np.outer(sd[causes], sd) * own * np.sqrt(variances)
         )
-    errors = np.sqrt(np.maximum(variances + own**2 - 2 * together * own * np.sqrt(variances), 0))
-    scores = weights / np.sqrt(variances + np.finfo(float).tiny)
-    found = weights, errors, scores, changes, np.sqrt(change_variances)
-    return Totals(*(np.where(measured[:, None], part, np.nan) for part in found))
+    scores = weights / np.sqrt(variances + np.finfo(np.float32).tiny)
+    found = weights, np.sqrt(squares.clip(0)), scores, changes, np.sqrt(change_variances)
+    return Totals(*(np.where(measured[:, None], part.astype(float), np.nan) for part in found))
 
 
 def _with_paths(found: Totals, shifts: Shifts, B: Floats, errors: Floats, settled: Bools) -> Totals:

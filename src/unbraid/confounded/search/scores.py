@@ -45,7 +45,7 @@ def pooled_scores(A: Floats, noise: Floats, B: Floats, shifts: Shifts) -> Scores
     scaled, (n_contexts, m) = A.T / noise, (len(shifts.hit), A.shape[1])
     expected = np.linalg.inv(scaled @ A + LEAST_STRENGTH * np.eye(m))
     readout = expected @ (scaled - scaled @ B)
-    parts = readout / shifts.scale, expected, readout @ np.asarray(shifts.covariance) @ readout.T
+    parts = readout / shifts.scale, expected, readout @ shifts.covariance @ readout.T
     each = [np.broadcast_to(part, (n_contexts, *part.shape)) for part in parts]
     return Scores(each[0], each[1], each[2], np.ones(n_contexts))
 

@@ -18,6 +18,7 @@ LEAST_NOISE = 1e-3  # of a residual's variance, so that a start is interior
 # and that of any data includes the rows in which a residual was overwritten.
 LOADINGS_DOUBT = 0.1
 FEWEST_ROWS = 10.0  # that any misfit leaves; the BIC means nothing with fewer
+ROWS_A_FACTOR = 3  # with fewer, the rank of the covariance would pass for factors
 INVERTED = 400  # with more features, confounders stand out even if all variance starts as noise
 FAINT = 0.01  # the strength against the noise with which a factor that is asked for starts
 STEEP = 1.65  # a ratio of neighbouring eigenvalues that sparse edges alone seldom make
@@ -43,8 +44,6 @@ def residuals_of(shifts: Shifts, B: Floats, count: int | None, misfit: float | N
     That is None until there are edges. Each missing one then looks like a weak confounder, so only
     those count that stand clear of the next.
     """
-    if shifts.covariance is None:
-        return Residuals.independent(shifts.spread)
     size = shifts.size
     W = sparse.eye_array(size, format="csr") - sparse.csr_array(B)
     # Counting noise causes nothing, so it stays on the diagonal.
@@ -60,6 +59,7 @@ def residuals_of(shifts: Shifts, B: Floats, count: int | None, misfit: float | N
     rows = max(float(effective_rows(np.asarray(shifts.rows), np.sqrt(stray))), FEWEST_ROWS)
     count = count and min(count, most_confounders(size))
     A, noise = factored(covariance, count, rows, dominant=misfit is None)
+    noise = noise if shifts.has_moments else shifts.spread
     doubt = noise / shifts.rows + LOADINGS_DOUBT**2 * np.vecdot(A, A)
     return Residuals(A, noise, np.broadcast_to(doubt[:, None], A.shape))
 
@@ -72,10 +72,10 @@ def factored(
     size, sd = len(covariance), np.sqrt(covariance.diagonal())
     correlation = covariance / sd / sd[:, None]
     start = np.ones(size)
-    if size <= INVERTED:
+    if size <= min(INVERTED, rows):
         start = 1 / np.linalg.inv(correlation + FLATTEST * np.eye(size)).diagonal().clip(1)
     if count is None:  # `start` overstates the noise, so this never counts too many
-        most = most_confounders(size)
+        most = min(most_confounders(size), int(rows / ROWS_A_FACTOR))
         values = leading(correlation / np.sqrt(np.outer(start, start)), most + 1)[0]
         excess = np.maximum(values[:most] - 1, 0)
         charges = (size - np.arange(most)) * np.log(rows)

@@ -15,6 +15,9 @@ OUTLYING = 3.0  # standard errors past which a residual is left out, since it ma
 REWEIGHTINGS = 3
 MOST_STEPS = 8  # of conjugate gradients, which need no more than there are confounders
 TINY = 1e-30  # keeps a row that is solved already from dividing 0 by 0
+HINTED = 0.5  # share of its charge that a move must earn in a rough test, to be fitted
+TYPICAL = 200  # entries of a row that are enough for its median
+CACHED = 200_000  # entries that are worked on at once
 CONVERGED = 0.1  # squared standard errors that a further step may still gain
 
 
@@ -43,16 +46,31 @@ def drift_of(
     moves.
     """
     A, sampling = A.astype(left.dtype), sampling.astype(left.dtype)
+    step = CACHED // left.shape[1] + 1
+    runs = [slice(start, start + step) for start in range(0, len(left), step)]
+    parts = [_drift_of(left[run], weights[run], A, sampling[run], charge) for run in runs]
+    return Drift(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+def _drift_of(
+    left: Floats, weights: Floats, A: Floats, sampling: Floats, charge: float | None
+) -> Drift:
+    left, weights = np.ascontiguousarray(left), np.ascontiguousarray(weights)
     still = left**2 * weights / (1 + weights * np.outer(sampling, np.vecdot(A, A)))
     means, variances = _regressed(left, weights, still < OUTLYING**2, A, 1 / sampling)
+    moved = np.zeros(len(left), dtype=bool)
     if charge is None:
-        return Drift(means, variances, np.zeros(len(left), dtype=bool))
-    free, errors = _regressed(left, weights, weights > 0, A, np.ones_like(sampling))
-    plain = np.sum(free**2 > charge * (errors + sampling[:, None]), axis=1)
-    moving = (left - free @ A.T) ** 2 * weights
-    saved = np.sum(np.minimum(still, charge) - np.minimum(moving, charge), axis=1)
-    moved = (plain > 0) & (saved > charge * plain)
-    means[moved], variances[moved] = free[moved], errors[moved]
+        return Drift(means, variances, moved)
+    noise = 1 / (weights @ A**2 + TINY)
+    hints = ((weights * left) @ A * noise) ** 2 / (noise + sampling[:, None])
+    k = np.flatnonzero(hints.max(axis=1) > HINTED * charge)
+    if len(k):
+        free, errors = _regressed(left[k], weights[k], weights[k] > 0, A, np.ones_like(sampling[k]))
+        plain = np.sum(free**2 > charge * (errors + sampling[k, None]), axis=1)
+        moving = (left[k] - free @ A.T) ** 2 * weights[k]
+        saved = np.sum(np.minimum(still[k], charge) - np.minimum(moving, charge), axis=1)
+        moved[k] = (plain > 0) & (saved > charge * plain)
+        means[moved], variances[moved] = free[moved[k]], errors[moved[k]]
     return Drift(means, variances, moved)
 
 
@@ -92,7 +110,8 @@ def _regressed(
             misses = left - means @ A.T
             squares = misses**2 * weights / (1 + weights * (variances @ A.T**2))
             # Far from the answer all residuals are large, so they are judged against each other.
-            trusted = squares < OUTLYING**2 * np.median(squares, axis=1, keepdims=True).clip(1)
+            usual = np.median(squares[:, :: 1 + len(A) // (2 * TYPICAL)], axis=1, keepdims=True)
+            trusted = squares < OUTLYING**2 * usual.clip(1)
     return means, variances
 
 

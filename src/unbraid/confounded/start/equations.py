@@ -21,6 +21,7 @@ from unbraid.numerics.stepwise import stepwise
 
 CANDIDATES = 20  # new terms weighed in one equation at once; later rounds bring more
 PROMISING = 0.5  # share of its charge that a term must earn alone, to be weighed with the others
+NEARLY = 0.9  # the same, to be the first in its equation
 EXCHANGES = 3
 DENSE = 10_000_000  # multiplications that take less time than setting up a sparse product
 
@@ -36,7 +37,10 @@ class Equations:
 
     @classmethod
     def empty(cls, shifts: Shifts) -> "Equations":
-        (B, scores), off_target = np.zeros((2, shifts.size, shifts.size)), 0 * shifts.estimate
+        (B, scores), off_target = (
+            np.zeros((2, shifts.size, shifts.size)),
+            np.zeros_like(shifts.estimate),
+        )
         return cls(B, off_target[0].copy(), off_target, scores)
 
     @property
@@ -49,7 +53,8 @@ def through(effects: Floats, B: Floats) -> Floats:
     """`effects @ B.T`, for a sparse `B`."""
     if effects.size * len(B) < DENSE:
         return effects @ B.T.astype(effects.dtype)
-    return np.ascontiguousarray((sparse.csr_array(B).astype(effects.dtype) @ effects.T).T)
+    at = np.divmod(np.flatnonzero(B != 0), len(B))
+    return (sparse.csr_array((B[at].astype(effects.dtype), at), B.shape) @ effects.T).T
 
 
 def selected(
@@ -70,10 +75,11 @@ def selected(
     promise = _promise(sparse.csr_array(instruments), left, weights)
     promise[np.arange(len(causes)), causes] = 0.0
     strays = (weights * left**2) * (spare[shifts.aims] > 0)[:, None]
+    del left
     found = Equations.empty(shifts)
     found.baseline[:] = np.einsum("kj,kj->j", weights, outcomes) / weights.sum(axis=0)
     busy = last.B.any(axis=1) | last.off_target.any(axis=0)
-    busy |= np.maximum(promise.max(axis=0, initial=0), strays.max(axis=0)) > PROMISING * charge
+    busy |= np.maximum(promise.max(axis=0, initial=0), strays.max(axis=0)) > NEARLY * charge
     for j in np.flatnonzero(busy):
         parents, had = _candidates(promise[:, j], last.B[j, causes] != 0, charge)
         strayed, had_strayed = _candidates(strays[:, j], last.off_target[:, j] != 0, charge)

@@ -114,7 +114,7 @@ class Network:
         return standard_errors(self.equations, self.moves, weights, variances)
 
     def _product(self, by_context: Floats, by_feature: Floats) -> Floats:
-        return self.direct.like_effects(by_context) @ self.direct.like_effects(by_feature).T
+        return (self.direct.like_effects(by_feature) @ self.direct.like_effects(by_context).T).T
 
 
 def charge_for(found: int, tests: int) -> float:

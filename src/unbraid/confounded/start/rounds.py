@@ -4,8 +4,6 @@ The misfit starts as large as the effects themselves allow, so the plainest edge
 each round explains more. Nothing here is larger than contexts x features or features x features.
 """
 
-from collections import deque
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +16,7 @@ from unbraid.confounded.detect.shifts import Shifts
 from unbraid.confounded.start.confounders import Residuals, residuals_of
 from unbraid.confounded.start.drift import OUTLYING, Drift, corrected, drift_of
 from unbraid.confounded.start.equations import selected, through
-from unbraid.confounded.start.misfit import least_misfit
+from unbraid.confounded.start.misfit import SAMPLED, least_misfit
 from unbraid.confounded.start.network import Network, charge_for
 from unbraid.numerics.closure import acyclic, total_effects
 from unbraid.numerics.misfit import BY_CHANCE
@@ -36,7 +34,7 @@ AT_FIRST, LATER, FOR_BEND = 0.75, 0.5, 0.3
 
 def from_effects(shifts: Shifts, count: int | None, cycles: bool) -> Network:
     """`count` is the number of confounders, or None for as many as show."""
-    return deque(_rounds(shifts, count, cycles, exact=False), maxlen=1).pop()
+    return _rounds(shifts, count, cycles, exact=False)
 
 
 def exact_network(
@@ -50,9 +48,7 @@ def exact_network(
         return found
     charge = float(np.log(shifts.rows) + 2 * np.log(shifts.size))
     budget = _cost(found, shifts, charge)
-    for network in _rounds(shifts, count, cycles, exact=True):
-        if network.equations.count * charge > HOPELESS * budget:
-            return None
+    network = _rounds(shifts, count, cycles, exact=True, most=HOPELESS * budget / charge)
     return network if _cost(network, shifts, charge) < budget else None
 
 
@@ -87,11 +83,17 @@ def without_drift(shifts: Shifts) -> Shifts:
     return _with_drift(network, shifts, charge_for(1, shifts.estimate.size)).direct
 
 
-def _rounds(shifts: Shifts, count: int | None, cycles: bool, exact: bool) -> Iterator[Network]:
-    """If `exact`, there are edges alone: no misfit, no move of a confounder, nothing off target."""
+def _rounds(
+    shifts: Shifts, count: int | None, cycles: bool, exact: bool, most: float = np.inf
+) -> Network:
+    """If `exact`, there are edges alone: no misfit, no move of a confounder, nothing off target.
+
+    It gives up once it has more than the `most` edges.
+    """
     network = Network.empty(shifts, 0.0 if exact else FIRST_BEND)
     network = network if exact else _with_misfit(network, turn=0)
     found = int(np.sum(_plain(shifts.estimate, shifts.total_variance + network.misfit**2)))
+    earlier = np.inf  # changes that no longer grow fewer only trade doubtful edges
     for turn in range(MOST_ROUNDS):
         charge, before = charge_for(found, network.pairs), network.equations.B != 0
         residuals = residuals_of(shifts, network.B, count, network.misfit if turn else None)
@@ -99,10 +101,12 @@ def _rounds(shifts: Shifts, count: int | None, cycles: bool, exact: bool) -> Ite
         network = _with_drift(network, shifts, None if exact else charge)
         network = network if exact else _with_misfit(network, turn)
         network = _with_edges(network, charge, cycles, guides=not exact)
-        yield network
         found, changes = network.equations.count, np.sum(before != (network.equations.B != 0))
-        if turn + 1 >= FEWEST_ROUNDS and changes <= SETTLED * found:
-            return
+        settled = changes <= SETTLED * found or changes >= earlier
+        if found > most or (settled and turn + 1 >= FEWEST_ROUNDS):
+            break
+        earlier = changes
+    return network
 
 
 def _with_drift(network: Network, shifts: Shifts, charge: float | None) -> Network:
@@ -118,8 +122,10 @@ def _with_drift(network: Network, shifts: Shifts, charge: float | None) -> Netwo
         left -= network.equations.baseline
         weights = network.noise()
         weights = ~shifts.hit / (weights + weights[shifts.control] + network.doubt())
+        # Chance moves no confounder by more than accounts for the features' whole variance.
+        sampling = shifts.by_chance / max(np.mean(np.vecdot(A, A) / shifts.spread), 1)
         total = sparse.csr_array(total_effects(B))
-        drift = drift_of(left, weights, A, shifts.by_chance, charge)
+        drift = drift_of(left, weights, A, sampling, charge)
         if not B.any():
             drift = drift.without(_targets_doing(drift, A, shifts))
         A, doubt = corrected(left, weights, A, drift, residuals.doubt[:, 0])
@@ -127,7 +133,7 @@ def _with_drift(network: Network, shifts: Shifts, charge: float | None) -> Netwo
         del left, weights
     network = replace(network, residuals=residuals, drift=drift, reach=A)
     direct = straightened(replace(shifts, estimate=shifts.estimate - network.carried()))
-    knocked = knockouts(direct)
+    knocked = knockouts(direct, shifts)
     return replace(network, direct=as_knocked_out(direct, knocked), knocked=knocked)
 
 
@@ -147,12 +153,14 @@ def _with_misfit(network: Network, turn: int) -> Network:
     left, variances, free = network.left(), network.sampling(), ~network.direct.hit
     if not turn:  # until the baseline is fitted, all share the control's noise
         variances += variances[network.direct.control]
-    misfit = least_misfit(left[free], variances[free], LATER if turn > 1 else AT_FIRST, BY_CHANCE)
+    some = np.s_[:: 1 + free.size // SAMPLED]  # of the contexts, which are enough
+    beyond = LATER if turn > 1 else AT_FIRST
+    misfit = least_misfit(left[some][free[some]], variances[some][free[some]], beyond, BY_CHANCE)
     if turn <= 1:
         return replace(network, misfit=misfit)
     passed = through(network.moves**2 * free, network.equations.B**2)
     variances += misfit**2
-    shown = free & (passed > variances)
+    shown = np.nonzero((free & (passed > variances)).T)[::-1]
     passed = passed[shown]
     bend = least_misfit(left[shown] / np.sqrt(passed), variances[shown] / passed, FOR_BEND, 0.5)
     return replace(network, misfit=misfit, bend=bend)
@@ -165,7 +173,9 @@ def _with_edges(network: Network, charge: float, cycles: bool, guides: bool) -> 
         np.zeros_like(network.moves),
         np.s_[:, network.direct.causes],
     )
-    variances = shifts.total_variance[at] + shifts.like_effects(2 * network.misfit**2) * ~shifts.hit[at]
+    variances = (
+        shifts.total_variance[at] + shifts.like_effects(2 * network.misfit**2) * ~shifts.hit[at]
+    )
     moves[at] = shifts.estimate[at] * _plain(shifts.estimate[at], variances)
     network = replace(network, moves=moves)
     found = selected(shifts, moves, network.weights(), network.equations, charge, guides)

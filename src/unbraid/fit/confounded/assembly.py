@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unbraid.base.arrays import Floats
+from unbraid.base.arrays import Bools, Floats
 from unbraid.base.errors import counted, listing
 from unbraid.base.omission import Omission
 from unbraid.confounded.detect.shifts import rescaled
 from unbraid.confounded.estimate import NetworkEstimate
+from unbraid.experiment.experiment import Experiment
 from unbraid.fit.confounded.notes import cautions, reasons, verdict
 from unbraid.fit.confounded.targets import Aims
 from unbraid.limits import MAX_TOTAL_EFFECTS, MIN_ROWS
@@ -63,7 +64,9 @@ def assemble(aims: Aims, estimate: NetworkEstimate, settings: Mapping[str, Any])
         identified=square(estimate.standings.identified.T),
         total_effects=total_effects,
         next_interventions=_advice(aims, estimate),
-        noise_variance=pd.Series((solution.noise * scale**2)[back], index=names),
+        noise_variance=pd.Series(
+            ((solution.noise - solution.counting).clip(0) * scale**2)[back], index=names
+        ),
         residual_covariance=Psi,
         mechanisms=mechanisms,
         confounder_moves=pd.DataFrame(
@@ -179,22 +182,13 @@ def _contexts(aims: Aims, estimate: NetworkEstimate, mechanisms: pd.DataFrame) -
     explained, p_values = np.full((2, len(labels)), np.nan)
     explained[observed.contexts] = estimate.goodness.explained
     p_values[observed.contexts] = estimate.goodness.left.p_values
-    at = np.nonzero(hit)
-    usual = experiment.variances[control]
-    sd = np.sqrt(np.where(usual > 0, usual, experiment.variances.mean(axis=0)))
-    sizes = np.full(len(labels), np.nan)
-    np.fmax.at(
-        sizes,
-        at[0],
-        np.abs(experiment.contrasts.estimate[at]) / np.where(sd > 0, sd, np.nan)[at[1]],
-    )
     whole = np.isfinite(experiment.counts).all()
     table = pd.DataFrame(
         {
             "rows": experiment.counts.astype(int) if whole else experiment.counts,
             "status": np.select(cases, [CONTROL, FITTED, TOO_FEW_ROWS, NO_EFFECT], NO_TARGET),
             "target": [", ".join(own) or None for own in targets],
-            "effect_size": sizes,
+            "effect_size": _effect_sizes(experiment, hit),
             "q_value": [estimate.q_values.get(k, np.nan) for k in range(len(labels))],
             "fit": np.where(fitted & ~is_control, explained, np.nan),
             "fit_p_value": np.where(fitted, p_values, np.nan),
@@ -207,6 +201,20 @@ def _contexts(aims: Aims, estimate: NetworkEstimate, mechanisms: pd.DataFrame) -
         if (aims.tested & ~aims.hit.any(axis=1)).sum() > 1
         else table
     )
+
+
+def _effect_sizes(experiment: Experiment, hit: Bools) -> Floats:
+    """Each context's largest shift of a target, in control sds; unknown from effects alone."""
+    sizes = np.full(len(hit), np.nan)
+    if experiment.has_moments:
+        contexts, targets = at = np.nonzero(hit)
+        usual, anywhere = (
+            experiment.variances[experiment.contrasts.control],
+            experiment.pooled.diagonal(),
+        )
+        sd = np.sqrt(np.select([usual > 0, anywhere > 0], [usual, anywhere], np.nan))
+        np.fmax.at(sizes, contexts, np.abs(experiment.contrasts.estimate[at]) / sd[targets])
+    return sizes
 
 
 def _left_out(contexts: pd.DataFrame) -> tuple[Omission, ...]:

@@ -72,8 +72,8 @@ def cautions(
         )
     if not estimate.observed.whole.has_moments:
         notes.append(
-            "Effects alone show no confounders. If contexts share a change, as in cell cycle or "
-            "cell-type mix, it counts as misfit or as leads."
+            "Effects alone show only those confounders that most contexts move. A change that a "
+            "few contexts share, as in cell cycle or cell-type mix, counts as edges or leads."
         )
     if not estimate.solution.explained:
         notes.append(

@@ -47,3 +47,53 @@ def test_feedback_that_was_not_allowed_gives_no_false_findings():
             assert not model.confounders["identified"].any()
             assert "Neither their number nor their loadings" in " ".join(model.cautions)
     assert poor
+
+
+@pytest.mark.parametrize("seed", [10_002, 10_012, 10_016])
+def test_a_dense_graph_is_not_taken_for_misfit(seed):
+    truth = confounded(degree=6, seed=seed)
+    assert confounded_errors(fitted(truth), truth).shd == 0
+
+
+@pytest.mark.parametrize("size", [10, 30])
+def test_misfit_becomes_neither_confounders_nor_findings(size):
+    false = 0
+    for seed in range(3):
+        truth = confounded(size, seed=seed)
+        model = ub.fit_confounded(ub.simulate.misfit(truth.sample(1000), seed).experiment())
+        assert 2 <= len(model.confounders) <= 6
+        assert model.misfit > 0.1
+        assert ub.metrics.edge_counts(model, truth, leads=True).true > 0
+        false += ub.metrics.edge_counts(model, truth).false
+    assert false <= 1
+
+
+def test_gaussian_contexts_may_move_the_confounders():
+    truth, rng = confounded(30, seed=2), np.random.default_rng(2)
+    rows = truth.sample(1000)
+    for label, hit in truth.targets.items():
+        moved = truth.response(hit)[1] @ rng.standard_normal(3)
+        rows.table.loc[rows.table["context"] == label, list(truth.features)] += moved
+    model = ub.fit_confounded(rows.experiment())
+    true, false, planted = ub.metrics.edge_counts(model, truth)
+    assert true >= 0.8 * planted
+    assert false <= 0.25 * planted  # as edges, the moves would make hundreds
+    assert len(model.confounder_moves) >= 28
+
+
+def test_past_the_size_for_covariances_the_means_give_the_graph(monkeypatch):
+    monkeypatch.setattr("unbraid.confounded.estimate.MAX_COVARIANCE_WORK", 0)
+    model = fitted(truth := confounded(100, interventions="knock-down", seed=1))
+    errors = confounded_errors(model, truth)
+    assert model.residual_covariance is None
+    assert errors.B < 0.02
+    assert errors.A < 0.05
+    assert errors.shd <= 3
+
+
+def test_a_total_effect_never_restates_an_edge_that_is_not_identified():
+    truth = confounded(6, 1, targets={"both": ["x1", "x2"]}, degree=4, seed=1)
+    model = ub.fit_confounded(truth.exact(), targets=truth.targets)
+    leads = model.edges[~model.edges["identified"]]
+    assert len(leads)
+    assert leads.merge(model.total_effects, on=["cause", "effect"]).empty

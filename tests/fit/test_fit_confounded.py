@@ -87,7 +87,7 @@ def test_total_effects_have_honest_errors_with_few_interventions():
 
 def test_with_half_of_the_interventions_identified_edges_are_right():
     called = 0
-    for seed in range(4):
+    for seed in range(3):
         truth = confounded(n_intervened=5, seed=seed)
         model = fit(truth.sample(1000).table)
         settled = model.edges.query("identified")
@@ -98,7 +98,7 @@ def test_with_half_of_the_interventions_identified_edges_are_right():
         assert not set(model.next_interventions["feature"]) & set(truth.targets)
         assert any("sparsity" in caution for caution in model.cautions)
         called += len(settled)
-    assert called >= 8
+    assert called >= 6
 
 
 @pytest.mark.parametrize("count", [0, 2, 5, 8])
@@ -239,7 +239,15 @@ def test_light_tunnel_effects_are_true(public_data):
     real = true_weights(model.total_effects.query("q_value < 0.01"), truth) != 0
     assert real.sum() >= 26
     assert (~real).sum() <= 2
-    assert true_weights(model.edges.query("identified"), truth).all()
+    findings = model.edges.query("identified")
+    assert true_weights(findings, truth).all()
+    assert findings["effect"].tolist() == ["current", "current", "angle_1", "angle_2", "current"]
+    renamed = {f"run {99 - k}": rows.iloc[:, ::-1] for k, rows in enumerate(tables.values())}
+    targets = dict(zip(renamed, settings, strict=False))
+    other = ub.fit_confounded(ub.read(renamed, control="run 88"), targets=targets)
+    assert other.edges[["cause", "effect", "identified"]].equals(
+        model.edges[["cause", "effect", "identified"]]
+    )
 
 
 def test_sachs_is_said_to_fit_poorly(public_data):

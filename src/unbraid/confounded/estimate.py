@@ -21,7 +21,7 @@ from unbraid.confounded.search.search import without_confounders
 from unbraid.confounded.search.sharpen import sharpened
 from unbraid.confounded.start.implied import first_graphs
 from unbraid.confounded.start.network import Network
-from unbraid.confounded.start.rounds import exact_network, from_effects, with_unsteady
+from unbraid.confounded.start.rounds import exact_network, from_effects, most_edges, with_unsteady
 from unbraid.confounded.start.targets import candidate_targets
 from unbraid.limits import MAX_COVARIANCE_WORK
 from unbraid.numerics.fdr import q_values
@@ -77,9 +77,7 @@ def estimate_network(observed: Observed, options: NetworkOptions) -> NetworkEsti
     if options.method == "tensor":
         solution = by_tensor(observed, options)
     elif (data := _moments(observed, shifts)) is not None:
-        exact = exact_network(network, shifts, count, options.cycles)
-        if exact and (solution := _by_likelihood(data, observed, shifts, exact, options)):
-            network = exact
+        solution, network = _by_likelihood(data, observed, shifts, network, options)
     if solution is None:
         network = with_unsteady(network, shifts, options.cycles)
         solution = of_network(network, observed)
@@ -119,14 +117,19 @@ def _by_likelihood(
     shifts: Shifts,
     network: Network,
     options: NetworkOptions,
-) -> NetworkSolution | None:
-    """None if the covariances stray from the best graph by more than they are known."""
-    starts = first_graphs(network.B, shifts, data, options.cycles)
+) -> tuple[NetworkSolution | None, Network]:
+    """The solution, and the network that it started from. There is none if edges alone cannot
+    explain the moments as well as those are known, or are a longer account than `network`.
+    """
+    if (exact := exact_network(network, shifts, options.n_confounders, options.cycles)) is None:
+        return None, network
+    starts = first_graphs(exact.B, shifts, data, options.cycles)
     free = without_confounders(starts, data, options.cycles)
-    if not of_moments(free, observed.summarize).is_within_sampling:
-        return None
+    too_many = exact is not network and free.graph.sum() > most_edges(network, shifts)
+    if too_many or not of_moments(free, observed.summarize).is_within_sampling:
+        return None, network
     fits = sharpened(free, options.n_confounders, options.cycles, observed.summarize)
-    return beyond_covariances(of_sharpened(fits, observed), observed, options)
+    return beyond_covariances(of_sharpened(fits, observed), observed, options), exact
 
 
 def _tested_fit(

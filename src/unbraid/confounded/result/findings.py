@@ -5,7 +5,6 @@ from enum import IntEnum
 
 import numpy as np
 from scipy import sparse
-from scipy.special import stdtr
 
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.confounded.detect.shifts import rescaled
@@ -24,10 +23,8 @@ from unbraid.numerics.fdr import q_values
 from unbraid.numerics.inverses import positive_inverse
 
 FINDING_LEVEL = 0.001  # the false discovery rate among findings, if the errors are as stated
-MISFIT_DEGREES = 6.0  # misfit has heavy tails: those of Student's t with so many degrees
-# With fewer features for each confounder, a context's moves and edges can stand in for each other.
-FEATURES_A_MOVE = 5
-OFTEN = 0.25  # share of the contexts; one or two that seem to move them may be chance
+LOOPED = (2, 0.1)  # edges, and their share, that may close a loop before all are in doubt
+OFTEN = 0.25  # share of the contexts; one or two that seem to move confounders may be chance
 LITTLE = 0.25  # share of an effect that rivals may carry, for the rest to be surely direct
 SURE_SIGN = 2.0  # standard errors, misfit included, that a finding's weight must be from 0
 
@@ -40,9 +37,10 @@ class Standing(IntEnum):
     TARGET_IN_DOUBT = 3  # its cause is an inferred target that has rivals
     PAST_KNOCKOUT = 4  # a path through a knockout, whose weights have no scale, could carry it
     AMONG_MOVES = 5  # the confounders often move, and features are too few to tell that from edges
-    NOT_BORNE_OUT = 6  # the interventions alone do not show it
-    WEAK = 7  # it does not stand out among the edges that could be findings
-    FINDING = 8
+    AMONG_LOOPS = 6  # many edges had to be left out for closing loops
+    NOT_BORNE_OUT = 7  # the interventions alone do not show it
+    WEAK = 8  # it does not stand out among the edges that could be findings
+    FINDING = 9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,10 +82,7 @@ def judged(
         through = reaching[tails] & (tails != middle) & edges[heads, middle] & determined
         passed, rivals = passed | through, np.where(through, middle, rivals)
 
-    degrees = MISFIT_DEGREES / np.maximum(network.misfit_shares()[heads] ** 2, np.finfo(float).eps)
-    p_values = np.where(
-        determined, 2 * stdtr(degrees, -np.abs(solution.scores[heads, tails])), np.nan
-    )
+    p_values = np.where(determined, solution.p_values, np.nan)
     weak = q_values(p_values, len(network.direct.causes) * (size - 1)) > FINDING_LEVEL
     weak |= np.abs(solution.B[heads, tails]) < SURE_SIGN * solution.errors[heads, tails]
     faults = [
@@ -95,7 +90,8 @@ def judged(
         ~determined,
         doubted[tails],
         passed,
-        np.full(len(heads), _is_crowded(network)),
+        np.full(len(heads), network.has_few_features and network.drift.moved.mean() > OFTEN),
+        np.full(len(heads), np.count_nonzero(looped) > max(LOOPED[0], LOOPED[1] * len(heads))),
         # The likelihood spreads a context's misfit over other edges, so the means must then agree.
         ~solution.borne_out[heads, tails] | strays & (network.B[heads, tails] == 0),
         weak,
@@ -105,11 +101,6 @@ def judged(
     identified[heads, tails] = standings == Standing.FINDING
     advice = next_interventions(B, known, cycles, now, edges & ~identified)
     return EdgeStandings(identified=identified, standings=standings, rivals=rivals, advice=advice)
-
-
-def _is_crowded(network: Network) -> bool:
-    few = network.direct.size < FEATURES_A_MOVE * network.residuals.A.shape[1]
-    return bool(few and network.drift.moved.mean() > OFTEN)
 
 
 def _cleared(network: Network, known: Moves, now: Settled) -> Bools:

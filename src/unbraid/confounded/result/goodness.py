@@ -20,10 +20,12 @@ class NetworkGoodness:
 
     left: Departure  # from the model
     change: Departure  # from the control
+    bend: float = 0.0  # the relative error of the weights
 
     @property
     def explained(self) -> Floats:
-        return self.left.explained(self.change)
+        """Edges are fitted to the very contexts that they explain, so their bend is taken off."""
+        return self.left.explained(self.change) * max(1 - self.bend**2, 0.0)
 
     @property
     def rejected(self) -> Bools:
@@ -56,7 +58,9 @@ class NetworkGoodness:
             parts = zip(vars(means).values(), vars(moments).values(), strict=True)
             return Departure(*(np.array([first[0], second[1]]) for first, second in parts))
 
-        return NetworkGoodness(joined(self.left, other.left), joined(self.change, other.change))
+        return NetworkGoodness(
+            joined(self.left, other.left), joined(self.change, other.change), self.bend
+        )
 
 
 def of_effects(network: Network) -> NetworkGoodness:
@@ -70,9 +74,8 @@ def of_effects(network: Network) -> NetworkGoodness:
     change = (shifts.estimate + network.carried()) ** 2 / shifts.total_variance
     degrees = np.maximum(free.sum(axis=1), 1)[None]
     left, change = (np.sum(part, axis=1, where=free) * unit for part in (left, change))
-    return NetworkGoodness(
-        *(Departure(part[None], unit * degrees, degrees) for part in (left, change))
-    )
+    both = [Departure(part[None], unit * degrees, degrees) for part in (left, change)]
+    return NetworkGoodness(both[0], both[1], network.bend)
 
 
 def of_moments(fit: NetworkFit, summarize: Summarize | None) -> NetworkGoodness:
@@ -104,7 +107,8 @@ def of_moments(fit: NetworkFit, summarize: Summarize | None) -> NetworkGoodness:
         tails = np.maximum(tails, max(data.shares @ tails, 0))
         degrees[1] = (noise[1] + tails) ** 2 / (noise[1] ** 2 / degrees[1] + tails**2)
         noise[1] += tails
-    return NetworkGoodness(*(Departure(part, noise / counts, degrees) for part in (left, change)))
+    noise /= counts
+    return NetworkGoodness(Departure(left, noise, degrees), Departure(change, noise, degrees))
 
 
 def _departures(mean: Floats, covariance: Floats, omitted: list[Floats]) -> Floats:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy.special import ndtr
 
 from unbraid.base.arrays import Bools, Floats
 from unbraid.confounded.likelihood.optimum import NetworkFit
@@ -22,7 +23,7 @@ class NetworkSolution:
     B: Floats
     edges: Bools  # the entries of `B` that are reported
     errors: Floats  # of those; NaN where a method gives none
-    scores: Floats  # their z-scores
+    p_values: Floats  # one for each of those, in the order of `np.nonzero(edges)`
     borne_out: Bools  # edges that do not lean on the confounders being few
     confounders: Confounders
     noise: Floats  # (n,) variances
@@ -61,7 +62,7 @@ def of_fit(
         B=fit.at.B,
         edges=edges,
         errors=errors,
-        scores=fit.at.B / np.where(edges, errors, np.inf),
+        p_values=2 * ndtr(-np.abs(fit.at.B[edges] / errors[edges])),
         borne_out=borne_out,
         confounders=confounders,
         noise=fit.at.d if fit.at.restricted else np.maximum(left, 0.0),
@@ -89,7 +90,7 @@ def of_network(network: Network, observed: Observed) -> NetworkSolution:
         B=network.B,
         edges=network.B != 0,
         errors=network.errors(),
-        scores=np.sqrt(network.equations.scores),
+        p_values=network.p_values(*np.nonzero(network.B)),
         borne_out=network.B != 0,
         confounders=confounders,
         noise=noise,

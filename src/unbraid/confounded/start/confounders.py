@@ -56,19 +56,20 @@ def residuals_of(shifts: Shifts, B: Floats, count: int | None, misfit: float | N
     # Errors in the strong confounders' part would otherwise count as weak ones.
     squares = max(covariance**2 @ (1 / own) @ (1 / own) - size, 0) / size**2
     stray += (2 * LOADINGS_DOUBT) ** 2 * squares
-    rows = max(float(effective_rows(np.asarray(shifts.rows), np.sqrt(stray))), FEWEST_ROWS)
     count = count and min(count, most_confounders(size))
-    A, noise = factored(covariance, count, rows, dominant=misfit is None)
+    A, noise = factored(covariance, count, shifts.rows, None if misfit is None else np.sqrt(stray))
     noise = noise if shifts.has_moments else shifts.spread
     doubt = noise / shifts.rows + LOADINGS_DOUBT**2 * np.vecdot(A, A)
     return Residuals(A, noise, np.broadcast_to(doubt[:, None], A.shape))
 
 
 def factored(
-    covariance: Floats, count: int | None, rows: float, dominant: bool = False
+    covariance: Floats, count: int | None, rows: float, stray: float | None = 0.0
 ) -> tuple[Floats, Floats]:
-    """Loadings and noise variances, for `count` confounders or as many as pay the BIC's charge:
-    if `dominant`, only those before the last steep fall in strength."""
+    """Loadings and noise variances, for `count` confounders or as many as pay the BIC's charge.
+
+    Correlations may `stray` from them by this much. With None, only the dominant ones count.
+    """
     size, sd = len(covariance), np.sqrt(covariance.diagonal())
     correlation = covariance / sd / sd[:, None]
     start = np.ones(size)
@@ -77,16 +78,25 @@ def factored(
     if count is None:  # `start` overstates the noise, so this never counts too many
         most = min(most_confounders(size), int(rows / ROWS_A_FACTOR))
         values = leading(correlation / np.sqrt(np.outer(start, start)), most + 1)[0]
-        excess = np.maximum(values[:most] - 1, 0)
-        charges = (size - np.arange(most)) * np.log(rows)
-        count = int(np.cumprod(rows * (excess - np.log1p(excess)) > charges).sum())
-        if dominant:
-            count = steep_count(values[: count + 1])
+        plain = values[: _paying(values[:most], size, rows) + 1]
+        if stray is None:
+            count = steep_count(plain)
+        else:  # however large the misfit, those before the steepest fall are real
+            falls = plain[:-1] / plain[1:].clip(FLATTEST)
+            steepest = int(falls.argmax()) + 1 if falls.max(initial=0) > STEEP else 0
+            worth = max(float(effective_rows(np.asarray(rows), stray)), FEWEST_ROWS)
+            count = max(_paying(plain[:-1], size, worth), steepest)
     if not count:
         return np.zeros((size, 0)), sd**2
     found = factor_analysis(correlation, start, rows, count, count, FACTOR_STEPS)
     root = sd * np.sqrt(np.maximum(found.noise, LEAST_NOISE * start))
     return root[:, None] * found.axes * np.sqrt(np.maximum(found.strengths, FAINT)), root**2
+
+
+def _paying(values: Floats, size: int, rows: float) -> int:
+    """How many of these descending eigenvalues, over a noise of 1, pay the BIC's charge."""
+    excess, charges = np.maximum(values - 1, 0), (size - np.arange(len(values))) * np.log(rows)
+    return int(np.cumprod(rows * (excess - np.log1p(excess)) > charges).sum())
 
 
 def steep_count(values: Floats) -> int:

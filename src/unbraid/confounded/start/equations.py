@@ -22,6 +22,9 @@ from unbraid.numerics.stepwise import stepwise
 CANDIDATES = 20  # new terms weighed in one equation at once; later rounds bring more
 PROMISING = 0.5  # share of its charge that a term must earn alone, to be weighed with the others
 NEARLY = 0.9  # the same, to be the first in its equation
+# A cause whose own contexts move the effect by fewer standard errors pays this many charges. Paths
+# may cancel, but more often it only moves along with the true cause.
+SEEN, UNSEEN = 2.0, 3.0
 EXCHANGES = 3
 DENSE = 10_000_000  # multiplications that take less time than setting up a sparse product
 
@@ -76,6 +79,8 @@ def selected(
     promise[np.arange(len(causes)), causes] = 0.0
     strays = (weights * left**2) * (spare[shifts.aims] > 0)[:, None]
     del left
+    own = sparse.csr_array(instruments * shifts.hit[:, causes].T)
+    unseen = _promise(own, effects - last.baseline, weights) < SEEN**2
     found = Equations.empty(shifts)
     found.baseline[:] = np.einsum("kj,kj->j", weights, outcomes) / weights.sum(axis=0)
     busy = last.B.any(axis=1) | last.off_target.any(axis=0)
@@ -87,7 +92,7 @@ def selected(
         weighted = terms * weights[:, j]
         curvature, pull = weighted @ terms.T, weighted @ outcomes[:, j]
         chosen = np.concatenate([had, had_strayed, [True]])
-        charges = np.full(len(chosen) - 1, charge)
+        charges = charge * np.r_[np.where(unseen[parents, j], UNSEEN, 1), np.ones(len(strayed))]
         allowed = partial(
             _is_spare, np.r_[np.full(len(parents), -1), shifts.aims[strayed], -1], spare
         )

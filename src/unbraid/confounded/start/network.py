@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtri, stdtr
 
-from unbraid.base.arrays import Bools, Floats
+from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.confounded.detect.shifts import Shifts
 from unbraid.confounded.start.confounders import Residuals
 from unbraid.confounded.start.drift import Drift
 from unbraid.confounded.start.equations import Equations, standard_errors, through
 
 EDGE_LEVEL = 0.01  # the false discovery rate of edges, and of the moves that serve as instruments
+MISFIT_DEGREES = 6.0  # misfit has heavy tails: those of Student's t with so many degrees
+FEATURES_A_MOVE = 5  # for each confounder; with fewer, a few edges could mimic any move
 UNEQUAL = 1.25  # of what the edges pass on: a guide that falls short by all of it merely failed
 KNOCKOUT_DOUBT = 0.5  # relative error in how far a knockout moved its gene's activity
 
@@ -22,6 +24,7 @@ class Network:
 
     direct: Shifts  # without what the confounders carry, and as the equations take them
     knocked: Bools  # (n,) targets whose own move is assumed, not measured
+    driven: Bools  # (K,) contexts whose seeming move of a confounder is an effect of a target
     moves: Floats  # (K, n) the plain ones among the causes' effects, and 0 elsewhere
     residuals: Residuals
     drift: Drift
@@ -38,6 +41,7 @@ class Network:
         return cls(
             direct=shifts,
             knocked=np.zeros(shifts.size, dtype=bool),
+            driven=np.zeros(len(shifts.hit), dtype=bool),
             moves=np.zeros_like(shifts.estimate),
             residuals=residuals,
             drift=Drift.none(len(shifts.hit)),
@@ -60,6 +64,11 @@ class Network:
         if self.drift.moved.any() or self.off_target().any():
             return False
         return bool(self.misfit**2 < np.median(self.direct.by_chance))
+
+    @property
+    def has_few_features(self) -> bool:
+        """Whether a context's moves of confounders and its edges can stand in for each other."""
+        return self.direct.size < FEATURES_A_MOVE * self.residuals.A.shape[1]
 
     def carried(self) -> Floats:
         """(K, n) the part of the effects that the confounders carry."""
@@ -100,10 +109,15 @@ class Network:
     def weights(self) -> Floats:
         return ~self.direct.hit / (self.sampling() + self.doubt())
 
-    def misfit_shares(self) -> Floats:
-        """(n,) the share of each equation's error that is misfit, in a typical context."""
-        misfit = self.misfit**2 + self.unsteadiness
-        return misfit / (misfit + self.residuals.noise * np.median(self.direct.by_chance))
+    def p_values(self, heads: Ints, tails: Ints) -> Floats:
+        """Of these edges. The misfit was sized by the bulk of the residuals, so this allows for
+        what a typical context has beyond it, and for heavier tails the more of the error it is."""
+        squares = np.mean(self.left() ** 2 * self.weights(), axis=1)
+        excess, misfit = max(float(np.median(squares)), 1.0), self.misfit**2 + self.unsteadiness
+        sampling = self.residuals.noise * np.median(self.direct.by_chance)
+        shares = 1 - sampling / (sampling + misfit) / excess
+        degrees = MISFIT_DEGREES / np.maximum(shares[heads] ** 2, np.finfo(float).eps)
+        return 2 * stdtr(degrees, -np.sqrt(self.equations.scores[heads, tails] / excess))
 
     def errors(self) -> Floats:
         """Of the edges' weights, which also answer for the bend and the noise of a cause's move."""

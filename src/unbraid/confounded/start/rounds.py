@@ -11,7 +11,13 @@ from scipy import sparse
 from scipy.special import chdtri
 
 from unbraid.base.arrays import Bools, Floats
-from unbraid.confounded.detect.counts import as_knocked_out, hardly_moved, knockouts, straightened
+from unbraid.confounded.detect.counts import (
+    HARDLY_MOVED,
+    as_knocked_out,
+    hardly_moved,
+    knockouts,
+    straightened,
+)
 from unbraid.confounded.detect.shifts import Shifts
 from unbraid.confounded.start.confounders import Residuals, residuals_of
 from unbraid.confounded.start.drift import OUTLYING, Drift, corrected, drift_of
@@ -24,8 +30,10 @@ from unbraid.numerics.misfit import BY_CHANCE
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 8  # the first two only prepare the bend
 SETTLED = 0.02  # share of the edges that may still change in the last round
 FIRST_BEND = 0.2  # generous, so that the first shortcuts have to earn their place
-HOPELESS = 3.0  # times the cost to beat; the first rounds have false edges that later ones drop
+NEARLY = 1.25  # times too many edges. Each stage has false ones, which the next may drop
+BEND_LEVEL = 0.05  # how often chance may give a bend; too small a one lets false shortcuts in
 FEW_PARENTS = 4  # so many edges into a feature are no sign of misfit, however few the targets
+SAME_WAY = 0.9  # the cosine between two moves of one programme
 MOSTLY = 0.7  # share of its own move that a confounder must account for, to be the target itself
 # A misfit is sized by a quantile, given as the share of the residuals beyond it. At first half of
 # them may be missing edges, later fewer, and fewest of those that size the bend.
@@ -40,16 +48,27 @@ def from_effects(shifts: Shifts, count: int | None, cycles: bool) -> Network:
 def exact_network(
     found: Network, shifts: Shifts, count: int | None, cycles: bool
 ) -> Network | None:
-    """A network whose edges alone explain the means, if one is a shorter account than `found`.
+    """A network whose edges alone explain the means, unless it needs far more terms than `found`.
 
     The effects of a dense graph can pass for misfit, or among few features for confounders' moves.
     """
     if found.is_exact:
         return found
-    charge = float(np.log(shifts.rows) + 2 * np.log(shifts.size))
-    budget = _cost(found, shifts, charge)
-    network = _rounds(shifts, count, cycles, exact=True, most=HOPELESS * budget / charge)
-    return network if _cost(network, shifts, charge) < budget else None
+    most = NEARLY * most_edges(found, shifts) + shifts.size
+    network = _rounds(shifts, count, cycles, exact=True, most=NEARLY * most)
+    return network if most_edges(network, shifts) <= most else None
+
+
+def most_edges(found: Network, shifts: Shifts) -> float:
+    """How many edges would be as short an account of the means as `found` is, by the BIC.
+
+    A true move of the confounders takes an edge to most features, so half as many are to spare.
+    """
+    variances, charge = shifts.total_variance, np.log(shifts.rows) + 2 * np.log(shifts.size)
+    unexplained = found.left() ** 2 > charge * (variances + found.misfit**2)
+    terms = found.equations.count + np.count_nonzero(found.equations.off_target)
+    terms += found.drift.means[found.drift.moved].size + np.sum(unexplained & ~shifts.hit)
+    return float(terms + np.log1p(found.misfit**2 / variances).sum() / charge + shifts.size / 2)
 
 
 def with_unsteady(network: Network, shifts: Shifts, cycles: bool) -> Network:
@@ -80,6 +99,8 @@ def without_drift(shifts: Shifts) -> Shifts:
     """The effects less what the plainest confounders carry, with no graph."""
     network = Network.empty(shifts, 0.0)
     network = replace(network, residuals=residuals_of(shifts, network.B, None, None))
+    if network.has_few_features:
+        return shifts
     return _with_drift(network, shifts, charge_for(1, shifts.estimate.size)).direct
 
 
@@ -126,8 +147,12 @@ def _with_drift(network: Network, shifts: Shifts, charge: float | None) -> Netwo
         sampling = shifts.by_chance / max(np.mean(np.vecdot(A, A) / shifts.spread), 1)
         total = sparse.csr_array(total_effects(B))
         drift = drift_of(left, weights, A, sampling, charge)
-        if not B.any():
-            drift = drift.without(_targets_doing(drift, A, shifts))
+        driven = network.driven | _driven(drift, total @ A, shifts)
+        hubs = np.zeros_like(driven) if B.any() else _targets_doing(drift, A, shifts)
+        network, drift = (
+            replace(network, driven=driven),
+            drift.without(drift.moved & (driven | hubs)),
+        )
         A, doubt = corrected(left, weights, A, drift, residuals.doubt[:, 0])
         residuals, A = Residuals(A[:, :count], residuals.noise, doubt[:, :count]), total @ A
         del left, weights
@@ -149,6 +174,22 @@ def _targets_doing(drift: Drift, reach: Floats, shifts: Shifts) -> Bools:
     return doing
 
 
+def _driven(drift: Drift, reach: Floats, shifts: Shifts) -> Bools:
+    """(K,) the moves of a programme that some target drives, which are that gene's effects.
+
+    A guide acts on its gene first. So it is such a move if the gene plainly moved, but hardly would
+    have without it; and so are the moves that go the same way.
+    """
+    k, t = np.nonzero(shifts.alone & drift.moved[:, None] & shifts.are_counts)
+    own = shifts.estimate[k, t]
+    left = own - np.vecdot(drift.means[k], reach[t])
+    k = k[(np.abs(own) > HARDLY_MOVED) & (np.abs(left) < np.minimum(HARDLY_MOVED, np.abs(own) / 2))]
+    images = drift.means @ (reach.T / shifts.spread @ reach)
+    lengths = np.sqrt(np.vecdot(images, drift.means).clip(0))
+    alike = np.abs(images @ drift.means[k].T) > SAME_WAY * np.outer(lengths, lengths[k])
+    return drift.moved & alike.any(axis=1)
+
+
 def _with_misfit(network: Network, turn: int) -> Network:
     left, variances, free = network.left(), network.sampling(), ~network.direct.hit
     if not turn:  # until the baseline is fitted, all share the control's noise
@@ -160,9 +201,11 @@ def _with_misfit(network: Network, turn: int) -> Network:
         return replace(network, misfit=misfit)
     passed = through(network.moves**2 * free, network.equations.B**2)
     variances += misfit**2
-    shown = np.nonzero((free & (passed > variances)).T)[::-1]
+    shown = np.nonzero((free & (passed > OUTLYING**2 * variances)).T)[::-1]
     passed = passed[shown]
-    bend = least_misfit(left[shown] / np.sqrt(passed), variances[shown] / passed, FOR_BEND, 0.5)
+    bend = least_misfit(
+        left[shown] / np.sqrt(passed), variances[shown] / passed, FOR_BEND, BEND_LEVEL
+    )
     return replace(network, misfit=misfit, bend=bend)
 
 
@@ -190,13 +233,3 @@ def _plain(effects: Floats, variances: Floats) -> Bools:
     while (found := int(np.sum(likely > charge_for(count, squares.size)))) < count:
         count = found
     return squares > charge_for(count, squares.size)
-
-
-def _cost(network: Network, shifts: Shifts, charge: float) -> float:
-    """Its BIC, on a scale that does not depend on its confounders."""
-    variances = shifts.total_variance + network.misfit**2
-    terms = network.equations.count + np.count_nonzero(network.equations.off_target)
-    terms += network.drift.means[network.drift.moved].size
-    each = np.minimum(network.left() ** 2 / variances, charge)
-    each += np.log(variances / shifts.total_variance)
-    return float(each[~shifts.hit].sum() + charge * terms)

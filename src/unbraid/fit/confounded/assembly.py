@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from unbraid.base.arrays import Bools, Floats
 from unbraid.base.errors import counted, listing
@@ -100,7 +101,7 @@ def _edges(aims: Aims, estimate: NetworkEstimate) -> pd.DataFrame:
         (cause, effect),
         solution.B[at] * units,
         solution.errors[at] * units * (not exact),
-        None if exact else solution.scores[at],
+        None if exact else ndtri(solution.p_values / 2),
         (size if solution.fit else len(estimate.network.direct.causes)) * (size - 1),
         identified=estimate.standings.identified[at],
         reason=np.array(reasons(names, estimate), dtype=object),

@@ -167,6 +167,26 @@ def miscounted(setup):
     return {m: by_method(setup.share(5), m=m) for m in (1, 2, 3, 4, 5)}
 
 
+def misfit(setup):
+    """The "misfit" protocol beside the same rows undistorted: seconds, confounders and findings."""
+    results = {}
+    for size, count in ((10, setup.share(5)), (30, setup.share(20)), (100, setup.share(100))):
+        records = []
+        for seed, (truth, rows) in enumerate(draws(count, n_features=size)):
+            seconds = []
+            for experiment in (rows.experiment(), ub.simulate.misfit(rows, seed).experiment()):
+                start = time.process_time()
+                model = ub.fit_confounded(experiment)
+                seconds.append(time.process_time() - start)
+            found = ub.metrics.edge_counts(model, truth)._asdict()
+            records.append(
+                {"well": seconds[0], "misfit": seconds[1], "m": len(model.confounders)} | found
+            )
+        table = pd.DataFrame(records)
+        results[size] = table.drop(columns="m").sum().to_dict() | {"most m": table["m"].max()}
+    return results
+
+
 def doubles(setup):
     """Median error of the predicted mean under two interventions, in control sds."""
     records = []
@@ -269,7 +289,7 @@ def sachs(setup):
     return against_truth(setup, tables, "1", INHIBITED, truth)
 
 
-SIMULATED = [exact, accuracy, speed, large, half, sizes, fewer, miscounted, doubles]
+SIMULATED = [exact, accuracy, speed, large, half, sizes, fewer, miscounted, misfit, doubles]
 PARTS = {part.__name__: part for part in [*SIMULATED, peers, tunnel, sachs]}
 NEEDS = {"peers": "peers", "tunnel": "data", "sachs": "data"}
 

@@ -61,7 +61,10 @@ def judged(
     looped = (network.equations.B - network.B) * (solution.fit is None)
     B = solution.B * edges + rescaled(looped, network.direct.scale, solution.scale)
     cycles = cycles or bool(looped.any())
-    known = moves_of(B, *_by_targets(network, solution))
+    hit, scores = _by_targets(network, solution)
+    # An edge shows a move that the noise of the effect's other causes hides in its plain mean.
+    shown = sparse.csr_array(hit, dtype=float) @ network.equations.scores.T > CHANGED**2
+    known = moves_of(B, hit, np.where(shown, np.inf, scores))
     now = settled(known, cycles, np.arange(size))
     if solution.fit is None and (cleared := _cleared(network, known, now)).any():
         now = settled(known, cycles, np.arange(size), cleared)
@@ -85,6 +88,10 @@ def judged(
     p_values = np.where(determined, solution.p_values, np.nan)
     weak = q_values(p_values, len(network.direct.causes) * (size - 1)) > FINDING_LEVEL
     weak |= np.abs(solution.B[heads, tails]) < SURE_SIGN * solution.errors[heads, tails]
+    if solution.fit is None:  # other contexts may add to the evidence, but not supply it
+        weak |= ~(sparse.csr_array(hit.T, dtype=float) @ (np.abs(scores) > CHANGED))[
+            tails, heads
+        ].astype(bool)
     faults = [
         ~determined & (rivals < 0),
         ~determined,
@@ -145,7 +152,4 @@ def _by_targets(network: Network, solution: NetworkSolution) -> tuple[Bools, Flo
         shifts.variance + shifts.like_effects(network.misfit**2) * ~shifts.hit
     )
     variances += np.outer(shares.sum(axis=1) ** 2, shifts.variance[shifts.control])
-    scores, hit = shares @ shifts.estimate / np.sqrt(variances), shifts.hit[used[first]]
-    # An edge shows a move that the noise of the effect's other causes hides in its plain mean.
-    shown = sparse.csr_array(hit, dtype=float) @ network.equations.scores.T > CHANGED**2
-    return hit, np.where(shown, np.inf, scores)
+    return shifts.hit[used[first]], shares @ shifts.estimate / np.sqrt(variances)

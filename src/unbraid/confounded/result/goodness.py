@@ -11,7 +11,7 @@ from unbraid.confounded.start.equations import through
 from unbraid.confounded.start.network import Network
 from unbraid.numerics.fdr import q_values
 from unbraid.numerics.fourth import Summarize, form_sums
-from unbraid.numerics.misfit import REJECTION_LEVEL, Departure
+from unbraid.numerics.misfit import CLOSE, REJECTION_LEVEL, Departure
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,14 @@ class NetworkGoodness:
 
     @property
     def explained(self) -> Floats:
-        """Edges are fitted to the very contexts that they explain, so their bend is taken off."""
-        return self.left.explained(self.change) * max(1 - self.bend**2, 0.0)
+        """Edges are fitted to the very means that they explain. So their bend is taken off, and
+        where the covariances are far off, those alone are judged."""
+        shares = self.left.explained(self.change) * max(1 - self.bend**2, 0.0)
+        left, change = (
+            Departure(*(part[-1:] for part in vars(one).values()))
+            for one in (self.left, self.change)
+        )
+        return np.where(self.left.distortion > CLOSE[1], left.explained(change), shares)
 
     @property
     def rejected(self) -> Bools:

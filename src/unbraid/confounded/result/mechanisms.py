@@ -30,6 +30,8 @@ def new_equations(
     """
     at = k, t = np.nonzero(measured.hit)
     scale, direct, carried = measured.scale[t], network.direct.estimate, network.carried()
+    gain: Floats
+    added: Floats
     if fit is None:
         gain, added = (
             np.ones(len(k)),

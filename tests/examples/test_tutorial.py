@@ -45,7 +45,7 @@ def test_the_tutorial_says_what_its_code_shows(public_data, tmp_path, monkeypatc
 
     assert ("STAT1", "IRF1") in pairs(model.edges)
     assert not model.edges["identified"].any()
-    direct = found.confounded.edges.query("identified and weight > 0")
-    assert ("STAT1", "UBE2L6") in pairs(direct)
+    chain = {("JAK2", "STAT1"), ("STAT1", "UBE2L6")}
+    assert chain <= pairs(found.confounded.edges.query("not identified and weight > 0"))
     recurring = Counter(pair for fit in replicates for pair in between_programmes(fit))
     assert {pair: n for pair, n in recurring.items() if n > 1} == {("STAT1", "IRF1"): 2}

@@ -89,9 +89,7 @@ def judged(
     weak = q_values(p_values, len(network.direct.causes) * (size - 1)) > FINDING_LEVEL
     weak |= np.abs(solution.B[heads, tails]) < SURE_SIGN * solution.errors[heads, tails]
     if solution.fit is None:  # other contexts may add to the evidence, but not supply it
-        weak |= ~(sparse.csr_array(hit.T, dtype=float) @ (np.abs(scores) > CHANGED))[
-            tails, heads
-        ].astype(bool)
+        weak |= network.own_scores(heads, tails) < CHANGED
     faults = [
         ~determined & (rivals < 0),
         ~determined,

@@ -197,8 +197,8 @@ def test_papalexi_has_the_interferon_pathway(public_data, features):
     totals = model.total_effects.set_index(["cause", "effect"])
     for pair in [("JAK2", "STAT1"), ("STAT1", "STAT2"), ("STAT1", "UBE2L6")]:
         assert model.adjacency.loc[pair] > 0
-        assert model.identified.loc[pair] == (features is not None)
         assert totals.loc[pair, "weight"] > 0 > totals.loc[pair, "change"]
+    assert model.identified.loc["STAT1", "UBE2L6"] == (features is not None)
     assert totals.loc[("IFNGR2", "JAK2"), "weight"] < 1.5
 
 

@@ -100,3 +100,8 @@ def test_obvious_edges_are_added_before_any_is_scored_exactly(work):
     *searching, last = work["links"]
     assert len(searching) == 1
     assert searching[0] < last / 2
+
+
+def test_an_order_that_noise_misled_is_read_again():
+    truth = ub.simulate.latent(density=0.5, shift=2, noise=1.0, seed=10_013)
+    assert shd(truth, truth.sample(2500, seed=1_010_013).experiment()) == 0

@@ -7,7 +7,7 @@ import numpy as np
 from unbraid.base.arrays import Bools
 from unbraid.latent.algebra import dots
 from unbraid.latent.directions import LEAST_PRIOR
-from unbraid.latent.likelihood.objective import Problem, State
+from unbraid.latent.likelihood.objective import Problem, State, geometry
 from unbraid.latent.likelihood.optimum import Optimum, ancestry, link_charge, optimise
 from unbraid.latent.search.links import select_links
 
@@ -125,3 +125,34 @@ def _reversed(problem: Problem, state: State, child: int, parent: int, angle: fl
     return replace(
         state, whitening=whitening, offset=offset, edges=edges, weights=state.weights * edges
     )
+
+
+def reread(problem: Problem, fit: Optimum) -> Optimum:
+    """Try the order that the fitted directions suggest, which noise misleads less than the first.
+
+    Given the directions, each context shows its target's total effects without any order.
+    """
+    state, d, hit = fit.state, problem.n_nodes, len(problem.target)
+    q, root = geometry(problem, state).directions, np.sqrt(state.reliability)
+    share = problem.membership * problem.weights / (problem.membership @ problem.weights)[:, None]
+    axes = state.whitening[:d]
+    spread = axes @ np.tensordot(share, problem.contexts.covariances, 1) @ axes.T
+    dual = np.linalg.pinv(q)
+    # Entry (t, j) is how the covariance of noise terms t and j changes in t's contexts.
+    total = (
+        np.einsum("ta,tab->tb", dual.T[:hit], spread - np.eye(d)) @ dual / root / root[:hit, None]
+    )
+    cost = total**2 * np.outer(root[:hit], root) ** 2 * (1 - np.eye(hit, d))
+    edges, waiting = np.zeros((hit, d), bool), np.arange(d) < hit
+    for _ in range(hit):
+        node = np.argmin(
+            np.where(waiting[:hit], cost @ waiting - waiting[:hit] @ cost[:, :hit], np.inf)
+        )
+        edges[node], waiting[node] = ~waiting, False
+    if not (state.edges & ~edges).any():
+        return fit
+    system = np.eye(d)
+    system[:hit] -= total * edges
+    weights = (np.eye(d) - np.linalg.inv(system))[:hit] * edges
+    trial = select_links(problem, optimise(problem, replace(state, edges=edges, weights=weights)))
+    return trial if trial.criterion < fit.criterion else fit

@@ -10,13 +10,14 @@ from unbraid.latent.likelihood.objective import Problem
 from unbraid.latent.likelihood.optimum import Optimum, ancestry, optimise
 from unbraid.latent.search.calibration import context_cuts, context_misfits
 from unbraid.latent.search.links import select_links
-from unbraid.latent.search.orders import reorder
+from unbraid.latent.search.orders import reorder, reread
 from unbraid.latent.start.active import Active
 from unbraid.latent.start.first_guess import with_misfit
 
 FINAL_TOLERANCE = 1e-3  # nats a parameter, times rows: exact moments then give 1e-9
+NOISY = 0.8  # a reliability low enough to have misled the first order
 ROUNDS = 5
-STILL = 0.3  # standard errors
+STILL = 0.1  # standard errors
 MOST_ROWS = 10_000  # past these, a round would only chase the error of the noise variances
 STILL_WEIGHT = 0.8  # what a context is worth is known no better than this ratio
 
@@ -68,6 +69,8 @@ def _calibrated(active: Active, problem: Problem, fit: Optimum) -> tuple[Problem
         if moved > STILL / np.sqrt(min(problem.weights.mean(), MOST_ROWS)):
             problem = replace(problem, cuts=cuts)
             fit = select_links(problem, optimise(problem, state))
+            if not problem.soft and fit.state.reliability.min() < NOISY:
+                fit = reread(problem, fit)
         elif rough and active.noise_model.features is not None:
             rough = False
         else:

@@ -137,6 +137,15 @@ def test_scores_are_boxed_by_context():
         ub.plot.scores(model, cells.drop(columns="guide"))
 
 
+def test_pooled_controls_share_one_box():
+    rows = ub.simulate.latent(n_latents=1, n_features=4, shift=2, seed=0).sample(200, seed=0)
+    labels = rows.table["context"].astype(str)
+    guides = np.where(labels == rows.control, np.resize(["NT1", "NT2"], len(labels)), "hit")
+    cells = rows.table.assign(context=guides)
+    model = ub.fit_latent(ub.read(cells, context="context", control="NT*"))
+    assert row_names(ub.plot.scores(model, cells).axes[0]) == [model.control, "hit"]
+
+
 def test_pyplot_is_never_loaded(request):
     script = (
         "import sys, unbraid; from tests.report.models import *;"

@@ -26,6 +26,7 @@ from unbraid.base.findings import DETECTED, Findings
 from unbraid.base.names import find, suggestion, text
 from unbraid.base.plaintext import shortened
 from unbraid.experiment.effects import Effects
+from unbraid.experiment.membership import membership
 from unbraid.experiment.options import names as as_names
 from unbraid.model.base import Model
 from unbraid.report import axes
@@ -44,6 +45,10 @@ _MOST_ROWS = 55  # that one printed page holds
 _MOST_COLUMNS = 40
 _MOST_BOXES = 12  # contexts whose scores are drawn, unless they are named
 _PANELS_A_ROW = 3
+_NO_CONTEXTS = (
+    "Cannot find the rows' contexts. Give a DataFrame or an AnnData and name its column in "
+    "`context`, or give a label for each row."
+)
 
 
 def graph(model: Model, *, highlight: Collection[str] = (), ax: Axes | None = None) -> Figure:
@@ -147,15 +152,15 @@ def scores(
 ) -> Figure:
     """The scores of the rows of `data` on each hidden variable in `names`, as a box a context.
 
-    `context` is a column of `data`, by default that of the fit, or a label for each row. `rows`
-    chooses the contexts. `options` are those of `model.transform`.
+    By default the boxes are the model's contexts, from the labels or guides of the fit. `context`
+    is another column of `data`, or a label for each row. `rows` chooses the contexts. `options` are
+    those of `model.transform`.
     """
     findings = model.findings()
     if not (chosen := _hidden_named(model, findings, names)):
         return _none_found(findings, ax)
     values = model.transform(data, **options)
-    labels = _labels(model, data, context, len(values))
-    groups = pd.Series(labels).groupby(labels).indices
+    groups = _groups(model, data, context, len(values), options)
     wanted = None if rows is None else _chosen(rows, list(map(str, groups)), "context")
     boxes = []
     for name in chosen:
@@ -202,21 +207,33 @@ def _effects_of(results: Effects | Model, context: str) -> tuple[str, pd.DataFra
     return name, pd.DataFrame(numbers, list(measured.features)).dropna(), measured.unit
 
 
-def _labels(model: Model, data: Any, context: Any, n_rows: int) -> np.ndarray:
-    """Each row's context, with the labels that the fit pooled as its control under that name."""
-    column = (model.settings.get("read") or {}).get("context") if context is None else context
-    if column is None or isinstance(column, str):
+def _groups(
+    model: Model, data: Any, context: Any, n_rows: int, options: dict[str, Any]
+) -> dict[Any, Any]:
+    """The rows of each label. By default they are the fit's contexts, with its controls pooled."""
+    read_with = model.settings.get("read") or {}
+    if context is None:
         table = getattr(data, "obs", data)
-        if not isinstance(table, pd.DataFrame) or column not in table:
-            raise InputError(
-                "Cannot find the rows' contexts. Give a DataFrame or an AnnData and name its "
-                "column in `context`, or give a label for each row."
-            )
-        column = table[column]
-    if len(column) != n_rows:
-        raise InputError(f"`context` has {len(column):,} labels, for {n_rows:,} rows.")
-    codes, found = pd.factorize(np.asarray(column, dtype=object))
-    return np.array([*map(text, found), None], dtype=object)[codes]
+        named = read_with.get("context")
+        lacking = isinstance(table, pd.DataFrame) and str(named) not in table
+        if not read_with.get("guides") and (named is None or lacking):
+            raise InputError(_NO_CONTEXTS)
+        labels = list(model.contexts.index)
+        carried = membership(data, labels, model.preparation, read_with, options).tocsc()
+        rows = zip(labels, np.split(carried.indices, carried.indptr[1:-1]), strict=True)
+        if not (groups := {label: at for label, at in rows if len(at)}):
+            raise InputError(_NO_CONTEXTS)
+        return groups
+    if isinstance(context, str):
+        table = getattr(data, "obs", data)
+        if not isinstance(table, pd.DataFrame) or context not in table:
+            raise InputError(_NO_CONTEXTS)
+        context = table[context]
+    if len(context) != n_rows:
+        raise InputError(f"`context` has {len(context):,} labels, for {n_rows:,} rows.")
+    codes, found = pd.factorize(np.asarray(context, dtype=object))
+    given = np.array([*map(text, found), None], dtype=object)[codes]
+    return dict(pd.Series(given).groupby(given).indices)
 
 
 def _hidden_named(model: Model, findings: Findings, names: Names) -> list[str]:

@@ -65,7 +65,8 @@ def test_a_score_that_borrows_from_its_effect_does_not_look_like_a_reversed_edge
     ).findings()
     *_, contexts = evidence(blurred, blurred.edges.to_dict("records")[0])
     [x] = [x for _, role, x, *_ in contexts["points"] if role == "effect"]
-    assert abs(x) < 0.15 < 0.5 < abs(blurred.shifts.mean.loc["z1", "z0"])
+    assert abs(x) < 0.15 < 0.5 < abs((model.shifts @ blur.T).loc["z1"].iloc[0])
+    assert abs(blurred.shifts.mean.loc["z1", "z0"]) < 0.15
 
 
 def test_a_reason_calls_each_programme_one():

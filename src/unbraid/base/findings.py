@@ -120,8 +120,7 @@ class Findings:
     edges: pd.DataFrame
     total_effects: pd.DataFrame | None  # between measured features: those that were detected
 
-    shifts: Shifts | None = None  # of the scores that `transform` gives
-    latent_shifts: Shifts | None = None  # of the latents themselves, which the edges describe
+    shifts: Shifts | None = None  # of the latents themselves, which the edges describe
     details: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # further tables, by member
     enrichment: pd.DataFrame | None = None
 

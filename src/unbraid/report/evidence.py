@@ -31,7 +31,7 @@ def _pictures(findings: Findings, edge: dict[Any, Any]) -> Iterator[Scatter]:
             measured.grid(k, labels, [cause, effect]) for k in ("estimate", "std_error")
         )
         yield _over_contexts(findings, cause, effect, labels, values, errors, slope, measured.unit)
-    if not (whole := findings.latent_shifts):
+    if not (whole := findings.shifts):
         return
     if measured and findings.push(cause) and findings.push(effect):
         yield _over_features(findings, measured, whole.mean, cause, effect, slope)

@@ -70,7 +70,7 @@ def model_map(findings: Findings, *, every_context: bool = False) -> HeatMap:
         vocabulary=findings.vocabulary,
         unit="shift (SD)",
         meaning=say(
-            "Each context's mean score on each latent, in standard deviations (SD) of the control. "
+            "How far each context moves each latent, in standard deviations (SD) of the control. "
             "Outlined: its target. Blank: within noise."
         ),
         framed=framed,

@@ -38,7 +38,7 @@ def latent_findings(
     paths = np.linalg.inv(np.eye(len(weights)) - weights.to_numpy(float).T)
     main_targets = model.contexts["target"].drop(model.control).dropna().items()
     hits = [*main_targets, *zip(mechanisms["context"], mechanisms["latent"], strict=True)]
-    of_scores, of_latents = _shifts(model, latents, shifts)
+    moved = _shifts(model, latents, shifts)
     details = {"combinations": combinations.sort_values("p_value").reset_index()}
     narrow = []
     if feature_effects is not None:
@@ -54,12 +54,11 @@ def latent_findings(
         direct=direct,
         total=pd.DataFrame(direct.to_numpy(float) @ paths, direct.index, direct.columns),
         hits=contexts_by_node(model, hits),
-        pushes=_pushes(of_scores, hits),
+        pushes=_pushes(moved, hits),
         ancestry=soft,
         edges=strongest_first(explained_edges(model.edges, soft), pd.Series(1.0, model.nodes)),
         total_effects=None,
-        shifts=of_scores,
-        latent_shifts=of_latents,
+        shifts=moved,
         details=details,
     )
 
@@ -77,26 +76,22 @@ def _pushes(shifts: Shifts, hits: Iterable[tuple[Any, str]]) -> dict[tuple[str, 
     return {(k, name): int(signs[row[k], column[name]]) for k, name in hits if k in row}
 
 
-def _shifts(model: Model, latents: pd.DataFrame, shifts: pd.DataFrame) -> tuple[Shifts, Shifts]:
-    """Of the scores, and of the latents themselves. Without rows, their errors are unknown.
+def _shifts(model: Model, latents: pd.DataFrame, shifts: pd.DataFrame) -> Shifts:
+    """Of the latents themselves, from those of the scores. Without rows, errors are unknown.
 
-    A score is shrunk, to a variance of its reliability, and borrows from the latents that it goes
-    with. Undone, it has a variance of about 1 / reliability.
+    A score is shrunk, and borrows from the latents that it goes with, so it moves when only a child
+    is hit. Undone, it has a variance of about 1 / reliability.
     """
     rows = model.contexts["rows"].astype(float)
     share = (1 / rows.where(rows > 0)).reindex(shifts.index)
     share += share.get(model.control, np.nan)
-
-    def with_errors(mean: Floats, variance: pd.Series) -> Shifts:
-        tables = mean, np.sqrt(np.outer(share, variance))
-        return Shifts(*(pd.DataFrame(table, shifts.index, latents.index) for table in tables))
-
-    means, reliability = shifts.to_numpy(float), latents["reliability"].astype(float)
-    if model.measured is None and np.isfinite(rows).all():  # the first file format: not shrunk
-        return (with_errors(means, 1 / reliability),) * 2
-    blur = model.readout.to_numpy(float) @ model.loadings.to_numpy(float)
-    unblurred = means @ np.linalg.pinv(blur).T
-    return with_errors(means, reliability), with_errors(unblurred, 1 / reliability)
+    means = shifts.to_numpy(float)
+    first_format = model.measured is None and np.isfinite(rows).all()  # which is not shrunk
+    if not first_format:
+        blur = model.readout.to_numpy(float) @ model.loadings.to_numpy(float)
+        means = means @ np.linalg.pinv(blur).T
+    errors = np.sqrt(np.outer(share, 1 / latents["reliability"].astype(float)))
+    return Shifts(*(pd.DataFrame(table, shifts.index, latents.index) for table in (means, errors)))
 
 
 def _unsettled(edges: pd.DataFrame) -> list[str]:

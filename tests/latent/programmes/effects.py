@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from unbraid.latent.programmes.estimate import estimate_programmes
+from unbraid.latent.programmes.estimate import Within, estimate_programmes
 from unbraid.numerics.contrasts import of_means
 
 FEATURES, SIZE, ERROR = 600, 40, 0.05
@@ -54,7 +54,12 @@ class Effects:
             self.add()
         return self
 
-    def fit(self, error=ERROR, control_error=ERROR / 2, within=None, most=None):
+    def varying(self, factors):
+        """What rows of unit noise add, if they also vary along the rows of `factors`."""
+        pooled = factors.T @ factors + np.eye(FEATURES)
+        return Within(np.zeros(FEATURES), pooled, 50_000, None)
+
+    def fit(self, error=ERROR, control_error=ERROR / 2, within=None, most=None, floor=0.0):
         errors = np.full((len(self.rows), FEATURES), error)
         errors[0] = control_error
         means = np.array(self.rows) + errors * self.rng.normal(size=errors.shape)
@@ -62,7 +67,14 @@ class Effects:
         aimed[list(self.own), list(self.own.values())] = True
         contrasts = of_means(means, errors**2, 0)
         self.found = estimate_programmes(
-            contrasts, aimed, self.parts, within, fdr=0.01, whole_cuts=False, most=most
+            contrasts,
+            aimed,
+            self.parts,
+            within,
+            fdr=0.01,
+            whole_cuts=False,
+            most=most,
+            least_p_values=floor,
         )
         return self
 

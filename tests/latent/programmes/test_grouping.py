@@ -108,6 +108,39 @@ def test_doubles_that_share_a_part_never_run_alone_make_no_finding():
     assert not solution.identified.any()
 
 
+def test_a_guide_too_faint_for_a_programme_joins_one_that_others_show():
+    screen = Effects(1).with_guides()
+    faint = [screen.add({0: -0.12}) for _ in range(5)]
+    within = screen.varying(np.repeat([0, 0.2], FEATURES // 2)[None])
+    screen.with_guides(guides=0, inert=40).fit(within=within)
+    assert sum(screen.hit_by(k) == [0] for k in faint) >= 4
+
+
+def test_many_small_scores_along_a_shared_factor_are_a_programme():
+    screen = Effects(1)
+    screen.direct[0] = 0.5 * screen.rng.choice([1, -1], FEATURES)
+    screen.add({0: -0.08})
+    assert screen.fit(control_error=0.01, within=screen.varying(0.1 * screen.total)).size == 1
+
+
+def test_a_change_that_replicates_do_not_bear_out_is_no_programme():
+    screen = Effects(2)
+    sure, doubted = screen.add({0: -1}), screen.add({1: -1})
+    screen.fit(floor=np.array([0, 0, 0.2]))
+    assert (screen.size, screen.hit_by(sure), screen.hit_by(doubted)) == (1, [0], [])
+
+
+@SEEDS
+def test_poorly_measured_features_do_not_swamp_the_loadings(seed):
+    screen = Effects(1, seed=seed)
+    screen.direct[0] = 0
+    screen.direct[0, ::10] = screen.rng.choice([-1, 1], 60) * screen.rng.uniform(0.1, 0.4, 60)
+    screen.add({0: -1})
+    errors = np.where(np.arange(FEATURES) % 5, 0.5, 0.03)
+    fitted = screen.fit(errors, errors / 2).found.solution.mixing[:, 0]
+    assert abs(np.corrcoef(fitted, screen.direct[0])[0, 1]) > 0.8
+
+
 def test_noise_makes_no_programme():
     sizes = [Effects(0, seed=seed).with_guides(inert=40).fit().size for seed in range(20)]
     assert sum(sizes) <= 1

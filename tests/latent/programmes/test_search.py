@@ -3,6 +3,7 @@ import pytest
 from scipy.stats import norm
 
 from tests.latent.programmes.effects import FEATURES, SIZE, Effects
+from unbraid.latent.programmes import search
 from unbraid.latent.programmes.nesting import Profiles, fit_family
 from unbraid.numerics.shrinkage import Posterior, scale_grid
 
@@ -79,6 +80,57 @@ def test_a_child_of_which_three_quarters_follow_is_a_lead_and_not_a_finding():
     screen.direct[0, SIZE : SIZE + 12] = 0.7 * (passed_on - 1) * screen.direct[1, SIZE : SIZE + 12]
     screen.with_guides().fit()
     assert (screen.graph(), screen.graph(identified=False)) == (set(), {(0, 1)})
+
+
+def test_a_wrong_first_order_is_turned_round(monkeypatch):
+    first_order = search._first_order
+    monkeypatch.setattr(search, "_first_order", lambda *given: first_order(*given)[::-1])
+    screen = Effects(2, {(0, 1): 0.8})
+    screen.direct[0] = 1.0 * (np.arange(FEATURES) < 5)
+    assert screen.with_guides().fit().graph() == {(0, 1)}
+
+
+def test_a_child_that_is_passed_on_roughly_is_still_a_finding():
+    screen = Effects(2, {(0, 1): 0.7})
+    screen.direct[0] += 0.7 * 0.2 * screen.rng.normal(size=FEATURES) * screen.direct[1]
+    assert screen.with_guides().fit(error=0.005, control_error=0.002).graph() == {(0, 1)}
+
+
+def test_a_path_that_passes_on_slightly_more_than_its_weights_is_no_shortcut():
+    chain = {(0, 1): 0.7, (1, 2): 0.9}
+    screen = Effects(3, chain | {(0, 2): 0.025}).with_guides()
+    assert screen.fit(error=0.001, control_error=0.0005).graph(identified=False) == set(chain)
+
+
+def test_a_small_shortcut_is_found_where_effects_are_passed_on_exactly():
+    edges = {(0, 1): 0.7, (1, 2): 0.9, (0, 2): 0.055}
+    screen = Effects(3, edges).with_guides().fit(error=0.001, control_error=0.0005)
+    assert screen.graph(identified=False) == set(edges)
+
+
+@SEEDS
+def test_a_parent_that_also_moves_its_child_s_strongest_features_keeps_its_edge(seed):
+    screen, strongest = Effects(2, {(0, 1): 0.5}, seed), slice(SIZE, SIZE + 5)
+    screen.direct[1, strongest] *= 3
+    screen.direct[0, strongest] = -0.5 * screen.direct[1, strongest]
+    assert screen.with_guides().fit(error=0.01, control_error=0.005).graph() == {(0, 1)}
+
+
+def test_a_child_is_tried_though_another_child_holds_most_of_its_features():
+    edges = {(0, 1): 0.7, (1, 2): 1.5, (0, 2): -0.5}
+    screen = Effects(3, edges)
+    screen.direct[1, SIZE + 10 :] = 0
+    screen.direct[:2] *= [[1.6], [2.4]]
+    assert screen.with_guides().fit(error=0.1).graph(identified=False) == set(edges)
+
+
+def test_a_programme_whose_children_move_most_features_can_have_a_cause():
+    edges = {(0, 1): 0.7, (1, 2): 0.7, (1, 3): 0.7}
+    screen = Effects(4, edges)
+    screen.direct[:2] *= 2
+    screen.direct[2:] = 0
+    screen.direct[2, 80:300], screen.direct[3, 300:520] = screen.rng.choice([0.5, -0.5], (2, 220))
+    assert screen.with_guides().fit().graph() == set(edges)
 
 
 def test_errors_cover_the_weights():

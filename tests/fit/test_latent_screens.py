@@ -80,6 +80,16 @@ def test_doubles_hit_their_parts_latents_and_are_predicted():
     assert model.combinations["from_predict"].max() < 0.5
 
 
+def test_doubles_without_their_parts_are_said_to_be_unsettled():
+    truth, cells, _ = screen("doubles", n_double=4)
+    table = as_table(cells, truth)
+    table = table[table["label"].str.contains("+", regex=False) | (table["label"] == truth.control)]
+    model = ub.fit_latent(ub.read(table, context="label", control=truth.control, separator="+"))
+    assert model.nodes
+    assert not model.edges["identified"].any()
+    assert "never run alone" in " ".join(model.cautions)
+
+
 def test_pooled_guides_fit():
     truth, cells, model = screen("pooled", n_cells=4000, guide_rate=0.1)
     assert_recovered(model, truth)

@@ -188,6 +188,11 @@ def _cautions(
             "`n_latents` leaves out a programme that is moved by "
             f"{listing(model.contexts.index[found.beyond])}. Predictions lack it."
         )
+    if len(sums := model.latents.index[~model.latents["identified"]]):
+        notes.append(
+            f"{listing(sums)} is seen only in combinations of parts that were never run alone, so "
+            "it may be several latents. Running those parts alone would settle it."
+        )
     if len(model.nodes) < (options.n_latents or 0):
         notes.append(
             f"`n_latents` is {options.n_latents}, but the contexts move only "

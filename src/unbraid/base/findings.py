@@ -69,7 +69,7 @@ class MeasuredEffects:
 
 
 @dataclass(frozen=True, eq=False)
-class Shifts:
+class LatentShifts:
     """Contexts x latents, in standard deviations of the control."""
 
     mean: pd.DataFrame
@@ -120,7 +120,7 @@ class Findings:
     edges: pd.DataFrame
     total_effects: pd.DataFrame | None  # between measured features: those that were detected
 
-    shifts: Shifts | None = None  # of the latents themselves, which the edges describe
+    shifts: LatentShifts | None = None  # of the latents themselves, which the edges describe
     details: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # further tables, by member
     enrichment: pd.DataFrame | None = None
 

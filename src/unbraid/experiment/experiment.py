@@ -10,7 +10,7 @@ import numpy as np
 from unbraid import limits
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.base.errors import InputError, counted, listing
-from unbraid.base.names import find, natural, suggestion
+from unbraid.base.names import find, suggestion
 from unbraid.base.omission import Omission
 from unbraid.experiment import given
 from unbraid.experiment.given import GivenMoments
@@ -266,11 +266,6 @@ class Experiment:
         """
         known = self._rows()
         return self._remeasured(known.measurement.again(halved(known.rows, seed)))
-
-    def sorted_by_feature(self) -> "Experiment":
-        """The same with its features in the natural order of their names."""
-        features = self.features
-        return self.of_features(sorted(range(len(features)), key=lambda j: natural(features[j])))
 
     def prepared_as(self, preparation: Preparation) -> "Experiment":
         """The same rows with a model's features, in its order, and its normalisation."""

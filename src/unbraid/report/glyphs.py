@@ -31,7 +31,7 @@ from unbraid.report.drawing import (
     text_width,
 )
 from unbraid.report.layout import NODE_HEIGHT
-from unbraid.report.network import Link, Network, Node
+from unbraid.report.network import DrawnGraph, Link, Node
 
 MOST_IN_A_BOX = 5
 STEM = 11.0  # the arrow from a box down to its node
@@ -125,7 +125,7 @@ def link_label(link: Link) -> Drawing | None:
     return Drawing(width, height, [Box(0, 0, width, height, PAPER, radius=4), words])
 
 
-def key(shown: Network) -> list[Drawing]:
+def key(shown: DrawnGraph) -> list[Drawing]:
     """A sample of each kind of mark that the picture uses, beside its meaning."""
     samples: dict[str, Mark] = {}
     nodes = shown.nodes.values()

@@ -12,7 +12,7 @@ from unbraid.base.findings import Findings
 from unbraid.report.drawing import Drawing, Point, flow, padded, paragraph, stack
 from unbraid.report.glyphs import arrow, key, link_label, node_glyph
 from unbraid.report.layout import Pair, columns, lay_out
-from unbraid.report.network import Link, Network, network
+from unbraid.report.network import DrawnGraph, Link, network
 from unbraid.report.sentences import edge_name
 from unbraid.report.svg import to_svg
 
@@ -46,7 +46,7 @@ def graph_drawing(
     return padded(stack([flow(parts, width, (24, 24)), caption], 28), MARGIN)
 
 
-def _parts(shown: Network) -> list[Drawing]:
+def _parts(shown: DrawnGraph) -> list[Drawing]:
     """A drawing of each connected part, largest first, so that they can be packed in rows."""
     graph = nx.Graph([(link.cause, link.effect) for link in shown.links])
     graph.add_nodes_from(shown.nodes)
@@ -108,7 +108,7 @@ def _overlap(a: Drawing, b: Drawing) -> float:
     return max(across, 0.0) * max(down, 0.0)
 
 
-def _about(link: Link, drawing: Drawing, shown: Network) -> Drawing:
+def _about(link: Link, drawing: Drawing, shown: DrawnGraph) -> Drawing:
     """Tie a drawing to its link, for the pointer."""
     facts = [
         "ancestry" if link.kind == "ancestry" else f"weight {link.weight:.3g}",

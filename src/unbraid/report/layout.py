@@ -18,7 +18,7 @@ Pair = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Layout:
+class Placement:
     """Each node's top left corner, and each edge's Bézier control points from cause to effect."""
 
     width: float
@@ -39,11 +39,11 @@ def columns_crossed(pairs: Sequence[Pair]) -> int:
     return sum(abs(column[cause] - column[effect]) for cause, effect in pairs)
 
 
-def lay_out(sizes: Mapping[int, Point], pairs: Sequence[Pair], gap: Point) -> Layout:
+def lay_out(sizes: Mapping[int, Point], pairs: Sequence[Pair], gap: Point) -> Placement:
     """Place causes left of their effects. Edges meet the lowest `NODE_HEIGHT` of a node."""
     if not pairs:
         (node, (width, height)), *_ = sizes.items()
-        return Layout(width, height, {node: (0.0, 0.0)}, [])
+        return Placement(width, height, {node: (0.0, 0.0)}, [])
     across, down = np.divide(gap, 72)  # Graphviz takes gaps in inches
     graph = pygraphviz.AGraph(
         directed=True, strict=False, rankdir="LR", ranksep=across, nodesep=down
@@ -73,7 +73,7 @@ def lay_out(sizes: Mapping[int, Point], pairs: Sequence[Pair], gap: Point) -> La
         curve if pair == laid else curve[::-1]
         for curve, pair, laid in zip(_fanned(curves, rightward), pairs, rightward, strict=True)
     ]
-    return Layout(right - left, top - bottom, corners, curves)
+    return Placement(right - left, top - bottom, corners, curves)
 
 
 def _empty_box(width: float, height: float) -> str:

@@ -43,14 +43,14 @@ class Link:
 
 
 @dataclass(frozen=True)
-class Network:
+class DrawnGraph:
     nodes: dict[int, Node]
     links: Sequence[Link]
     notes: Sequence[str]
     vocabulary: Vocabulary
 
 
-def network(findings: Findings, highlight: Collection[str] = ()) -> Network:
+def network(findings: Findings, highlight: Collection[str] = ()) -> DrawnGraph:
     """The nodes and links to draw, and a note for each kind of thing that is not drawn."""
     nodes = _nodes(findings, [highlight] if isinstance(highlight, str) else list(highlight))
     edges, notes = _edges(findings)
@@ -89,7 +89,7 @@ def network(findings: Findings, highlight: Collection[str] = ()) -> Network:
         )
     notes = [findings.vocabulary.say(note) for note in notes]
     notes += _boxless_contexts(findings, {label for node in nodes for label in node.contexts})
-    return Network(
+    return DrawnGraph(
         {k: node for k, node in enumerate(nodes) if k not in loose},
         links,
         notes,

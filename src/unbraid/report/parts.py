@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from unbraid.base.errors import counted
-from unbraid.base.findings import DETECTED, Findings, MeasuredEffects, Shifts
+from unbraid.base.findings import DETECTED, Findings, LatentShifts, MeasuredEffects
 from unbraid.base.plaintext import some_names
 from unbraid.report import sentences
 from unbraid.report.charts import feature_panels, fit_chart
@@ -233,7 +233,7 @@ def _context_table(findings: Findings, title: str) -> Table:
     return Table("contexts", title, contexts.iloc[order], faint[order], about="context")
 
 
-def _shift_table(whole: Shifts, control: str) -> Table:
+def _shift_table(whole: LatentShifts, control: str) -> Table:
     shifts = whole.mean.drop(control, errors="ignore")
     tables = shifts, whole.std_error, whole.clear
     shift, error, clear = (table.loc[shifts.index].to_numpy(float).ravel() for table in tables)

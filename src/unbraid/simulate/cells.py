@@ -25,7 +25,7 @@ OWN_FALL = 5.0
 
 
 @dataclass(frozen=True)
-class Protocol:
+class CellsProtocol:
     n_latents: int = 8
     density: float = 0.25
     n_features: int = 1_000
@@ -44,15 +44,15 @@ class Protocol:
 
 
 VARIANTS = {
-    "plain": Protocol(),
-    "half cut": Protocol(cut=0.5),
-    "pure shifts": Protocol(cut=0.0),
-    "no edges": Protocol(density=0.0),
-    "own genes": Protocol(own_genes=True),
-    "shared genes": Protocol(density=0.0, shared=0.6),
-    "doubles": Protocol(n_double=8),
-    "pooled": Protocol(cut=0.0, n_inert=76, n_cells=12_000, guide_rate=0.04),
-    "many guides": Protocol(
+    "plain": CellsProtocol(),
+    "half cut": CellsProtocol(cut=0.5),
+    "pure shifts": CellsProtocol(cut=0.0),
+    "no edges": CellsProtocol(density=0.0),
+    "own genes": CellsProtocol(own_genes=True),
+    "shared genes": CellsProtocol(density=0.0, shared=0.6),
+    "doubles": CellsProtocol(n_double=8),
+    "pooled": CellsProtocol(cut=0.0, n_inert=76, n_cells=12_000, guide_rate=0.04),
+    "many guides": CellsProtocol(
         own_genes=True,
         n_latents=40,
         density=0.05,
@@ -62,7 +62,7 @@ VARIANTS = {
         n_features=3_500,
         depth=4_000,
     ),
-    "genome-wide": Protocol(
+    "genome-wide": CellsProtocol(
         own_genes=True,
         guides_per_gene=5,
         n_latents=50,
@@ -141,7 +141,7 @@ def cells(variant: str = "plain", *, seed: int = 0, **changes: Any) -> CellsTrut
         >>> truth.sample(50).counts.shape
         (2400, 100)
     """
-    plan: Protocol = chosen(VARIANTS, variant, changes)
+    plan: CellsProtocol = chosen(VARIANTS, variant, changes)
     _check(plan)
     rng, p = np.random.default_rng(seed), plan.n_features
     weights, noise_sd = random_graph(plan.n_latents, plan.density, rng)
@@ -186,7 +186,7 @@ def cells(variant: str = "plain", *, seed: int = 0, **changes: Any) -> CellsTrut
     )
 
 
-def _check(plan: Protocol) -> None:
+def _check(plan: CellsProtocol) -> None:
     require_shares(
         density=plan.density, cut=plan.cut, shared=plan.shared, guide_rate=plan.guide_rate or 0
     )
@@ -201,7 +201,7 @@ def _check(plan: Protocol) -> None:
         raise InputError(f"`n_double` must be at most the {pairs} pairs of latents.")
 
 
-def _loadings(plan: Protocol, rng: np.random.Generator) -> Floats:
+def _loadings(plan: CellsProtocol, rng: np.random.Generator) -> Floats:
     p, size = plan.n_features, max(1, round(LOADED_SHARE * plan.n_features))
     loadings = np.zeros((p, plan.n_latents))
     for node in range(plan.n_latents):
@@ -214,7 +214,7 @@ def _loadings(plan: Protocol, rng: np.random.Generator) -> Floats:
     return loadings
 
 
-def _own_genes(count: int, levels: Floats, plan: Protocol, rng: np.random.Generator) -> Ints:
+def _own_genes(count: int, levels: Floats, plan: CellsProtocol, rng: np.random.Generator) -> Ints:
     if not plan.own_genes:
         return np.zeros(0, int)
     by_level = plan.guides_per_gene > 1
@@ -235,7 +235,7 @@ def _guide_names(count: int, genes: list[str], per_gene: int) -> tuple[str, ...]
     return tuple(f"{gene}_g{k % per_gene + 1}" for k, gene in enumerate(genes))
 
 
-def _doubles(nodes: Ints, plan: Protocol, rng: np.random.Generator) -> tuple[Ints, Ints]:
+def _doubles(nodes: Ints, plan: CellsProtocol, rng: np.random.Generator) -> tuple[Ints, Ints]:
     """The two guides of each double. No two doubles are on the same pair of latents."""
     pairs = rng.permutation(np.transpose(np.triu_indices(plan.n_latents, 1)))[: plan.n_double]
     guides = [rng.choice(np.flatnonzero(nodes == node)) for node in pairs.ravel()]

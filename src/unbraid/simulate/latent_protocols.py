@@ -21,7 +21,7 @@ NUISANCE_VARIANCE = 2.0  # of all the nuisance factors together, as a multiple o
 
 
 @dataclass(frozen=True)
-class Protocol:
+class LatentProtocol:
     n_latents: int = 5
     n_features: int = 10
     density: float = 0.75
@@ -36,9 +36,9 @@ class Protocol:
 
 
 PROTOCOLS = {
-    "shrink": Protocol(),
-    "grow": Protocol(grows=True),
-    "screen": Protocol(
+    "shrink": LatentProtocol(),
+    "grow": LatentProtocol(grows=True),
+    "screen": LatentProtocol(
         n_latents=10,
         n_features=200,
         density=0.3,
@@ -131,8 +131,8 @@ def latent(
     return _with_noise(truth, plan, rng)
 
 
-def _plan(protocol: str, **options: Any) -> Protocol:
-    plan: Protocol = chosen(PROTOCOLS, protocol, options)
+def _plan(protocol: str, **options: Any) -> LatentProtocol:
+    plan: LatentProtocol = chosen(PROTOCOLS, protocol, options)
     if options["n_features"] is None:
         plan = replace(plan, n_features=max(plan.n_features, 2 * plan.n_latents))
     if not 1 <= plan.n_latents <= limits.MAX_LATENTS:
@@ -148,7 +148,7 @@ def _plan(protocol: str, **options: Any) -> Protocol:
 
 
 def _hits(
-    plan: Protocol, n_unhit: int, n_double: int, size: int, rng: np.random.Generator
+    plan: LatentProtocol, n_unhit: int, n_double: int, size: int, rng: np.random.Generator
 ) -> list[Ints]:
     """The latents that each context hits, in random order."""
     if not 0 <= n_unhit <= plan.n_latents:
@@ -174,13 +174,13 @@ def _weights(shape: tuple[int, int], rng: np.random.Generator) -> Floats:
 
 
 def _inverse_sd(
-    bounds: tuple[float, float], size: int, plan: Protocol, rng: np.random.Generator
+    bounds: tuple[float, float], size: int, plan: LatentProtocol, rng: np.random.Generator
 ) -> Floats:
     draws = rng.uniform(*bounds, size)
     return draws**-0.5 if plan.grows else draws
 
 
-def _with_noise(truth: LatentTruth, plan: Protocol, rng: np.random.Generator) -> LatentTruth:
+def _with_noise(truth: LatentTruth, plan: LatentProtocol, rng: np.random.Generator) -> LatentTruth:
     signal = np.linalg.norm(truth.G @ np.linalg.inv(truth.B0))
     if plan.noise:
         spread = rng.uniform(*FEATURE_NOISE, plan.n_features)

@@ -23,7 +23,7 @@ RESPONDING = (0.7, 0.95)
 
 
 @dataclass(frozen=True)
-class Protocol:
+class NetworkProtocol:
     n_genes: int = 30
     n_bystanders: int = 300
     degree: float = 2.5
@@ -35,10 +35,10 @@ class Protocol:
 
 
 VARIANTS = {
-    "plain": Protocol(),
-    "drift": Protocol(drift=1.0),
-    "off target": Protocol(guides=2, off_target=0.1),
-    "1,000 genes": Protocol(n_genes=1_000, n_bystanders=100, n_cells=100),
+    "plain": NetworkProtocol(),
+    "drift": NetworkProtocol(drift=1.0),
+    "off target": NetworkProtocol(guides=2, off_target=0.1),
+    "1,000 genes": NetworkProtocol(n_genes=1_000, n_bystanders=100, n_cells=100),
 }
 
 
@@ -113,7 +113,7 @@ def network(variant: str = "plain", *, seed: int = 0, **changes: Any) -> Network
         >>> network("drift", n_genes=5, n_bystanders=20).sample(10).counts.shape
         (130, 25)
     """
-    plan: Protocol = chosen(VARIANTS, variant, changes)
+    plan: NetworkProtocol = chosen(VARIANTS, variant, changes)
     require_shares(off_target=plan.off_target)
     if plan.n_genes < 2 or plan.guides < 1:
         raise InputError("A network needs 2 or more genes, and 1 or more guides a gene.")

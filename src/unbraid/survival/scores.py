@@ -13,7 +13,7 @@ RIDGE = 1e-9
 NOTHING_CARRIED = 1e-6  # a smaller share is rounding error, which must not be scaled up to a score
 
 
-class Reading(NamedTuple):
+class Scored(NamedTuple):
     scores: Floats  # (n, d)
     share: Floats  # (d,) of each hidden variable's variance that the features explain
 
@@ -34,7 +34,7 @@ def cohort_scores(model: Model, genes: pd.DataFrame) -> tuple[pd.DataFrame, pd.D
     return (scores - scores.mean()) / spread, pd.DataFrame(shares, index=cross.columns)
 
 
-def best_reading(values: Floats, covariance: Floats, cross_covariance: Floats) -> Reading:
+def best_reading(values: Floats, covariance: Floats, cross_covariance: Floats) -> Scored:
     """E[hidden | measured features] under the model, for standardised `values` (n, p).
 
     `covariance` (p, p) and `cross_covariance` (p, d) are the model's, whose hidden variables have
@@ -45,7 +45,7 @@ def best_reading(values: Floats, covariance: Floats, cross_covariance: Floats) -
     cross = cross_covariance / scale[:, None]
     readout = np.linalg.solve(correlation, cross)
     share = np.clip(np.einsum("pd,pd->d", readout, cross), 0.0, 1.0)
-    return Reading(_completed(values, correlation) @ readout, share)
+    return Scored(_completed(values, correlation) @ readout, share)
 
 
 def _completed(values: Floats, correlation: Floats) -> Floats:

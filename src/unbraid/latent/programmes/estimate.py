@@ -9,7 +9,7 @@ from scipy.special import chdtri
 from unbraid.base.arrays import Bools, Floats
 from unbraid.latent.programmes import cuts
 from unbraid.latent.programmes.detect import LEAST_FEATURES, simes
-from unbraid.latent.programmes.find import Programmes, Screen, find_programmes
+from unbraid.latent.programmes.find import Programmes, ScreenEffects, find_programmes
 from unbraid.latent.programmes.noise import Noise, shared_noise, solved
 from unbraid.latent.programmes.readoff import noise_terms, read_off
 from unbraid.latent.programmes.search import Graph, find_graph
@@ -77,10 +77,10 @@ def estimate_programmes(
     most: int | None,
     least_p_values: Floats | float = 0.0,
 ) -> ProgrammeEstimate:
-    """The arrays are those of `Screen`. At most the `most` strongest programmes stay."""
+    """The arrays are those of `ScreenEffects`. At most the `most` strongest programmes stay."""
     unknown, contrasts = np.isinf(contrasts.variance), _with_finite_errors(contrasts)
     noise = _noise(contrasts, within, fdr)
-    screen = Screen(contrasts, aimed, unknown, parts, noise.factors, least_p_values)
+    screen = ScreenEffects(contrasts, aimed, unknown, parts, noise.factors, least_p_values)
     found = find_programmes(screen, fdr, most)
     graph = find_graph(found.profiles)
     terms = noise_terms(
@@ -125,7 +125,7 @@ def _noise(contrasts: Contrasts, within: Within | None, fdr: float) -> Noise:
 
 
 def _judged(
-    screen: Screen,
+    screen: ScreenEffects,
     noise: Noise,
     found: Programmes,
     graph: Graph,

@@ -19,7 +19,7 @@ QUIET = 0.05  # a context whose test for a programme is above this stands in for
 
 
 @dataclass(frozen=True)
-class Screen:
+class ScreenEffects:
     """What the method is given of `K` contexts and `p` features."""
 
     contrasts: Contrasts
@@ -59,7 +59,7 @@ class Programmes:
     single: Bools  # (d,) false for one that may be the sum of several parts' programmes
 
 
-def find_programmes(screen: Screen, fdr: float, most: int | None = None) -> Programmes:
+def find_programmes(screen: ScreenEffects, fdr: float, most: int | None = None) -> Programmes:
     """All are found before the `most` strongest are kept, so that the rest do not leak in."""
     contrasts = screen.contrasts
     quiet = movement(contrasts.z_scores, screen.aimed, screen.factors).programme > QUIET
@@ -87,7 +87,7 @@ def find_programmes(screen: Screen, fdr: float, most: int | None = None) -> Prog
     return Programmes(moved, rebased, strengths[:, :most], strays, kept, unit, beyond, single)
 
 
-def _rebased(screen: Screen, quiet: Bools) -> Rebased:
+def _rebased(screen: ScreenEffects, quiet: Bools) -> Rebased:
     """Every effect holds the control's sampling error, which would make contexts look alike."""
     contrasts = screen.contrasts
     scores, of_control = contrasts.z_scores, contrasts.variance[contrasts.control]
@@ -113,7 +113,7 @@ class _Units:
     scores: Floats  # NaN there
 
 
-def _units(screen: Screen, rebased: Rebased, moved: Movement, fdr: float) -> _Units:
+def _units(screen: ScreenEffects, rebased: Rebased, moved: Movement, fdr: float) -> _Units:
     """Those that move more than their own features. Even one other may be a programme's."""
     own, effects, scores = screen.contrasts.variance, rebased.effects, rebased.scores
     p_values = np.where(np.arange(len(own)) == screen.contrasts.control, np.nan, moved.beyond_own)
@@ -136,7 +136,7 @@ def _units(screen: Screen, rebased: Rebased, moved: Movement, fdr: float) -> _Un
 
 
 def _profiles(
-    screen: Screen, rebased: Rebased, units: _Units, found: grouping.Grouping, unit: Floats
+    screen: ScreenEffects, rebased: Rebased, units: _Units, found: grouping.Grouping, unit: Floats
 ) -> Profiles:
     """Each programme's effects, as its strongest context has them, from those that hit it alone."""
     errors = np.median(np.sqrt(units.variance + rebased.variance) / unit, axis=1)
@@ -163,7 +163,7 @@ def _strata(unit: Floats) -> Floats:
 
 
 def _faint(
-    screen: Screen, rebased: Rebased, patterns: list[grouping.Pattern], hits: Bools
+    screen: ScreenEffects, rebased: Rebased, patterns: list[grouping.Pattern], hits: Bools
 ) -> tuple[Bools, Floats]:
     """The programme that each single context without `hits` may faintly move, and a p-value."""
     waiting = np.count_nonzero(hits, axis=1) == 0
@@ -176,7 +176,12 @@ def _faint(
 
 
 def _strengths(
-    screen: Screen, rebased: Rebased, profiles: Profiles, unit: Floats, hits: Bools, strays: Bools
+    screen: ScreenEffects,
+    rebased: Rebased,
+    profiles: Profiles,
+    unit: Floats,
+    hits: Bools,
+    strays: Bools,
 ) -> Floats:
     """Regress each context's effects on the profiles that it hits, where those stand out."""
     strengths = np.zeros(hits.shape)

@@ -64,7 +64,7 @@ class Pattern:
 
 
 @dataclass(frozen=True)
-class Group:
+class Cluster:
     pattern: Pattern
     members: tuple[int, ...]
 
@@ -99,11 +99,11 @@ def group(scores: Floats, level: float, factors: Floats) -> Grouping:
     """
     each = [Pattern.of(row) for row in scores]
     # Contexts that agree closely are pooled first. What several of them share is then no stray.
-    close: list[Group] = []
+    close: list[Cluster] = []
     for k in sorted(range(len(each)), key=lambda k: -each[k].strength):
-        if not _absorbed(Group(each[k], (k,)), close, factors, loosely=False):
-            close.append(Group(each[k], (k,)))
-    groups: list[Group] = []
+        if not _absorbed(Cluster(each[k], (k,)), close, factors, loosely=False):
+            close.append(Cluster(each[k], (k,)))
+    groups: list[Cluster] = []
     for new in sorted(close, key=lambda group: -group.pattern.strength):
         if not _absorbed(new, groups, factors, loosely=True):
             groups.append(new)
@@ -201,7 +201,7 @@ def _likeliest(target: Pattern, patterns: list[Pattern]) -> list[int]:
     return np.argsort(cosines)[: -TRIES - 1 : -1].tolist()
 
 
-def _absorbed(new: Group, groups: list[Group], factors: Floats, *, loosely: bool) -> bool:
+def _absorbed(new: Cluster, groups: list[Cluster], factors: Floats, *, loosely: bool) -> bool:
     """Pool `new` into the group that is the same programme, in place, if there is one."""
     options = []
     for g in _likeliest(new.pattern, [group.pattern for group in groups]):
@@ -219,7 +219,7 @@ def _absorbed(new: Group, groups: list[Group], factors: Floats, *, loosely: bool
     larger = np.abs(new.pattern.values) > np.abs(slope * old.values)
     added = _without(new.pattern, found.strays & larger)
     pooled = _without(old, found.strays & ~larger).joined(added, slope)
-    groups[g] = Group(pooled, groups[g].members + new.members)
+    groups[g] = Cluster(pooled, groups[g].members + new.members)
     return True
 
 
@@ -227,7 +227,7 @@ def _without(pattern: Pattern, features: Bools) -> Pattern:
     return Pattern(pattern.values * ~features, np.where(features, np.inf, pattern.variance))
 
 
-def _composites(groups: list[Group], factors: Floats) -> dict[int, list[int]]:
+def _composites(groups: list[Cluster], factors: Floats) -> dict[int, list[int]]:
     """The groups that only move other groups' programmes, each with those groups.
 
     If A + B is C, each is a combination of the other two. The sum is the one that is longer than

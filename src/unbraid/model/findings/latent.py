@@ -8,7 +8,7 @@ import pandas as pd
 
 from unbraid.base.arrays import Floats
 from unbraid.base.errors import counted
-from unbraid.base.findings import Findings, Shifts
+from unbraid.base.findings import Findings, LatentShifts
 from unbraid.model.base import Model
 from unbraid.model.findings.common import (
     common_fields,
@@ -69,14 +69,14 @@ def _hardest_hit_first(model: Model) -> list[str]:
     return sorted(model.nodes, key=lambda name: -hardest.get(name, 0.0))
 
 
-def _pushes(shifts: Shifts, hits: Iterable[tuple[Any, str]]) -> dict[tuple[str, str], int]:
+def _pushes(shifts: LatentShifts, hits: Iterable[tuple[Any, str]]) -> dict[tuple[str, str], int]:
     values = shifts.clear.to_numpy(float)
     signs = (values > SLIGHT_SHIFT).astype(int) - (values < -SLIGHT_SHIFT)
     row, column = ({name: k for k, name in enumerate(axis)} for axis in shifts.mean.axes)
     return {(k, name): int(signs[row[k], column[name]]) for k, name in hits if k in row}
 
 
-def _shifts(model: Model, latents: pd.DataFrame, shifts: pd.DataFrame) -> Shifts:
+def _shifts(model: Model, latents: pd.DataFrame, shifts: pd.DataFrame) -> LatentShifts:
     """Of the latents themselves, from those of the scores. Without rows, errors are unknown.
 
     A score is shrunk, and borrows from the latents that it goes with, so it moves when only a child
@@ -91,7 +91,9 @@ def _shifts(model: Model, latents: pd.DataFrame, shifts: pd.DataFrame) -> Shifts
         blur = model.readout.to_numpy(float) @ model.loadings.to_numpy(float)
         means = means @ np.linalg.pinv(blur).T
     errors = np.sqrt(np.outer(share, 1 / latents["reliability"].astype(float)))
-    return Shifts(*(pd.DataFrame(table, shifts.index, latents.index) for table in (means, errors)))
+    return LatentShifts(
+        *(pd.DataFrame(table, shifts.index, latents.index) for table in (means, errors))
+    )
 
 
 def _unsettled(edges: pd.DataFrame) -> list[str]:

@@ -160,7 +160,7 @@ def _model(
 def _across_gaps(model: LatentModel, experiment: Experiment) -> pd.DataFrame:
     """The shifts, with a missing effect taken to be as the model expects, and not 0."""
     shifts, gaps = model.shifts.copy(), np.isinf(experiment.contrasts.variance)
-    for k in np.flatnonzero(gaps.any(axis=1) & model.contexts["target"].notna()):
+    for k in np.flatnonzero(gaps.any(axis=1) & model.contexts["target"].notna().to_numpy()):
         label = experiment.contexts[k]
         expected = model.mixing.to_numpy() @ model.latent_moments([label])[0]
         shifts.loc[label] += model.readout.to_numpy() @ (expected * gaps[k])

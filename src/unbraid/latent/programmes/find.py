@@ -83,7 +83,7 @@ def find_programmes(screen: ScreenEffects, fdr: float, most: int | None = None) 
     kept = replace(profiles, values=profiles.values[:most], variance=profiles.variance[:most])
     beyond = strengths[:, len(kept.values) :].any(axis=1)
     lumps = [k for k, parts in screen.parts.items() if sum(part < 0 for part in parts) > 1]
-    single = np.delete(strengths[:, :most], lumps, axis=0).any(axis=0)
+    single = np.count_nonzero(np.delete(strengths[:, :most], lumps, axis=0), axis=0) > 0
     return Programmes(moved, rebased, strengths[:, :most], strays, kept, unit, beyond, single)
 
 

@@ -88,7 +88,7 @@ def test_link_errors_match_the_inverse_of_a_numerical_hessian(soft, overlaps):
         (gradient_after(problem, state, step) - gradient_after(problem, state, -step)) / 2e-6
         for step in 1e-6 * np.eye(size_of(problem, state))
     ]
-    links, at = Links.free_in(state), evaluate(problem, state)
+    links, at = Links.of(state.edges, state.overlapping), evaluate(problem, state)
     expected = np.diag(np.linalg.inv(hessian))[-len(links) :]
     information = link_information(fisher(problem, state, at), links)
     assert_allclose(np.diag(np.linalg.inv(information)), expected, rtol=0.1)

@@ -41,10 +41,6 @@ class Links:
     def of(cls, edges: Bools, overlapping: Bools) -> "Links":
         return cls(*np.nonzero(edges), *np.nonzero(overlapping))
 
-    @classmethod
-    def free_in(cls, state: State) -> "Links":
-        return cls.of(state.edges, state.overlapping)
-
     def pick(self, weights: Floats | Bools, overlaps: Floats | Bools) -> Floats:
         return np.append(weights[self.mechanism, self.parent], overlaps[self.first, self.second])
 

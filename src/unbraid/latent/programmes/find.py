@@ -81,7 +81,7 @@ def find_programmes(screen: ScreenEffects, fdr: float, most: int | None = None) 
         hits[k] |= hits[[part for part in parts if part >= 0]].any(axis=0)
     strengths = _strengths(screen, rebased, profiles, unit, hits, strays)
     kept = replace(profiles, values=profiles.values[:most], variance=profiles.variance[:most])
-    beyond = strengths[:, len(kept.values) :].any(axis=1)
+    beyond = np.count_nonzero(strengths[:, len(kept.values) :], axis=1) > 0
     lumps = [k for k, parts in screen.parts.items() if sum(part < 0 for part in parts) > 1]
     single = np.count_nonzero(np.delete(strengths[:, :most], lumps, axis=0), axis=0) > 0
     return Programmes(moved, rebased, strengths[:, :most], strays, kept, unit, beyond, single)

@@ -1,5 +1,7 @@
 """Experiments on which the likelihood, left to itself, would claim too much or get stuck."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -89,6 +91,15 @@ def test_past_the_size_for_covariances_the_means_give_the_graph(monkeypatch):
     assert errors.B < 0.02
     assert errors.A < 0.05
     assert errors.shd <= 3
+
+
+def test_a_feature_with_many_effects_is_no_confounder():
+    truth = confounded(30, 1, degree=0, interventions="shift")
+    B = truth.B.copy()
+    B[1:20, 0] = 1.5
+    model = fitted(truth := replace(truth, B=B))
+    assert model.confounder_moves.empty
+    assert confounded_errors(model, truth).shd <= 1
 
 
 def test_a_total_effect_never_restates_an_edge_that_is_not_identified():

@@ -199,6 +199,8 @@ def test_papalexi_has_the_interferon_pathway(public_data, features):
         assert model.adjacency.loc[pair] > 0
         assert totals.loc[pair, "weight"] > 0 > totals.loc[pair, "change"]
     assert model.identified.loc["STAT1", "UBE2L6"] == (features is not None)
+    if features is None:  # and not the genes that only move along with those two
+        assert model.edges["cause"].isin(["JAK2", "STAT1"]).mean() > 0.8
     assert totals.loc[("IFNGR2", "JAK2"), "weight"] < 1.5
 
 

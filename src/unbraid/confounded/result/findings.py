@@ -19,12 +19,10 @@ from unbraid.confounded.result.identification import (
 )
 from unbraid.confounded.result.solution import NetworkSolution
 from unbraid.confounded.start.network import Network
-from unbraid.numerics.closure import transitive_closure
 from unbraid.numerics.fdr import q_values
 from unbraid.numerics.inverses import positive_inverse
 
 FINDING_LEVEL = 0.001  # the false discovery rate among findings, if the errors are as stated
-LOOPED = (2, 0.1)  # edges, and their share, that may close a loop before misfit is feared
 OFTEN = 0.25  # share of the contexts; one or two that seem to move confounders may be chance
 LITTLE = 0.25  # share of an effect that rivals may carry, for the rest to be surely direct
 SURE_SIGN = 2.0  # standard errors, misfit included, that a finding's weight must be from 0
@@ -38,10 +36,9 @@ class Standing(IntEnum):
     TARGET_IN_DOUBT = 3  # its cause is an inferred target that has rivals
     PAST_KNOCKOUT = 4  # a path through a knockout, whose weights have no scale, could carry it
     AMONG_MOVES = 5  # the confounders often move, and features are too few to tell that from edges
-    AMONG_LOOPS = 6  # its effect lies on a loop, and many edges were left out for closing those
-    NOT_BORNE_OUT = 7  # the interventions alone do not show it
-    WEAK = 8  # it does not stand out among the edges that could be findings
-    FINDING = 9
+    NOT_BORNE_OUT = 6  # the interventions alone do not show it
+    WEAK = 7  # it does not stand out among the edges that could be findings
+    FINDING = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,16 +88,12 @@ def judged(
     weak |= np.abs(solution.B[heads, tails]) < SURE_SIGN * solution.errors[heads, tails]
     if solution.fit is None:  # other contexts may add to the evidence, but not supply it
         weak |= network.own_scores(heads, tails) < CHANGED
-    circling = np.zeros(len(heads), dtype=bool)
-    if np.count_nonzero(looped) > max(LOOPED[0], LOOPED[1] * len(heads)):
-        circling = transitive_closure(B != 0).diagonal()[heads]
     faults = [
         ~determined & (rivals < 0),
         ~determined,
         doubted[tails],
         passed,
         np.full(len(heads), network.has_few_features and network.drift.moved.mean() > OFTEN),
-        circling,
         # The likelihood spreads a context's misfit over other edges, so the means must then agree.
         ~solution.borne_out[heads, tails] | strays & (network.B[heads, tails] == 0),
         weak,

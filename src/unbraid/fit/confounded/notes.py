@@ -27,8 +27,6 @@ REASONS = {
     "the size of {rival}'s knockout was not measured.",
     Standing.AMONG_MOVES: "Contexts move the confounders, and features are too few to tell that "
     "from an effect of {cause} on {effect}.",
-    Standing.AMONG_LOOPS: "Intervening on {cause} moves {effect}, but that lies on one of "
-    "many loops, which are feedback or misfit.",
     Standing.NOT_BORNE_OUT: "Covariances suggest that {cause} acts on {effect}, but the "
     "interventions alone do not bear it out.",
     Standing.WEAK: "Intervening on {cause} moves {effect} by no more than chance could among so "

@@ -25,20 +25,20 @@ STEEP = 1.65  # a ratio of neighbouring eigenvalues that sparse edges alone seld
 
 
 @dataclass(frozen=True)
-class Residuals:
-    """Their covariance is `A A' + diag(noise)`."""
+class Confounding:
+    """The residuals' covariance is `A A' + diag(noise)`."""
 
     A: Floats  # (n, m)
     noise: Floats  # (n,)
     doubt: Floats  # (n, m) the variances of the loadings
 
     @classmethod
-    def independent(cls, variances: Floats) -> "Residuals":
+    def independent(cls, variances: Floats) -> "Confounding":
         none = np.zeros((len(variances), 0))
         return cls(none, variances, none)
 
 
-def residuals_of(shifts: Shifts, B: Floats, count: int | None, misfit: float | None) -> Residuals:
+def residuals_of(shifts: Shifts, B: Floats, count: int | None, misfit: float | None) -> Confounding:
     """With `count` confounders, or as many as show through the means' `misfit`.
 
     That is None until there are edges. Each missing one then looks like a weak confounder, so only
@@ -60,7 +60,7 @@ def residuals_of(shifts: Shifts, B: Floats, count: int | None, misfit: float | N
     A, noise = factored(covariance, count, shifts.rows, None if misfit is None else np.sqrt(stray))
     noise = noise if shifts.has_moments else shifts.spread
     doubt = noise / shifts.rows + LOADINGS_DOUBT**2 * np.vecdot(A, A)
-    return Residuals(A, noise, np.broadcast_to(doubt[:, None], A.shape))
+    return Confounding(A, noise, np.broadcast_to(doubt[:, None], A.shape))
 
 
 def factored(

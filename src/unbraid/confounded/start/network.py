@@ -8,7 +8,7 @@ from scipy.special import chdtri, stdtr
 
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.confounded.detect.shifts import Shifts
-from unbraid.confounded.start.confounders import Residuals
+from unbraid.confounded.start.confounders import Confounding
 from unbraid.confounded.start.drift import Drift
 from unbraid.confounded.start.equations import Equations, standard_errors, through
 
@@ -27,7 +27,7 @@ class Network:
     knocked: Bools  # (n,) targets whose own move is assumed, not measured
     driven: Bools  # (K,) contexts whose seeming move of a confounder is an effect of a target
     moves: Floats  # (K, n) the plain ones among the causes' effects, and 0 elsewhere
-    residuals: Residuals
+    residuals: Confounding
     drift: Drift
     reach: Floats  # (n, m) the total effects of what `drift` moves
     equations: Equations
@@ -38,7 +38,7 @@ class Network:
 
     @classmethod
     def empty(cls, shifts: Shifts, bend: float) -> "Network":
-        equations, residuals = Equations.empty(shifts), Residuals.independent(shifts.spread)
+        equations, residuals = Equations.empty(shifts), Confounding.independent(shifts.spread)
         return cls(
             direct=shifts,
             knocked=np.zeros(shifts.size, dtype=bool),

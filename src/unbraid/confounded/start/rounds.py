@@ -19,7 +19,7 @@ from unbraid.confounded.detect.counts import (
     straightened,
 )
 from unbraid.confounded.detect.shifts import Shifts
-from unbraid.confounded.start.confounders import Residuals, residuals_of
+from unbraid.confounded.start.confounders import Confounding, residuals_of
 from unbraid.confounded.start.drift import OUTLYING, Drift, corrected, drift_of
 from unbraid.confounded.start.equations import selected, through
 from unbraid.confounded.start.misfit import SAMPLED, least_misfit
@@ -154,7 +154,7 @@ def _with_drift(network: Network, shifts: Shifts, charge: float | None) -> Netwo
             drift.without(drift.moved & (driven | hubs)),
         )
         A, doubt = corrected(left, weights, A, drift, residuals.doubt[:, 0])
-        residuals, A = Residuals(A[:, :count], residuals.noise, doubt[:, :count]), total @ A
+        residuals, A = Confounding(A[:, :count], residuals.noise, doubt[:, :count]), total @ A
         del left, weights
     network = replace(network, residuals=residuals, drift=drift, reach=A)
     direct = straightened(replace(shifts, estimate=shifts.estimate - network.carried()))

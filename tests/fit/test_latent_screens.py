@@ -224,3 +224,13 @@ def test_fewer_latents_keep_the_strongest_and_refits_agree():
     refitted = ub.fit_latent(cells.experiment(), bootstrap=2)
     assert refitted.edges["frequency"].mean() > 0.8
     assert refitted.nodes == model.nodes
+
+
+def test_more_latents_than_programmes_are_marked_as_not_targeted():
+    truth, cells, _ = screen("own genes")
+    model = ub.fit_latent(cells.experiment(), n_latents=6)
+    assert sorted(model.latents.index[~model.latents["intervened"]]) == [
+        "not targeted",
+        "not targeted 2",
+    ]
+    assert_recovered(model, truth)

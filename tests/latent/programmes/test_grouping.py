@@ -157,3 +157,10 @@ def test_too_many_programmes_are_refused(monkeypatch):
     monkeypatch.setattr(grouping, "MAX_LATENTS", 3)
     with pytest.raises(InputError, match="4 different programmes"):
         Effects(4).with_guides().fit()
+
+
+@SEEDS
+def test_a_parent_with_many_faint_features_of_its_own_stays_apart_from_its_child(seed):
+    screen = Effects(2, {(0, 1): 1.2}, seed).with_guides()
+    screen.fit(error=0.1, within=screen.varying(0.3 * screen.total))
+    assert (screen.size, screen.graph(identified=False)) == (2, {(0, 1)})

@@ -42,7 +42,8 @@ def by_programmes(
             "Soft interventions and the projection method need a covariance for each context, "
             "which effects alone and rows with several guides do not give. Use the defaults."
         )
-    if experiment.exact or (optional and len(experiment.features) < FEW_FEATURES):
+    one_each = options.n_latents == len(experiment.contexts) - 1
+    if experiment.exact or (optional and (one_each or len(experiment.features) < FEW_FEATURES)):
         return None
     experiment = experiment.against(control or _central(experiment))
     small = experiment.counts < MIN_ROWS
@@ -66,9 +67,11 @@ def by_programmes(
             if experiment.has_replicates
             else 0.0,
         )
-    enough = len(found.solution.weights) >= (options.n_latents or 0)
-    if (optional and not enough) or (values and leave_to_covariances(found, aimed)):
+    if values and leave_to_covariances(found, aimed):
         return None
+    if within is not None and options.n_latents:
+        size = min(options.n_latents, len(experiment.features))
+        found = replace(found, solution=found.solution.padded_to(size))
     model = _model(experiment, found, aimed, small, options)
     return replace(
         model, cautions=control_cautions(model, None if control else []) + model.cautions
@@ -188,7 +191,7 @@ def _cautions(
             "`n_latents` leaves out a programme that is moved by "
             f"{listing(model.contexts.index[found.beyond])}. Predictions lack it."
         )
-    if len(sums := model.latents.index[~model.latents["identified"]]):
+    if len(sums := model.latents.index[model.latents["intervened"] & ~model.latents["identified"]]):
         notes.append(
             f"{listing(sums)} is seen only in combinations of parts that were never run alone, so "
             "it may be several latents. Running those parts alone would settle it."

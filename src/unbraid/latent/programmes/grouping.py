@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import chdtrc, ndtr, ndtri
 
 from unbraid.base.arrays import Bools, Floats
 from unbraid.base.errors import InputError
@@ -169,14 +169,24 @@ def match(
     errors = np.sqrt(weights**2 @ own_noise(factors) + np.sum((weights @ factors) ** 2, axis=1))
     explained = float(np.sum((fitted**2 - noise + 1)[kept]))
     left = max(float(np.sum(((values - fitted) ** 2 - noise)[kept])), 0.0)
+    few_large = float(simes(residual * known, 1 + max(int(strays.sum()), NEIGHBOURS)))
     return Match(
         slopes,
         bool((np.abs(slopes) > CLEAR * errors).all() and errors.all()),
         explained,
         left / max(left + explained, left, np.finfo(float).tiny),
-        bool(simes(residual * known, 1 + max(int(strays.sum()), NEIGHBOURS)) < LEVEL),
+        min(few_large, _many_small(residual[kept], factors)) < LEVEL,
         strays,
     )
+
+
+def _many_small(scores: Floats, factors: Floats) -> float:
+    """A p-value for their sum of squares, which the shared factors make vary more."""
+    if not factors.size:  # the correlation is then unknown, and chance would pass for a programme
+        return 1.0
+    size, strengths = max(len(scores), 1), np.einsum("ij,ij->j", factors, factors)
+    unit = 1 + float(strengths @ strengths) / size
+    return float(chdtrc(size / unit, scores @ scores / unit))
 
 
 def standing_out(values: Floats, variance: Floats) -> Floats:

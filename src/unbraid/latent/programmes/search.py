@@ -18,6 +18,7 @@ MOST_FAILURES = 2  # children that are tried in vain before a programme's search
 # A programme has a gene set if its median feature moves less than this share of the root mean
 # square. The share is 0.67 for Gaussian loadings, 0.49 for Laplace's, and 0 for sparse ones.
 SPARSE = 0.25
+RULED_OUT = -3.0  # log odds of nesting; below them an edge needs most features to follow
 
 
 @dataclass(frozen=True)
@@ -196,12 +197,13 @@ def _selected(search: _Search, node: int, family: Family, candidates: list[int])
 
 
 def _pruned(search: _Search, node: int, family: Family) -> Family:
-    """Drop children that do not stand out from their error, or that mostly do not follow."""
+    """Drop children that do not stand out from their error, or that only share features."""
     while family.children:
         gains = (family.weights / search.errors(node, family)) ** 2 / 2
         doubted = int(gains.argmin())
         if gains[doubted] > search.charge:
-            odds = search.following(node, family)[1]
+            nested, mostly = search.following(node, family)
+            odds = np.maximum(mostly, nested - RULED_OUT)
             if odds[doubted := int(odds.argmin())] > 0:
                 break
         rest = family.children[:doubted] + family.children[doubted + 1 :]

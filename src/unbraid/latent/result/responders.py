@@ -21,6 +21,7 @@ LOG_SPREAD = 0.5  # how far the log of the responders' spread may be from the co
 SKEWS = (0.0, 0.5, 1.0)  # of their law: counts rise exponentially with a latent
 BINS = 96
 REACH = 6.0  # standard deviations, and times the mean shift, that the bins cover
+RUN = 512  # rows at a time, which stay in the cache
 WILD = 1e-3  # share of rows that may lie anywhere, so that no one row decides
 SumScores = Callable[..., tuple[Floats, ...]]
 
@@ -104,11 +105,12 @@ def _sums(
 ) -> tuple[Floats, ...]:
     """Tallies and powers of the places by context, and the other rows' scatter with a 1 first."""
     rows, contexts = membership[:, hit].nonzero()
-    places = np.einsum("ij,ij->i", scores[rows], axes[contexts])
+    runs = (slice(start, start + RUN) for start in range(0, len(rows) + 1, RUN))
+    places = np.concatenate([np.vecdot(scores[rows[run]], axes[contexts[run]]) for run in runs])
     places = np.clip(places, -REACH, BINS * steps[contexts] - REACH)
     bins = np.minimum(np.nan_to_num((places + REACH) / steps[contexts]), BINS - 1).astype(np.intp)
     tallies = np.bincount(contexts * BINS + bins, minlength=len(hit) * BINS).reshape(-1, BINS)
     powers = [np.bincount(contexts, places**power, len(hit)) for power in range(3)]
-    others = np.delete(scores, rows, axis=0)
+    others = scores[np.bincount(rows, minlength=len(scores)) == 0]
     others = np.hstack([np.ones((len(others), 1)), others])
     return tallies.astype(float), np.array(powers, float), others.T @ others

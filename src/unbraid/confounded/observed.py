@@ -1,48 +1,13 @@
 """What the estimator is given: each context's effects and, where they exist, its moments."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol
 
 import numpy as np
 
 from unbraid.base.arrays import Bools, Floats, Ints
-from unbraid.numerics.contrasts import Contrasts
 from unbraid.numerics.fourth import Summarize
-
-BlockSums = Callable[[Floats, Ints], tuple[Floats, ...]]
-
-
-class Measurements(Protocol):
-    """The part of an `Experiment` that is arrays. Its moments may take a pass over the rows."""
-
-    @property
-    def contrasts(self) -> Contrasts: ...
-    @property
-    def counts(self) -> Floats: ...
-    @property
-    def means(self) -> Floats: ...
-    @property
-    def variances(self) -> Floats: ...
-    @property
-    def pooled(self) -> Floats: ...
-    @property
-    def counting_variance(self) -> Floats: ...
-    @property
-    def cumulants(self) -> Floats | None: ...
-    @property
-    def exact(self) -> bool: ...
-    @property
-    def has_rows(self) -> bool: ...
-    @property
-    def has_moments(self) -> bool: ...
-    @property
-    def is_counts(self) -> bool: ...
-    @property
-    def like_covariances(self) -> bool: ...
-    def covariances(self, basis: Floats | None = None, contexts: Ints | None = None) -> Floats: ...
-    def summarize(self, function: BlockSums, basis: Floats | None = None) -> tuple[Floats, ...]: ...
+from unbraid.numerics.measured import BlockSums, Measured
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +17,7 @@ class Observed:
     It is a view, so choosing contexts reads no row again.
     """
 
-    whole: Measurements
+    whole: Measured
     contexts: Ints  # (K,) their places in `whole`, ascending
     features: Ints  # (n,) the same, in any order
     hit: Bools  # (K, n) each context's targets

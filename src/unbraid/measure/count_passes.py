@@ -30,7 +30,7 @@ from unbraid.measure.terms import (
     terms_of,
 )
 from unbraid.measure.units import BetweenUnits, between_units
-from unbraid.rows.rows import Piece, Rows
+from unbraid.rows.rows import ChosenRows, Piece
 from unbraid.sources.source import Matrix, is_sparse
 
 DENSE_SHARE = 0.25  # of entries; past it, sums are faster on a dense block
@@ -60,7 +60,7 @@ class Passes:
     omissions: list[Omission]
 
 
-def count_passes(rows: Rows, summed: Ints, depth: Depth) -> Passes:
+def count_passes(rows: ChosenRows, summed: Ints, depth: Depth) -> Passes:
     layout = Layout.of(rows.design)
     if (found := rows.fold(partial(_sums, layout, depth, summed))) is None:
         raise changed(rows)

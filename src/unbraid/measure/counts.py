@@ -30,7 +30,7 @@ from unbraid.measure.preparation import Preparation
 from unbraid.measure.rates import PRIOR_COUNTS
 from unbraid.measure.terms import Predictor
 from unbraid.measure.units import BetweenUnits, normal_scores
-from unbraid.rows.rows import Piece, Rows
+from unbraid.rows.rows import ChosenRows, Piece
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -224,7 +224,7 @@ class CountMeasurement(Measurement):
             self, at=self.at[at], given_counting_variance=None if given is None else given[at]
         )
 
-    def again(self, rows: Rows, columns: Ints | None = None) -> "CountMeasurement":
+    def again(self, rows: ChosenRows, columns: Ints | None = None) -> "CountMeasurement":
         return measure_counts(rows, self.columns if columns is None else columns, self.depth)
 
 
@@ -256,7 +256,7 @@ class _Side:
         )
 
 
-def measure_counts(rows: Rows, columns: Ints, depth: Depth) -> CountMeasurement:
+def measure_counts(rows: ChosenRows, columns: Ints, depth: Depth) -> CountMeasurement:
     summed = np.union1d(columns, depth.reference)
     found = count_passes(rows, summed, depth)
     measured = CountMeasurement(

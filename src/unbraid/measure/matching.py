@@ -16,7 +16,7 @@ from unbraid.measure.preparation import Preparation
 from unbraid.measure.values import measure_values
 from unbraid.rows.counts import check_range, looks_like_counts
 from unbraid.rows.guards import guarded
-from unbraid.rows.rows import Piece, Rows
+from unbraid.rows.rows import ChosenRows, Piece
 from unbraid.rows.selection import require_distinct
 from unbraid.rows.survey import Columns, describe
 from unbraid.sources.source import Source
@@ -105,7 +105,7 @@ def lacks_depth(preparation: Preparation, origin: str) -> InputError:
     )
 
 
-def measured_as(preparation: Preparation, rows: Rows) -> Measurement:
+def measured_as(preparation: Preparation, rows: ChosenRows) -> Measurement:
     """The same rows, with a model's features and normalisation. Checking them takes a pass."""
     source, normalizer = rows.source, normalizer_for(preparation, rows.source)
     guard = partial(guarded, normalizer.inputs, source.columns, rows.design.keeps, False)

@@ -18,7 +18,7 @@ from unbraid.measure.units import BetweenUnits
 from unbraid.numerics.contrasts import Contrasts
 from unbraid.rows import passes
 from unbraid.rows.design import Design
-from unbraid.rows.rows import Piece, Rows
+from unbraid.rows.rows import ChosenRows, Piece
 
 DENSE_CELLS = 1 << 24  # the most of a sparse block that is dense at once
 
@@ -35,7 +35,7 @@ class Residuals(Protocol):
 class Measurement(ABC):
     """`K` contexts and `p` features, measured as plain values or as counts."""
 
-    rows: Rows
+    rows: ChosenRows
     regression: Regression
     reference: int  # the control, or the largest context if none is named
     between: BetweenUnits
@@ -95,7 +95,7 @@ class Measurement(ABC):
         """With the features at these positions, in this order."""
 
     @abstractmethod
-    def again(self, rows: Rows, columns: Ints | None = None) -> "Measurement":
+    def again(self, rows: ChosenRows, columns: Ints | None = None) -> "Measurement":
         """The same measurement of other rows, or of other columns."""
 
     @property
@@ -147,7 +147,7 @@ def in_pieces(width: int, function: Callable[[Piece], Any], piece: Piece) -> tup
     return (size, *passes.merged(passes.add, map(function, pieces)))
 
 
-def changed(rows: Rows) -> InputError:
+def changed(rows: ChosenRows) -> InputError:
     return InputError(f"{rows.source.origin} has changed since it was read. Read it again.")
 
 

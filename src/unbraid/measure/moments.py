@@ -19,7 +19,7 @@ from unbraid.measure.terms import Csr, Layout, one_hot, scatters_by, sums_by
 from unbraid.measure.values import ValueMeasurement
 from unbraid.numerics.contrasts import Contrasts
 from unbraid.rows import passes
-from unbraid.rows.rows import Piece, Rows
+from unbraid.rows.rows import ChosenRows, Piece
 
 KEPT_COVARIANCE_CELLS = 8_000_000  # 64 MB; past this, `covariances` takes a pass
 HELD_CELLS = 12_000_000  # up to 96 MB of rows stay in memory rather than being read again
@@ -52,7 +52,7 @@ class RowMoments:
         return {name: value for name, value in vars(self).items() if name != "_held"}
 
     @property
-    def rows(self) -> Rows:
+    def rows(self) -> ChosenRows:
         rows = self.measurement.rows
         return rows if self.is_whole else replace(rows, design=rows.design.subset(list(self.kept)))
 

@@ -21,7 +21,7 @@ from unbraid.measure.regression import Regression, regression_of
 from unbraid.measure.spread import Equalizer, equalizer_of
 from unbraid.measure.terms import Layout, PatternParts, Patterns, Predictor, sums_by, terms_of
 from unbraid.measure.units import BetweenUnits, between_units, normal_scores
-from unbraid.rows.rows import Piece, Rows
+from unbraid.rows.rows import ChosenRows, Piece
 from unbraid.sources.source import is_sparse
 
 # A constant's residuals are all the mean's rounding error, so their spread is far below that.
@@ -150,12 +150,14 @@ class ValueMeasurement(Measurement):
             between=self.between.of_features(at),
         )
 
-    def again(self, rows: Rows, columns: Ints | None = None) -> "ValueMeasurement":
+    def again(self, rows: ChosenRows, columns: Ints | None = None) -> "ValueMeasurement":
         chosen = self.normalizer if columns is None else replace(self.normalizer, columns=columns)
         return measure_values(rows, chosen, self.equalize)
 
 
-def measure_values(rows: Rows, normalizer: Normalizer, equalize: bool = True) -> ValueMeasurement:
+def measure_values(
+    rows: ChosenRows, normalizer: Normalizer, equalize: bool = True
+) -> ValueMeasurement:
     """Two passes."""
     layout = Layout.of(rows.design)
     size = layout.n_contexts

@@ -7,7 +7,7 @@ import numpy as np
 
 from unbraid.base.arrays import Floats
 from unbraid.measure.normalize import Normalizer
-from unbraid.rows.rows import Piece, Rows
+from unbraid.rows.rows import ChosenRows, Piece
 from unbraid.sources.source import Matrix, is_sparse
 
 
@@ -25,7 +25,7 @@ class Spread:
         return Spread(count, self.mean + gap * (other.count / count), squares)
 
 
-def overall_variances(rows: Rows, normalizer: Normalizer) -> Floats:
+def overall_variances(rows: ChosenRows, normalizer: Normalizer) -> Floats:
     """One pass. It makes nothing dense."""
     (spread,) = rows.fold(partial(_spread, normalizer))
     return spread.squares / spread.count

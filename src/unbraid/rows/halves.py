@@ -10,13 +10,13 @@ import numpy as np
 from unbraid.base.arrays import Bools, Ints
 from unbraid.rows import passes
 from unbraid.rows.design import Design
-from unbraid.rows.rows import Rows, groups
+from unbraid.rows.rows import ChosenRows, groups
 from unbraid.sources.source import Block, Tags
 
 RUN = 4096  # a context's rows are halved this many at a time, so that no list of all is kept
 
 
-def halved(rows: Rows, seed: Any) -> Rows:
+def halved(rows: ChosenRows, seed: Any) -> ChosenRows:
     """Half of each context, rounded up.
 
     Whether a row is drawn depends on the seed and on its place among its context's rows, and not on

@@ -16,7 +16,7 @@ from unbraid.rows import passes, selection
 from unbraid.rows.design import Plan, design_of
 from unbraid.rows.guards import completed, guarded
 from unbraid.rows.labels import LEFT_OUT, NOT_FINITE, matching
-from unbraid.rows.rows import Rows
+from unbraid.rows.rows import ChosenRows
 from unbraid.rows.selection import Selection, Wanted, left_out, named_columns
 from unbraid.rows.survey import Columns, merge_surveys, survey_block
 from unbraid.sources.source import Source
@@ -36,7 +36,7 @@ class Choices:
 
 
 class Intake(NamedTuple):
-    rows: Rows
+    rows: ChosenRows
     facts: Columns
     selection: Selection
     omissions: list[Omission]  # of columns; the design has those of rows
@@ -95,7 +95,7 @@ def _surveyed(
                 source, facts, available & ~excluded, usable, choices.normalize
             )
             if finite[needed := selected.inputs].all():
-                return Intake(Rows(safe, design, client), facts, selected, omissions + notes)
+                return Intake(ChosenRows(safe, design, client), facts, selected, omissions + notes)
         checked = np.union1d(checked, needed)
 
 

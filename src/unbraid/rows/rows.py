@@ -25,7 +25,7 @@ class Piece(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class ChosenRows:
     source: Source
     design: Design
     client: Any = None  # the Dask client that passes run on
@@ -35,7 +35,7 @@ class Rows:
         source = passes.coalesced(self.source, self.client)
         return passes.fold(source, partial(_apply, self.design, function), self.client)
 
-    def without(self, picked: Callable[[Piece], Bools]) -> "Rows":
+    def without(self, picked: Callable[[Piece], Bools]) -> "ChosenRows":
         """Less the rows that `picked`, which must pickle, marks in each piece."""
         return replace(self, source=self.source.then(partial(_unlabelled, self.design, picked)))
 

@@ -4,7 +4,6 @@ import pandas as pd
 
 from unbraid.base.errors import listing
 from unbraid.model.base import Model
-from unbraid.model.latent import LatentModel
 
 WEAK_SHARE = 0.5  # below it, a score is more something else than it is the hidden variable
 # The typical gene's skewness: logged expression is near 0, FPKM and counts are 2 or more.
@@ -34,13 +33,12 @@ def cautions(
             f"{listing(untested)} could not be tested: the shared genes say nothing of it, or "
             "its Cox model has no finite fit."
         )
-    if isinstance(model, LatentModel):
-        settled = model.latents["identified"]
-        if unsettled := [k for k in latents.index[latents["associated"]] if not settled[k]]:
-            found.append(
-                f"The experiment does not identify {listing(unsettled)}, so the association may "
-                "belong to latents that are mixed into it."
-            )
+    settled = model.findings().hidden["identified"]
+    if unsettled := [k for k in latents.index[latents["associated"]] if not settled[k]]:
+        found.append(
+            f"The experiment does not identify {listing(unsettled)}, so the association may "
+            f"belong to {model.hidden_noun}s that are mixed into it."
+        )
     if genes.skew().median() > UNLOGGED_SKEW:
         found.append(
             "Most genes are strongly skewed, so a few patients weigh heavily. "

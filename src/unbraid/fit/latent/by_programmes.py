@@ -70,8 +70,9 @@ def by_programmes(
     if values and leave_to_covariances(found, aimed):
         return None
     if within is not None and options.n_latents:
-        size = min(options.n_latents, len(experiment.features))
-        found = replace(found, solution=found.solution.padded_to(size))
+        if options.n_latents > (size := len(experiment.features)):
+            raise InputError(f"With {size} features, `n_latents` cannot be {options.n_latents}.")
+        found = replace(found, solution=found.solution.padded_to(options.n_latents))
     model = _model(experiment, found, aimed, small, options)
     return replace(
         model, cautions=control_cautions(model, None if control else []) + model.cautions

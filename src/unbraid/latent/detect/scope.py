@@ -1,53 +1,18 @@
 """What the estimator is given, and which contexts and directions of it are examined."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
-from unbraid.base.arrays import Bools, Floats, Ints
+from unbraid.base.arrays import Bools, Ints
 from unbraid.base.errors import InputError
 from unbraid.latent.detect.workspace import Workspace, find_workspace
 from unbraid.limits import MIN_ROWS
 from unbraid.numerics.central import most_central
+from unbraid.numerics.measured import Measured
 from unbraid.numerics.moments import EXACT_ROWS, Moments
 
 CONSTANT = 1e-24  # share of a feature's mean square below which its variance is only rounding
-
-
-class Measured(Protocol):
-    """The arrays of an `Experiment`, and its two passes over the rows."""
-
-    @property
-    def counts(self) -> Floats: ...
-    @property
-    def means(self) -> Floats: ...
-    @property
-    def variances(self) -> Floats: ...
-    @property
-    def pooled(self) -> Floats: ...
-    @property
-    def exact(self) -> bool: ...
-    @property
-    def has_rows(self) -> bool: ...
-    @property
-    def contexts(self) -> tuple[str, ...]: ...
-    @property
-    def like_rows(self) -> bool: ...
-    @property
-    def like_covariances(self) -> bool: ...
-    @property
-    def mean_variances(self) -> Floats: ...
-    @property
-    def shift_p_values(self) -> Floats: ...
-    @property
-    def covariance_leverage(self) -> Floats: ...
-    def against(self, control: str) -> "Measured": ...
-    def covariances(self, basis: Floats | None = None, contexts: Ints | None = None) -> Floats: ...
-    def summarize(
-        self, function: Callable[[Floats, Ints], tuple[Floats, ...]], basis: Floats | None = None
-    ) -> tuple[Floats, ...]: ...
 
 
 @dataclass(frozen=True)

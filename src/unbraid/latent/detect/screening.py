@@ -9,9 +9,10 @@ import numpy as np
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.latent.detect import effects, spikes
 from unbraid.latent.detect.junk import HARMFUL, JunkRule, harm
-from unbraid.latent.detect.scope import Measured, Scope
+from unbraid.latent.detect.scope import Scope
 from unbraid.latent.directions import shrunk
 from unbraid.limits import MAX_WORKSPACE_ENTRIES, check_held
+from unbraid.numerics.measured import Measured
 from unbraid.numerics.misfit import Departure
 from unbraid.numerics.moments import Moments, joined
 

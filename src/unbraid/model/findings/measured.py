@@ -95,8 +95,9 @@ def _measured(
 
 def _simes(p_value: Floats) -> Floats:
     """Each row's p-value for holding any effect at all."""
-    ranked = np.sort(np.nan_to_num(p_value, nan=1.0), axis=1)
-    return np.min(ranked * ranked.shape[1] / np.arange(1, ranked.shape[1] + 1), axis=1, initial=1.0)
+    factors = p_value.shape[1] / np.arange(1, p_value.shape[1] + 1)
+    # A row at a time, as a genome-wide table would otherwise be held four times over.
+    return np.array([np.fmin.reduce(np.sort(row) * factors, initial=1.0) for row in p_value])
 
 
 def _clearest(q_value: Floats, detected: Bools) -> Bools:

@@ -141,3 +141,9 @@ def test_errors_cover_the_weights():
         (edge,) = screen.fit().found.solution.edges
         misses.append((edge.weight - 0.5) * edge.z_score / edge.weight)
     assert np.abs(misses).max() < 3
+
+
+@SEEDS
+def test_a_shortcut_that_cancels_a_path_is_found_with_it(seed):
+    cancelling = {(0, 1): 0.55, (1, 2): -0.8, (0, 2): 0.44}
+    assert Effects(3, cancelling, seed).with_guides().fit().graph() == set(cancelling)

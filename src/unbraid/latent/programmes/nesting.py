@@ -118,10 +118,10 @@ def probes(profiles: Profiles, known: Posterior) -> Floats:
     return pull / np.sqrt(np.maximum(variance, np.finfo(float).tiny))[:, None]
 
 
-def promise(family: Family, probes: Floats) -> Floats:
-    """(d,): roughly the z-score of each programme as one more child, beside those it has."""
-    if family.children:
-        axes, lengths = np.linalg.qr(probes[list(family.children)].T)[0], np.sum(probes**2, axis=1)
+def promise(family: Family, probes: Floats, beside: Floats) -> Floats:
+    """Roughly the z-score of each of `probes` as one more child, given the probes `beside` it."""
+    if len(beside):
+        axes, lengths = np.linalg.qr(beside.T)[0], np.sum(probes**2, axis=1)
         probes = probes - probes @ axes @ axes.T
         probes *= np.sqrt(lengths / np.maximum(np.sum(probes**2, axis=1), 1e-12))[:, None]
     return np.abs(probes @ np.clip(family.residual / np.sqrt(family.noise), -BOUND, BOUND))

@@ -48,6 +48,9 @@ class _Search:
     def probes(self) -> Floats:
         return nesting.probes(self.profiles, self.known)
 
+    def promise(self, family: Family) -> Floats:
+        return nesting.promise(family, self.probes, self.probes[list(family.children)])
+
     def fit(self, node: int, children: tuple[int, ...], start: Family | None) -> Family:
         return fit_family(self.profiles, node, children, self.known, self.misfit, start)
 
@@ -135,9 +138,31 @@ def _chosen_again(search: _Search, families: list[Family]) -> tuple[_Search, lis
         above = transitive_closure(_adjacency(families))[:, j]
         start = search.fit(j, families[j].children, families[j])
         families[j] = _selected(search, j, start, np.flatnonzero(~above).tolist())
+        families[j] = _with_cancelled(search, j, families, ~above)
         if families[j].children:
             search = replace(search, known=_updated(search.profiles, families, search.known, [j]))
     return search, families
+
+
+def _with_cancelled(search: _Search, node: int, families: list[Family], allowed: Bools) -> Family:
+    """Try a child together with its own children.
+
+    A shortcut that cancels the path through a child leaves part of that child's features unmoved,
+    so neither edge is any good alone.
+    """
+    family = families[node]
+    for child in np.flatnonzero(allowed & search.sparse).tolist():
+        more = [k for k in families[child].children if k not in family.children]
+        if child in (node, *family.children) or not more:
+            continue
+        beside = (*family.children, *more)
+        if (
+            nesting.promise(family, search.probes[[child]], search.probes[[*beside]])[0]
+            > WORTH_FITTING
+        ):
+            trial = _pruned(search, node, search.fit(node, (*beside, child), family))
+            family = max(family, trial, key=search.value)
+    return family
 
 
 def _updated(
@@ -166,7 +191,7 @@ def _first_order(search: _Search, alone: list[Family]) -> list[int]:
     """Children first: repeatedly the programme that gains least from being a parent."""
     d = len(alone)
     gains = np.zeros((d, d))
-    related = np.array([nesting.promise(family, search.probes) for family in alone])
+    related = np.array([search.promise(family) for family in alone])
     related = np.minimum(related, related.T) > WORTH_FITTING
     for j, k in np.argwhere(related & search.sparse.any() & ~np.eye(d, dtype=bool)).tolist():
         gains[j, k] = search.value(search.fit(j, (k,), alone[j])) - alone[j].log_likelihood
@@ -184,7 +209,7 @@ def _selected(search: _Search, node: int, family: Family, candidates: list[int])
     allowed[[node, *family.children]] = False
     failures = 0
     while failures < MOST_FAILURES:
-        promise = nesting.promise(family, search.probes) * allowed
+        promise = search.promise(family) * allowed
         if promise[best := int(promise.argmax())] < WORTH_FITTING:
             break
         allowed[best] = False

@@ -35,6 +35,11 @@ def _verdict(graph: Graph, cuts: Cuts, single: Bools, at: tuple[int, int]) -> tu
             f"{child if single[at[1]] else parent} is seen only in combinations of parts that were "
             "never run alone. It may be several latents, of which the two share one."
         )
+    elif abs(graph.weights[at]) < graph.misfit:
+        reason = (
+            f"What hits {parent} moves the features of {child} by a smaller share than that by "
+            "which these effects stray from the model."
+        )
     elif graph.nested[at] + support < SURE:
         reason = (
             f"What hits {parent} moves most of the features of {child}, but too few of them, or in "

@@ -149,9 +149,10 @@ def test_a_shortcut_that_cancels_a_path_is_found_with_it(seed):
     assert Effects(3, cancelling, seed).with_guides().fit().graph() == set(cancelling)
 
 
-def test_a_weight_that_is_smaller_than_the_misfit_is_a_lead():
-    screen = Effects(4, {(0, 1): 0.8, (2, 3): 0.15})
-    uneven = 0.8 * screen.rng.normal(0, 0.25, SIZE)
-    screen.direct[0, SIZE : 2 * SIZE] = uneven * screen.direct[1, SIZE : 2 * SIZE]
-    screen.with_guides().fit(error=0.02, control_error=0.01)
-    assert (screen.graph(), screen.graph(identified=False)) == ({(0, 1)}, set(screen.edges))
+@pytest.mark.parametrize(("misfit", "findings"), [(0.03, 2), (0.24, 1)])
+def test_a_weight_that_is_smaller_than_the_misfit_is_a_lead(monkeypatch, misfit, findings):
+    monkeypatch.setattr("unbraid.latent.programmes.search.MISFITS", (misfit, misfit))
+    screen = Effects(4, {(0, 1): 0.8, (2, 3): 0.15}).with_guides()
+    screen.fit(error=0.02, control_error=0.01)
+    assert screen.graph(identified=False) == set(screen.edges)
+    assert screen.graph() == set(list(screen.edges)[:findings])

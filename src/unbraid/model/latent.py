@@ -167,7 +167,9 @@ class LatentModel(Model):
         """
         self.preparation.require_rows("Finding responders")
         if "responding" not in self.contexts or (self.nodes and self.response is None):
-            raise InputError("Responders need a model that this release fitted to rows. Fit again.")
+            raise InputError(
+                "This model holds no responders. Fit it again, to rows and by the default method."
+            )
         scoring = {k: v for k, v in options.items() if k not in ("context", "labels", "guides")}
         scores = project(data, self.preparation, self.mean, self.unmixing, **scoring)
         if self.response is None or self.response_axes is None:

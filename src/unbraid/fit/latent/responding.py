@@ -14,7 +14,8 @@ def with_responders(model: LatentModel, experiment: Experiment) -> LatentModel:
     """It takes a pass over the rows. Without rows, or a latent that is hit, the share is NaN."""
     contexts, labels = model.contexts, pd.Index(experiment.contexts)
     hit = contexts["target"].notna().to_numpy()
-    if not (experiment.has_rows and hit.any()):
+    by_paper = model.settings["fit"]["method"] == "projection"  # which reads no row again
+    if by_paper or not (experiment.has_rows and hit.any()):
         return replace(model, contexts=contexts.assign(responding=np.nan, responding_error=np.nan))
     unmixing = model.unmixing.to_numpy()
     found = find_responders(

@@ -22,6 +22,7 @@ OFF_TARGET = 5  # features that one guide may move apart from its programme
 STRAY = 4.0  # standard errors from which a feature is taken to be one of those
 CLEAR = 4.0  # standard errors at which a context is said to move a pattern
 LEVEL = 1e-3  # at which what is left of a context is said to be a programme of its own
+DIFFUSE_LEVEL = 1e-6  # for many small scores, which one in hundreds of guides would show by chance
 # Shares of a context's squared effect, net of noise, that patterns leave unexplained.
 COPY = 0.15  # under this, an angle of 23 degrees, a pattern of its own would be a copy
 UNLIKE = 0.4  # over this it is not explained, even if too weak to show a programme of its own
@@ -175,7 +176,7 @@ def match(
         bool((np.abs(slopes) > CLEAR * errors).all() and errors.all()),
         explained,
         left / max(left + explained, left, np.finfo(float).tiny),
-        min(few_large, _many_small(residual[kept], factors)) < LEVEL,
+        few_large < LEVEL or _many_small(residual[kept], factors) < DIFFUSE_LEVEL,
         strays,
     )
 

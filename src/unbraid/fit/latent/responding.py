@@ -19,19 +19,18 @@ def with_responders(model: LatentModel, experiment: Experiment) -> LatentModel:
         return replace(model, contexts=contexts.assign(responding=np.nan, responding_error=np.nan))
     unmixing = model.unmixing.to_numpy()
     found = find_responders(
-        experiment.against(model.control).sum_scores,
-        unmixing,
-        unmixing @ model.cross_covariance().to_numpy() + model.unmixing_noise.to_numpy(),
-        (experiment.means[hit] - model.mean.to_numpy()) @ unmixing.T,
+        experiment.against(model.control),
+        experiment.contexts.index(model.control),
         np.flatnonzero(hit),
+        unmixing,
+        model.mean.to_numpy(),
+        unmixing @ model.cross_covariance().to_numpy() + model.unmixing_noise.to_numpy(),
     )
-    # The pass centres rows on the control's own mean, and `transform` on the model's.
-    measured = experiment.means[labels.get_loc(model.control)] - model.mean.to_numpy()
-    law = {"offset": found.offset + found.axes @ unmixing @ measured}
+    law = {"offset": found.offset, "mean": found.mean, "spread": found.spread}
     shares = {"responding": found.share, "responding_error": found.share_error}
     return replace(
         model,
         contexts=contexts.join(pd.DataFrame(shares, labels[hit])),
-        response=pd.DataFrame(law | {"mean": found.mean, "spread": found.spread}, labels[hit]),
+        response=pd.DataFrame(law, labels[hit]),
         response_axes=pd.DataFrame(found.axes, labels[hit], model.unmixing.index),
     )

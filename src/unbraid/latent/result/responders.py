@@ -5,15 +5,17 @@ of the context's rows follows another law, and the rest the control's. Given tha
 context's mean and variance fix that law's, so only the share and its skewness are searched.
 """
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.special import softmax
 
 from unbraid.base.arrays import Floats, Ints
+from unbraid.numerics.fourth import by_context
+from unbraid.numerics.measured import Measured
 
 SHARES = np.linspace(0.025, 1, 40)
 ALL_RESPOND = 0.02  # the prior probability of a single normal law; other shares are all alike
@@ -23,7 +25,12 @@ BINS = 96
 REACH = 6.0  # standard deviations, and times the mean shift, that the bins cover
 RUN = 512  # rows at a time, which stay in the cache
 WILD = 1e-3  # share of rows that may lie anywhere, so that no one row decides
-SumScores = Callable[..., tuple[Floats, ...]]
+FAINTEST = 60.0  # nats below its peak at which a density is as good as 0
+CONTEXTS_AT_ONCE = 16  # whose densities stay in the cache
+
+
+class ScoredRows(Measured, Protocol):
+    def sum_scores(self, function: Any, basis: Floats | None = None) -> tuple[Any, ...]: ...
 
 
 @dataclass(frozen=True)
@@ -39,16 +46,21 @@ class Response:
 
 
 def find_responders(
-    sum_scores: SumScores, unmixing: Floats, covariance: Floats, shifts: Floats, hit: Ints
+    data: ScoredRows, control: int, hit: Ints, unmixing: Floats, origin: Floats, covariance: Floats
 ) -> Response:
-    """`covariance` is that of the scores in the control, and `shifts` their means in the contexts
-    at the indices `hit`."""
-    axes = shifts @ np.linalg.pinv(covariance, hermitian=True)
-    sizes = np.sqrt(np.sum(axes * shifts, axis=1))
+    """For the contexts at the indices `hit`. Scores are `unmixing @ (x - origin)`, and have this
+    `covariance` in the control."""
+    shifts = (data.means - origin) @ unmixing.T
+    axes = shifts[hit] @ np.linalg.pinv(covariance, hermitian=True)
+    sizes = np.sqrt(np.sum(axes * shifts[hit], axis=1))
     axes /= np.where(sizes > 0, sizes, 1)[:, None]
     steps = REACH * (2 + sizes / 2) / BINS
-    summand = partial(_sums, axes=axes, steps=steps, hit=hit)
-    tallies, powers, usual = sum_scores(summand, unmixing.T)
+    tally = _Tally(axes, steps, hit)
+    tallies, powers, usual = (
+        data.summarize(partial(tally.of_residuals, unmixing, shifts - shifts[control]))
+        if data.like_rows
+        else data.sum_scores(tally.of_scores, unmixing.T)
+    )
     usual = usual / max(usual[0, 0], 1)
     offset = axes @ usual[0, 1:]
     scale = np.sqrt(np.maximum(np.sum(axes @ usual[1:, 1:] * axes, axis=1) - offset**2, 0))
@@ -63,6 +75,8 @@ def find_responders(
     share = np.minimum(share, 1 - WILD)
     own_mean, own_variance = _responders_law(share, mean, variance)
     spread = np.sqrt(np.maximum(own_variance, np.exp(-4 * LOG_SPREAD)))
+    # The pass centres rows on the control's own mean, and not on `origin`.
+    offset += axes @ shifts[control]
     return Response(axes / scale[:, None], offset / scale, share, error, own_mean, spread)
 
 
@@ -76,17 +90,22 @@ def _share_posterior(
 ) -> Floats:
     """(K, shares), from each context's tallies of rows at `places`."""
     logs = np.empty((len(mean), len(SHARES), len(SKEWS)))
-    blur, usual = widths**2 / 12, _density(places, 0.0)
-    for i, share in enumerate(SHARES):
-        own_mean, own_variance = _responders_law(share, mean, variance)
-        spread = np.sqrt(np.maximum(own_variance, 0) + blur)[:, None]
-        standard = (places - own_mean[:, None]) / spread
-        rest = (1 - share) * usual + WILD / BINS / widths[:, None]
+    shares = SHARES[:, None]
+    own_mean, own_variance = _responders_law(shares, mean, variance)
+    spread = np.sqrt(np.maximum(own_variance, 0) + widths**2 / 12)
+    for first in range(0, len(mean), CONTEXTS_AT_ONCE):
+        run = slice(first, first + CONTEXTS_AT_ONCE)
+        context, filled = np.nonzero(tallies[run])
+        sums = np.zeros((len(context), len(mean[run])), np.float32)
+        sums[np.arange(len(context)), context] = tallies[run][context, filled]
+        at, context = places[run][context, filled], context + first
+        scale = spread[:, context]
+        standard = ((at - own_mean[:, context]) / scale).astype(np.float32)
+        height = (shares / scale).astype(np.float32)
+        rest = ((1 - shares) * _density(at, 0.0) + WILD / BINS / widths[context]).astype(np.float32)
         for j, skew in enumerate(SKEWS):
-            density = share / spread * _density(standard, skew) + rest
-            logs[:, i, j] = np.sum(tallies * np.log(density), axis=1)
-        if share < 1:
-            logs[:, i] -= (np.log(spread) / LOG_SPREAD) ** 2 / 2
+            logs[run, :, j] = (np.log(height * _density(standard, skew) + rest) @ sums).T
+    logs[:, :-1] -= (np.log(spread[:-1].T[..., None]) / LOG_SPREAD) ** 2 / 2
     logs[:, -1, SKEWS.index(0.0)] += np.log(ALL_RESPOND / (1 - ALL_RESPOND) * logs[0].size)
     return softmax(logs, axis=(1, 2)).sum(axis=2)
 
@@ -94,23 +113,50 @@ def _share_posterior(
 def _density(places: Floats, skew: float) -> Floats:
     """With mean 0 and variance 1: a normal law, or a log-normal one of about this skewness."""
     if not skew:
-        return np.exp(-(places**2) / 2) / np.sqrt(2 * np.pi)
-    scaled, variance = np.maximum(1 + skew / 3 * places, 1e-9), np.log1p(skew**2 / 9)
-    normal = _density((np.log(scaled) + variance / 2) / np.sqrt(variance), 0.0)
-    return normal * abs(skew) / 3 / scaled / np.sqrt(variance)
+        # Far out it is capped, since numbers too small for full precision are slow.
+        return np.exp(np.maximum(places**2 / -2, -FAINTEST)) / math.sqrt(2 * math.pi)
+    scaled, variance = np.maximum(1 + skew / 3 * places, 1e-9), math.log1p(skew**2 / 9)
+    normal = _density((np.log(scaled) + variance / 2) / math.sqrt(variance), 0.0)
+    return normal / scaled * (abs(skew) / 3 / math.sqrt(variance))
 
 
-def _sums(
-    scores: Floats, membership: Any, _depths: Floats, *, axes: Floats, steps: Floats, hit: Ints
-) -> tuple[Floats, ...]:
-    """Tallies and powers of the places by context, and the other rows' scatter with a 1 first."""
-    rows, contexts = membership[:, hit].nonzero()
-    runs = (slice(start, start + RUN) for start in range(0, len(rows) + 1, RUN))
-    places = np.concatenate([np.vecdot(scores[rows[run]], axes[contexts[run]]) for run in runs])
-    places = np.clip(places, -REACH, BINS * steps[contexts] - REACH)
-    bins = np.minimum(np.nan_to_num((places + REACH) / steps[contexts]), BINS - 1).astype(np.intp)
-    tallies = np.bincount(contexts * BINS + bins, minlength=len(hit) * BINS).reshape(-1, BINS)
-    powers = [np.bincount(contexts, places**power, len(hit)) for power in range(3)]
-    others = scores[np.bincount(rows, minlength=len(scores)) == 0]
-    others = np.hstack([np.ones((len(others), 1)), others])
-    return tallies.astype(float), np.array(powers, float), others.T @ others
+@dataclass(frozen=True)
+class _Tally:
+    """Sums over a block: tallies and powers of the places by context, and the scatter of the other
+    rows' scores with a 1 first."""
+
+    axes: Floats
+    steps: Floats
+    hit: Ints
+
+    def of_scores(self, scores: Floats, membership: Any, _depths: Floats) -> tuple[Floats, ...]:
+        rows, contexts = membership[:, self.hit].nonzero()
+        runs = (slice(start, start + RUN) for start in range(0, len(rows) + 1, RUN))
+        places = [np.vecdot(scores[rows[run]], self.axes[contexts[run]]) for run in runs]
+        others = scores[np.bincount(rows, minlength=len(scores)) == 0]
+        return self._sums(np.concatenate(places), contexts, others)
+
+    def of_residuals(
+        self, unmixing: Floats, shifts: Floats, residuals: Floats, contexts: Ints
+    ) -> tuple[Floats, ...]:
+        """The same from rows about their own context's mean, whose scores are `shifts`. A row that
+        is hit then needs one score and not all."""
+        order = np.full(len(shifts), -1)
+        order[self.hit] = np.arange(len(self.hit))
+        others = order[contexts] < 0
+        places = [
+            rows @ (self.axes[order[k]] @ unmixing) + self.axes[order[k]] @ shifts[k]
+            for k, rows in by_context(residuals, contexts)
+            if order[k] >= 0
+        ]
+        scores = residuals[others] @ unmixing.T + shifts[contexts[others]]
+        return self._sums(np.concatenate([[], *places]), order[contexts[~others]], scores)
+
+    def _sums(self, places: Floats, contexts: Ints, others: Floats) -> tuple[Floats, ...]:
+        size, steps = len(self.hit), self.steps[contexts]
+        places = np.clip(places, -REACH, BINS * steps - REACH)
+        bins = np.minimum(np.nan_to_num((places + REACH) / steps), BINS - 1).astype(np.intp)
+        tallies = np.bincount(contexts * BINS + bins, minlength=size * BINS).reshape(-1, BINS)
+        powers = [np.bincount(contexts, weights, size) for weights in (None, places, places**2)]
+        others = np.hstack([np.ones((len(others), 1)), others])
+        return tallies.astype(float), np.array(powers, float), others.T @ others

@@ -142,7 +142,7 @@ def read(
     data, plan = open_described(source, described, plan, request, client)
     if holds_results(data):
         return replace(read_results(source, data, request, choices, given), settings=settings)
-    data = data if client is not None or data.in_memory else passes.held(data, HELD_CELLS)
+    data = passes.held(data, HELD_CELLS) if client is None else data
     choices = replace(choices, plan=plan)
     depth_column = str(depth) if isinstance(depth, str | int) else "depth"
     column = feature_names if isinstance(feature_names, str) else None

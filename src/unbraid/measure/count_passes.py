@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from unbraid.base.arrays import Floats, Ints
 from unbraid.base.errors import InputError
@@ -28,6 +27,7 @@ from unbraid.measure.terms import (
     Predictor,
     sums_by,
     terms_of,
+    with_entries,
 )
 from unbraid.measure.units import BetweenUnits, between_units
 from unbraid.rows.rows import ChosenRows, Piece
@@ -97,7 +97,7 @@ def count_passes(rows: ChosenRows, summed: Ints, depth: Depth) -> Passes:
         exposures = (expected * np.exp(-regression.means(coefficients))).astype(depth.dtype)
     rates = Rates(
         sums=sums[:size].astype(depth.dtype, copy=False),
-        coefficients=coefficients,
+        coefficients=coefficients.astype(depth.dtype, copy=False),
         exposures=exposures,
         shares=shares,
         influence=(influence.total / n_rows * scale, influence.largest * scale),
@@ -144,7 +144,7 @@ def _pairs_of(counts: Matrix, overwrite: bool = False) -> Matrix:
     pairs = entries - 1
     pairs *= entries
     if is_sparse(counts):
-        return sparse.csr_array((pairs, counts.indices, counts.indptr), counts.shape)
+        return with_entries(counts, pairs)
     return pairs
 
 

@@ -23,11 +23,11 @@ from unbraid.measure.counting import (
     relative,
 )
 from unbraid.measure.dispersion import signed_roots
-from unbraid.measure.measurement import (
-    Measurement,
-)
+from unbraid.measure.measurement import Measurement
+from unbraid.measure.normalize import take
 from unbraid.measure.preparation import Preparation
 from unbraid.measure.rates import PRIOR_COUNTS
+from unbraid.measure.sparse_residuals import Lowered, SparseResiduals, sparse_departures
 from unbraid.measure.terms import Predictor
 from unbraid.measure.units import BetweenUnits, normal_scores
 from unbraid.rows.rows import ChosenRows, Piece
@@ -53,17 +53,18 @@ class CountMeasurement(Measurement):
     def _width(self) -> int:
         return len(self.summed)
 
-    @cached_property
+    @property
     def means(self) -> Floats:
+        """Not kept, since in a large screen it is a tenth of the memory."""
         return self._means(slice(None))
 
     def _means(self, contexts: slice) -> Floats:
-        return self.log_rates(contexts)[:, self.at] - self.offsets[contexts, None]
+        return take(self.log_rates(contexts), self.at) - self.offsets[contexts, None]
 
     def log_rates(self, contexts: slice) -> Floats:
         """(k, s) before the offsets."""
         size, baseline = self.layout.n_contexts, self.layout.baseline
-        own = self.rates.coefficients[:size][contexts]
+        own = self.rates.coefficients[:size][contexts].astype(float, copy=False)
         if baseline is None:
             return own
         return own + np.outer(
@@ -109,14 +110,24 @@ class CountMeasurement(Measurement):
         rows, depth, _ = self.regression.patterns.totals.sum(axis=0)
         return rows / depth / self.typical_rates[self.at]
 
-    @cached_property
-    def residuals(self) -> CountResiduals:
+    @property
+    def _stays_sparse(self) -> bool:
+        plain = self.layout.baseline is None and len(self.rates.coefficients) == len(self.counts)
+        return plain and self.rows.source.sparse
+
+    @property
+    def residuals(self) -> CountResiduals | SparseResiduals:
+        if self._stays_sparse:
+            return SparseResiduals.of(self.dense_residuals(), self._steady_depth)
+        return self.dense_residuals()
+
+    def dense_residuals(self) -> CountResiduals:
         # Without a column of depths, a row's own depth allows for its context's composition.
         depth = self.depth if self.steady_weights is None else None
         return CountResiduals(
             summed=self.summed,
             at=self.at,
-            predictor=Predictor(self.layout, self.rates.coefficients.astype(self.depth.dtype)),
+            predictor=Predictor(self.layout, self.rates.coefficients),
             depth=depth,
             weights=self.steady_weights,
             spare=self._typical_count,
@@ -135,7 +146,7 @@ class CountMeasurement(Measurement):
     def _slopes(self) -> Floats:
         """(Q, p) beside a depth from the steady genes, which the covariates move too."""
         size, weights = self.layout.n_contexts, self.steady_weights
-        slopes = self.rates.coefficients[size:]
+        slopes = self.rates.coefficients[size:].astype(float)
         if weights is None:
             return slopes[:, self.at]
         shares = weights * np.exp(self.log_rates(slice(self.reference, self.reference + 1))[0])
@@ -172,11 +183,13 @@ class CountMeasurement(Measurement):
             absorbed[self.at],
         )
 
-    def departures(self, control: int) -> Callable[[Piece], tuple[Floats, Floats]]:
+    def departures(self, control: int) -> Callable[[Piece], tuple[Floats | Lowered, Floats]]:
         mean = self._means(slice(control, control + 1))
-        shifts = Predictor(self.layout, np.vstack([0 * mean, self._slopes]), alike=True)
         weights = np.zeros(len(self.summed)) if self.steady_weights is None else self.steady_weights
         spare = self._typical_count - weights[self.at]
+        if self._stays_sparse:
+            return partial(sparse_departures, self._steady_depth, spare, self.columns, mean[0])
+        shifts = Predictor(self.layout, np.vstack([0 * mean, self._slopes]), alike=True)
         return partial(_departures, self._steady_depth, spare, self.columns, mean[0], shifts)
 
     def _compare(self, contexts: slice, control: int, leverage: Floats) -> tuple[Floats, ...]:

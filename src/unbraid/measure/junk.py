@@ -59,7 +59,8 @@ def without_junk(found: CountMeasurement) -> tuple[CountMeasurement, list[Omissi
     judged = replace(found, at=np.searchsorted(found.summed, genes))
     dispersion = np.minimum(found.rates.dispersions.pooled[judged.at], WIDEST_DISPERSION)
     counting, nobody = 1 / found.typical_rates[judged.at], np.zeros(len(found.counts), dtype=bool)
-    junk = _Junk(found.depth, STANDS_OUT * mean, judged.residuals, counting, dispersion, nobody)
+    residuals = judged.dense_residuals()
+    junk = _Junk(found.depth, STANDS_OUT * mean, residuals, counting, dispersion, nobody)
     (tally,) = found.rows.fold(junk.tally)
     junk = replace(junk, spared=tally > np.maximum(FELLOWS * found.counts, LEAST_FELLOWS))
     if not tally[~junk.spared].any():

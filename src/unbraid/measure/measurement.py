@@ -13,7 +13,8 @@ from unbraid.base.errors import InputError
 from unbraid.base.omission import Omission
 from unbraid.measure.preparation import Preparation
 from unbraid.measure.regression import Regression
-from unbraid.measure.terms import CACHED_CELLS, Layout
+from unbraid.measure.sparse_residuals import Lowered
+from unbraid.measure.terms import Layout, runs
 from unbraid.measure.units import BetweenUnits
 from unbraid.numerics.contrasts import Contrasts
 from unbraid.rows import passes
@@ -26,9 +27,9 @@ Compared = tuple[slice, Floats, Floats, Floats]  # some contexts, and their `Con
 
 
 class Residuals(Protocol):
-    """From a piece to its dense (n, p) residuals. It is sent to workers."""
+    """From a piece to its (n, p) residuals. It is sent to workers."""
 
-    def __call__(self, piece: Piece) -> Floats: ...
+    def __call__(self, piece: Piece) -> Floats | Lowered: ...
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -79,7 +80,7 @@ class Measurement(ABC):
         """Of each row from its own fitted mean."""
 
     @abstractmethod
-    def departures(self, control: int) -> Callable[[Piece], tuple[Floats, Floats]]:
+    def departures(self, control: int) -> Callable[[Piece], tuple[Floats | Lowered, Floats]]:
         """A function that gives each row less the control's mean, and its relative depth."""
 
     @abstractmethod
@@ -105,9 +106,8 @@ class Measurement(ABC):
 
     def compared(self, control: int) -> Iterator[Compared]:
         """`Contrasts` a few contexts at a time: which, then estimates, variances and scores."""
-        leverage, step = self.regression.leverage(control), CACHED_CELLS // len(self.columns) + 1
-        for start in range(0, len(leverage), step):
-            contexts = slice(start, min(start + step, len(leverage)))
+        leverage = self.regression.leverage(control)
+        for contexts in runs(len(leverage), len(self.columns)):
             estimate, variance, z_scores = self._compare(contexts, control, leverage)
             yield contexts, estimate, variance, z_scores
 

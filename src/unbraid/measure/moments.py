@@ -15,6 +15,7 @@ from unbraid.measure.counting import CountingNoise, CountResiduals
 from unbraid.measure.counts import CountMeasurement
 from unbraid.measure.measurement import Measurement, Residuals, changed, in_pieces
 from unbraid.measure.shifts import shift_p_values
+from unbraid.measure.sparse_residuals import Lowered, SparseResiduals
 from unbraid.measure.terms import Csr, Layout, one_hot, scatters_by, sums_by
 from unbraid.measure.values import ValueMeasurement
 from unbraid.numerics.contrasts import Contrasts
@@ -25,7 +26,7 @@ KEPT_COVARIANCE_CELLS = 8_000_000  # 64 MB; past this, `covariances` takes a pas
 HELD_CELLS = 12_000_000  # up to 96 MB of rows stay in memory rather than being read again
 HELD_BLOCK_CELLS = 1_000_000
 
-OnRows = Callable[[Floats, Csr], tuple[Any, ...]]  # of residuals and their (n, K) contexts
+OnRows = Callable[[Any, Csr], tuple[Any, ...]]  # of residuals and their (n, K) contexts
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,7 @@ class RowMoments:
     def counts(self) -> Floats:
         return self.measurement.counts[self.kept]
 
-    @cached_property
+    @property
     def means(self) -> Floats:
         return self.measurement.means if self.is_whole else self.measurement.means[self.kept]
 
@@ -139,22 +140,26 @@ class RowMoments:
             noise = found.counting_noise(own, self.kept)
         else:
             sums, noise = list(self._fold(partial(_second_sums, each), everyone)), None
-        variances = sums[0].dense()
-        variances /= counts
-        stack = sums[1].dense() / counts[:, :, None] if each else None
         shares = self.counts / self.counts.sum()
         if found.layout.baseline is not None:  # its rows are all the rows, once each
             shares = 1.0 * (self.kept == found.layout.baseline)
-        if isinstance(found, ValueMeasurement):
-            varies = found.variances[self.kept] > 0
-            variances *= varies
-            if stack is not None:
+        varies = found.variances[self.kept] > 0 if isinstance(found, ValueMeasurement) else None
+        if each:
+            stack = sums[0].dense() / counts[:, :, None]
+            if varies is not None and not varies.all():
                 stack *= varies[:, :, None] & varies[:, None, :]
-        pooled = sums[2] / sums[3] if stack is None else np.tensordot(shares, stack, axes=1)
+            pooled, variances = np.tensordot(shares, stack, axes=1), stack.diagonal(0, 1, 2).copy()
+        else:
+            stack, pooled, variances = None, sums[0] / sums[1], sums[2].dense()
+            variances -= sums[3]
+            variances /= counts
+            if varies is not None:
+                variances *= varies
         if noise is None:
             return Second(variances, pooled, stack, None)
         stack = None if stack is None else noise.covariances(stack, None, everyone)
-        return Second(noise.variances(variances), noise.pooled(pooled, shares), stack, noise)
+        variances = noise.variances(variances).astype(noise.own.dtype, copy=False)
+        return Second(variances, noise.pooled(pooled, shares), stack, noise)
 
     def _fold(self, function: OnRows, contexts: Ints) -> tuple[Any, ...]:
         """The sum of `function` over the rows of these contexts, numbered from 0."""
@@ -172,7 +177,8 @@ class RowMoments:
         source, cells = found.rows.source, found.n_rows * len(found.columns)
         if source.sparse or not source.in_memory or cells > HELD_CELLS or found.rows.design.pooled:
             return None
-        pieces = [(found.residuals(piece), piece.design.contexts) for piece in found.rows.pieces()]
+        residuals = found.residuals
+        pieces = [(_dense(residuals(x)), x.design.contexts) for x in found.rows.pieces()]
         held, contexts = (
             np.concatenate(x) if len(x) > 1 else x[0] for x in zip(*pieces, strict=True)
         )
@@ -211,24 +217,40 @@ def _on_residuals(
     return function(residuals(piece), members)
 
 
-def _project(rows: Floats, basis: Floats | None) -> Floats:
-    scores = rows if basis is None else rows @ basis.astype(rows.dtype, copy=False)
-    return scores.astype(float, copy=False)
+def _project(rows: Floats | Lowered, basis: Floats | None) -> Floats:
+    if basis is None:
+        return _dense(rows).astype(float, copy=False)
+    return (rows @ basis.astype(rows.dtype, copy=False)).astype(float, copy=False)
 
 
-def _scatters(basis: Floats | None, residuals: Floats, members: Csr) -> tuple[Any, ...]:
+def _dense(rows: Floats | Lowered) -> Floats:
+    return rows.toarray() if isinstance(rows, Lowered) else rows
+
+
+def _scatters(basis: Floats | None, residuals: Floats | Lowered, members: Csr) -> tuple[Any, ...]:
     return (scatters_by(members, _project(residuals, basis)),)
 
 
-def _second_sums(each: bool, residuals: Floats, members: Csr) -> tuple[Any, ...]:
-    squares = sums_by(members, np.square(residuals))
+def _second_sums(each: bool, residuals: Floats | Lowered, members: Csr) -> tuple[Any, ...]:
+    """`each` context's products. Or else those of all rows and their number, then by context the
+    squares and what is to be taken from all of those."""
     if each:
-        return squares, *_scatters(None, residuals, members)
-    return squares, 0, (residuals.T @ residuals).astype(float, copy=False), len(residuals)
+        return _scatters(None, residuals, members)
+    if isinstance(residuals, Lowered):
+        squared = residuals.squared()
+        squares = sums_by(members, squared.entries), members.T @ squared.levels[:, None]
+    else:
+        squares = sums_by(members, np.square(residuals)), 0
+    rows = _dense(residuals)
+    return (rows.T @ rows).astype(float, copy=False), len(rows), *squares
 
 
 def _counted_second(
-    layout: Layout, residuals: CountResiduals, contexts: Ints, each: bool, piece: Piece
+    layout: Layout,
+    residuals: CountResiduals | SparseResiduals,
+    contexts: Ints,
+    each: bool,
+    piece: Piece,
 ) -> tuple[Any, ...]:
     piece, members = _among(layout.members(piece.design), contexts, piece)
     scores, noise = residuals.with_noise(piece)
@@ -248,7 +270,7 @@ def _by_context(
 
 
 def _about_control(
-    departures: Callable[[Piece], tuple[Floats, Floats]],
+    departures: Callable[[Piece], tuple[Floats | Lowered, Floats]],
     contexts: Ints | None,
     function: Callable[..., Any],
     basis: Floats | None,

@@ -35,7 +35,11 @@ class Regression:
     @cached_property
     def covariates(self) -> Csr:
         every = self.patterns.terms.covariates
-        return every if self.blocked else every[:, : self.layout.n_covariates]
+        return (
+            every
+            if self.blocked or not self.layout.n_replicates
+            else every[:, : self.layout.n_covariates]
+        )
 
     @cached_property
     def matrix(self) -> Csr:
@@ -54,7 +58,8 @@ class Regression:
     def factors(self) -> list[slice]:
         """The coefficients of each categorical covariate."""
         bounds = (self.layout.n_contexts + np.cumsum([0, *self.layout.levels])).tolist()
-        replicates = [slice(self.numeric.stop, self.matrix.shape[1])] * self.blocked
+        stop = self.numeric.stop
+        replicates = [slice(stop, stop + self.layout.n_replicates)] * self.blocked
         return [*map(slice, bounds[:-1], bounds[1:]), *replicates]
 
     @property
@@ -93,6 +98,8 @@ class Regression:
     def _typical(self) -> Floats:
         """(K, Q) the covariates that go with each context."""
         size = self.layout.n_contexts
+        if not self.covariates.shape[1]:
+            return np.zeros((size, 0))
         return self.solve_contexts(self.gram[:size, size:].toarray())
 
     @cached_property
@@ -104,6 +111,8 @@ class Regression:
     @cached_property
     def _directions(self) -> tuple[Floats, Floats]:
         """A root of the scatter's inverse, and the directions in which it has none."""
+        if not self.covariates.shape[1]:
+            return np.zeros((0, 0)), np.zeros((0, 0))
         squares = self.gram.diagonal()[self.layout.n_contexts :]
         scale = np.sqrt(np.where(squares > 0, squares, 1.0))[:, None]
         values, vectors = np.linalg.eigh(self._scatter / scale / scale.T)
@@ -135,10 +144,10 @@ class Regression:
 
     def centre(self, coefficients: Floats, logs: bool) -> None:
         """Make each categorical covariate do nothing on average, leaving the fit as it is."""
-        shares = self.gram.diagonal() / self.weights.sum()
         for factor in self.factors:
+            shares = self.gram.diagonal()[factor] / self.weights.sum()
             shifts = np.exp(coefficients[factor]) if logs else coefficients[factor]
-            mean = np.log(shares[factor] @ shifts) if logs else shares[factor] @ shifts
+            mean = np.log(shares @ shifts) if logs else shares @ shifts
             coefficients[factor] -= mean
             coefficients[self.common] += mean
 

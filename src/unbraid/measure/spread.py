@@ -5,6 +5,7 @@ Each batch's rows are whitened in the leading directions, and scaled by one numb
 a batch does is fitted jointly with the contexts, as its mean is.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from unbraid.base.arrays import Floats
-from unbraid.measure.measurement import Measurement, Residuals
+from unbraid.measure.measurement import Measurement
 from unbraid.measure.terms import Layout, scatters_by, sums_by
 from unbraid.numerics.factors import factor_analysis, identifiable_factors
 from unbraid.rows.design import RowDesign
@@ -25,6 +26,8 @@ UNEVEN_ROWS = 3.0  # rows of unequal spread that tell as much as one would of eq
 ROUNDS = 3  # the fit is additive and spread multiplies, so each round mends the last
 BY_CHANCE = 0.01  # a difference in spread that is likelier than this is left alone
 LEAST_VARIANCE = 0.1  # that one round may find in a batch, beside the average
+
+Residuals = Callable[[Piece], Floats]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """The design of some rows as sparse matrices, and sums over the groups that they mark."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -15,6 +15,22 @@ from unbraid.sources.source import Matrix, is_sparse
 Csr = Any
 
 CACHED_CELLS = 60_000  # of an array that is worked on a run at a time, to stay within the cache
+
+
+def runs(size: int, width: int) -> Iterator[slice]:
+    """Of the rows of a (size, width) array, each of which stays within the cache."""
+    step = CACHED_CELLS // max(width, 1) + 1
+    return (slice(start, min(start + step, size)) for start in range(0, size, step))
+
+
+def along_rows(matrix: Csr, values: Any) -> Any:
+    """For each stored entry, the value of its row."""
+    return np.repeat(values, np.diff(matrix.indptr))
+
+
+def with_entries(matrix: Csr, entries: Floats) -> Csr:
+    """A matrix with these in place of its stored entries."""
+    return sparse.csr_array((entries, matrix.indices, matrix.indptr), matrix.shape)
 
 
 @dataclass(frozen=True)
@@ -80,7 +96,7 @@ class Layout:
         if rows.replicates is None:
             return one_hot(rows.controls, self.n_control_guides * self.has_units)
         keys = members.indices.astype(np.int64) * self.n_replicates
-        keys += np.repeat(rows.replicates, np.diff(members.indptr))
+        keys += along_rows(members, rows.replicates)
         shape = (members.shape[0], self.n_contexts * self.n_replicates)
         return sparse.csr_array((members.data, keys, members.indptr), shape)
 
@@ -122,6 +138,8 @@ class Patterns:
 
     @classmethod
     def joined(cls, parts: Sequence["Patterns"]) -> "Patterns":
+        if len(parts) == 1:
+            return parts[0]
         stacks = zip(*(part.terms for part in parts), strict=True)
         codes = [part.codes for part in parts if part.codes is not None]
         return cls(
@@ -159,62 +177,84 @@ class GroupSums:
     """Sums for the groups that are present, since a block seldom has them all."""
 
     keys: Ints  # ascending
-    sums: Floats
+    sums: Any  # a row for each; if that is smaller, the terms of those sums as a COO matrix
     size: int  # how many groups there could be
 
     @property
     def nbytes(self) -> int:
-        return self.sums.nbytes
+        return int(3 * self.sums.data.nbytes if is_sparse(self.sums) else self.sums.nbytes)
+
+    @property
+    def _has_room(self) -> bool:
+        sums = self.sums
+        return not is_sparse(sums) and sums.dtype == float and sums.flags.carray
 
     def __add__(self, other: "GroupSums") -> "GroupSums":
         """A partial total is used only once, so it is added to in place where it has room."""
+        if not len(other.keys):
+            return self
         total, keys = self, np.union1d(self.keys, other.keys)
-        if len(keys) > len(self.keys) or self.sums.dtype != float or not self.sums.flags.writeable:
+        if len(keys) > len(self.keys) or not self._has_room:
             keys = np.arange(self.size) if 2 * len(keys) > self.size else keys
             total = GroupSums(keys, self.of(keys), self.size)
-        places, step = (
-            np.searchsorted(keys, other.keys),
-            CACHED_CELLS // max(other.sums[:1].size, 1) + 1,
-        )
-        for start in range(0, len(places), step):
-            total.sums[places[start : start + step]] += other.sums[start : start + step]
+        other._add_to(total.sums, np.searchsorted(keys, other.keys))
         return total
 
+    def _add_to(self, total: Floats, places: Ints) -> None:
+        if is_sparse(self.sums):
+            cells = (places * total.shape[1]).take(self.sums.row)
+            cells += self.sums.col
+            np.add.at(total.reshape(-1), cells, self.sums.data.astype(float))
+        elif len(places) == len(total):
+            total += self.sums
+        else:
+            for run in runs(len(places), self.sums[:1].size):
+                total[places[run]] += self.sums[run]
+
     def of(self, keys: Ints) -> Floats:
-        """A new array of the sums of these groups, which are ascending."""
-        sums, known = np.zeros((len(keys), *self.sums.shape[1:])), np.isin(self.keys, keys)
-        sums[np.searchsorted(keys, self.keys[known])] = (
-            self.sums if known.all() else self.sums[known]
-        )
+        """A new array of the sums of these groups, which are ascending and include its own."""
+        sums = np.zeros((len(keys), *self.sums.shape[1:]))
+        self._add_to(sums, np.searchsorted(keys, self.keys))
         return sums
 
     def dense(self) -> Floats:
-        whole = len(self.keys) == self.size and self.sums.flags.writeable
-        return self.sums.astype(float, copy=False) if whole else self.of(np.arange(self.size))
+        whole = len(self.keys) == self.size and self._has_room
+        return np.asarray(self.sums) if whole else self.of(np.arange(self.size))
 
 
 def present(groups: Csr) -> tuple[Ints, Csr]:
     """The columns of `groups` that have an entry, and the matrix with only those."""
-    keys, at = np.unique(groups.indices, return_inverse=True)
+    keys, at = _numbered(groups)
     return keys, sparse.csr_array((groups.data, at, groups.indptr), (groups.shape[0], len(keys)))
+
+
+def _numbered(groups: Csr) -> tuple[Ints, Ints]:
+    """The columns that have an entry, and each entry's place among them."""
+    if groups.shape[1] > len(groups.indices):
+        return np.unique(groups.indices, return_inverse=True)
+    used = np.bincount(groups.indices, minlength=groups.shape[1]) > 0
+    return np.flatnonzero(used), (np.cumsum(used, dtype=np.int32) - 1).take(groups.indices)
 
 
 def sums_by(groups: Csr, values: Matrix, weights: Floats | None = None) -> GroupSums:
     """`groups.T @ values`, with a weight for each row."""
-    size = groups.shape[1]
-    keys, groups = present(groups)
-    if weights is not None:
-        groups.data = groups.data * np.repeat(weights, np.diff(groups.indptr))
-    by_group = groups.T.tocsr().astype(values.dtype)
-    if not is_sparse(values):
-        return GroupSums(keys, by_group @ values, size)
-    if by_group.nnz > values.shape[0]:
-        return GroupSums(keys, (by_group @ values).toarray(), size)
-    # Twice as fast as the product: the rows of a group become one row with repeated entries.
-    rows = values[by_group.indices]
-    rows.data *= np.repeat(by_group.data, np.diff(rows.indptr))
-    arrays = (rows.data, rows.indices, rows.indptr[by_group.indptr])
-    return GroupSums(keys, sparse.csr_array(arrays, (len(keys), values.shape[1])).toarray(), size)
+    (n_rows, size), width = groups.shape, values.shape[1]
+    if not groups.nnz:
+        return GroupSums(np.zeros(0, np.intp), np.zeros((0, width)), size)
+    keys, at = _numbered(groups)
+    factors = groups.data if weights is None else groups.data * along_rows(groups, weights)
+    factors = factors.astype(values.dtype, copy=False)
+    if not is_sparse(values) or groups.nnz > n_rows:
+        by_group = sparse.csc_array((factors, at, groups.indptr), (len(keys), n_rows))
+        sums = (by_group.tocsr() @ values).toarray() if is_sparse(values) else by_group @ values
+        return GroupSums(keys, sums, size)
+    # Far faster than the product: the rows of a group become one row with repeated entries.
+    if not np.array_equal(owners := along_rows(groups, np.arange(n_rows)), np.arange(n_rows)):
+        values = values[owners]
+    entries = values.data if (factors == 1).all() else values.data * along_rows(values, factors)
+    places = along_rows(values, at.astype(values.indices.dtype)), values.indices
+    terms = sparse.coo_array((entries, places), (len(keys), width))
+    return GroupSums(keys, terms if len(keys) * width > terms.nnz else terms.toarray(), size)
 
 
 def scatters_by(groups: Csr, scores: Floats) -> GroupSums:

@@ -170,7 +170,9 @@ def measure_values(
     residuals = ValueResiduals(normalizer, Predictor(layout, coefficients))
     with np.errstate(over="ignore", invalid="ignore"):
         squaring = partial(in_pieces, len(normalizer.columns), partial(_squares, layout, residuals))
-        _, sums, squares, by_unit = rows.fold(squaring)
+        n_rows, sums, squares, by_unit = rows.fold(squaring)
+    if n_rows != patterns.totals[:, 0].sum():
+        raise changed(rows)
     if not np.isfinite(squares.sums).all():
         raise InputError("Some values are too large to square. Rescale or correct them.")
     counts = np.maximum(regression.totals[:, :1], 1)

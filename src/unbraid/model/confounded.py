@@ -194,8 +194,8 @@ class ConfoundedModel(Model):
         """Counts are fitted by their means, so every context is given the control's covariance."""
         usual, covariance = self._moments_under((), {})
         precision = positive_inverse(covariance)
-        for k in contexts:
-            expected, mean = self._law([experiment.contexts[k]], {})[0], experiment.means[k]
+        for k, mean in zip(contexts, experiment.means[contexts], strict=True):
+            expected = self._law([experiment.contexts[k]], {})[0]
             yield float((expected - usual) @ precision @ (mean - (expected + usual) / 2))
 
     def _gains(self, experiment: Experiment, contexts: Ints) -> Iterator[float]:

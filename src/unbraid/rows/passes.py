@@ -13,7 +13,16 @@ from scipy import sparse
 from unbraid.base.errors import InputError
 from unbraid.base.progress import tracked
 from unbraid.rows.threads import threaded_map
-from unbraid.sources.source import BLOCK_VALUES, Block, Part, Source, Tags, is_dask
+from unbraid.sources.source import (
+    BLOCK_VALUES,
+    Block,
+    Matrix,
+    Part,
+    Source,
+    Tags,
+    is_dask,
+    is_sparse,
+)
 
 Total = TypeVar("Total")
 
@@ -66,7 +75,8 @@ def first_block(source: Source) -> Block | None:
 
 def held(source: Source, size: int) -> Source:
     """The source with its blocks kept in memory, if they have no more than `size` values."""
-    if any(is_dask(part.data) for part in source.parts):
+    least = 0 if source.sparse else len(source.columns) * sum(p.size or 0 for p in source.parts)
+    if least > size or any(is_dask(part.data) for part in source.parts):
         return source
     parts = []
     for part in source.parts:
@@ -74,9 +84,14 @@ def held(source: Source, size: int) -> Source:
         for block in part.read(part.data):
             if (size := size - np.size(block.values)) < 0:
                 return source
-            kept.append(block)
+            kept.append(block if source.sparse else replace(block, values=_by_row(block.values)))
         parts.append(replace(part, read=iter, data=kept))
     return replace(source, parts=tuple(parts), local=True, in_memory=True)
+
+
+def _by_row(values: Matrix) -> Matrix:
+    """A table's values come by column, and every sum over groups of rows would copy them."""
+    return values if is_sparse(values) else np.ascontiguousarray(values)
 
 
 def coalesced(source: Source, client: Any) -> Source:

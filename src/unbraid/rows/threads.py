@@ -7,6 +7,7 @@ import contextvars
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -22,7 +23,7 @@ def threaded_map(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterat
     for result in map(function, islice(items, 1)):
         size += _bytes(result)
         yield result
-    blas = ThreadpoolController().select(user_api="blas")
+    blas = _blas()
     allowed = min((library["num_threads"] for library in blas.info()), default=1)
     threads = min(allowed, MAX_THREADS, RESULT_BYTES // size)
     if threads < 2:
@@ -36,6 +37,12 @@ def threaded_map(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterat
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
+
+
+@cache
+def _blas() -> Any:
+    """Finding the libraries takes longer than a small pass."""
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _bytes(result: Any) -> int:

@@ -29,7 +29,7 @@ from unbraid.sources.source import (
 )
 
 MAX_SPARSE_ROWS = 8192
-MIN_SPARSE_BLOCKS = 8  # so that even a small sparse matrix is never dense all at once
+MIN_SPARSE_BLOCKS = 8  # so that a sparse matrix is not dense all at once, unless it is tiny
 MIN_PARTS = 16  # to keep several workers busy
 MAX_BLOCKS_IN_A_PART = 32  # to lose little with a worker
 TYPE_COLUMN = re.compile(r"(feature[ _.]?)?types?|modality|assay", re.IGNORECASE)
@@ -222,6 +222,8 @@ def _disk_spans(matrix: DiskMatrix) -> Spans:
         (rows, width), layout = dataset.shape, getattr(dataset, "format", None)
         stored = None if layout is None else _stored_entries(dataset)
         if layout == "csc":
+            if (stored or 0) <= 2 * BLOCK_VALUES:  # no more than regrouping would hold
+                return _spans(_checked_entries(dataset[:, :]))
             return _spans(regroup(_column_entries(dataset), (rows, width), stored or 0))
     step = _block_rows((rows, width), stored)
     size = step * min(max(rows // (step * MIN_PARTS), 1), MAX_BLOCKS_IN_A_PART)
@@ -248,7 +250,8 @@ def _block_rows(shape: tuple[int, int], stored: int | None = None) -> int:
     if stored is None:
         return max(BLOCK_VALUES // max(width, 1), 1)
     fitting = BLOCK_VALUES * rows // max(stored, 1)
-    return max(min(fitting, MAX_SPARSE_ROWS, ceil(rows / MIN_SPARSE_BLOCKS)), 1)
+    share = ceil(max(rows, BLOCK_VALUES / max(width, 1)) / MIN_SPARSE_BLOCKS)
+    return max(min(fitting, MAX_SPARSE_ROWS, share), 1)
 
 
 def _slices(matrix: Any) -> Iterator[Matrix]:
@@ -267,10 +270,13 @@ def _bucket_slices(bucket: tuple[Regrouped, int]) -> Iterator[Matrix]:
 def _disk_slices(starts: range, matrix: DiskMatrix) -> Iterator[Matrix]:
     with matrix.open() as dataset:
         for start in starts:
-            values = dataset[start : min(start + starts.step, starts.stop)]
-            if is_sparse(values):
-                values.check_format()  # SciPy's kernels trust the indices
-            yield values
+            yield _checked_entries(dataset[start : min(start + starts.step, starts.stop)])
+
+
+def _checked_entries(values: Matrix) -> Matrix:
+    if is_sparse(values):
+        values.check_format()  # SciPy's kernels trust the indices
+    return values
 
 
 def _blocks(

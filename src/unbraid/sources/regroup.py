@@ -48,7 +48,8 @@ class Regrouped:
     def bucket(self, start: int) -> Matrix:
         records = np.fromfile(self.scratch.path / str(start // self.step), ENTRY)
         shape = (min(self.step, self.shape[0] - start), self.shape[1])
-        return sparse.csr_array((records["value"], (records["row"], records["column"])), shape)
+        places = records["row"] - np.int32(start), np.ascontiguousarray(records["column"])
+        return sparse.csr_array((np.ascontiguousarray(records["value"]), places), shape)
 
 
 def regroup(entries: Iterable[Entries], shape: tuple[int, int], stored: int) -> Regrouped:
@@ -58,17 +59,18 @@ def regroup(entries: Iterable[Entries], shape: tuple[int, int], stored: int) -> 
     for rows, columns, values in entries:
         records = np.empty(len(rows), ENTRY)
         buckets = (rows // step).astype(np.min_scalar_type(len(starts)))  # small types radix-sort
-        records["row"], records["column"], records["value"] = rows % step, columns, values
-        ends = np.bincount(buckets).cumsum()
-        for bucket, piece in enumerate(np.split(records[buckets.argsort(kind="stable")], ends)):
+        order, ends = buckets.argsort(kind="stable"), np.bincount(buckets).cumsum()
+        for name, field in (("row", rows), ("column", columns), ("value", values)):
+            records[name] = field.take(order)
+        for bucket, piece in enumerate(np.split(records, ends)):
             if len(piece):
-                _append(scratch.path / str(bucket), piece.tobytes())
+                _append(scratch.path / str(bucket), piece.data)
     for bucket in range(len(starts)):
         _append(scratch.path / str(bucket), b"")
     return Regrouped(shape, step, scratch)
 
 
-def _append(path: Path, content: bytes) -> None:
+def _append(path: Path, content: bytes | memoryview) -> None:
     try:
         with path.open("ab") as file:
             file.write(content)

@@ -32,13 +32,18 @@ def with_measured(model: Fitted, experiment: Experiment) -> Fitted:
     tested = np.flatnonzero(np.arange(len(experiment.contexts)) != contrasts.control)
     fold_changes = experiment.is_counts
     unit = np.log(2) if fold_changes else 1.0
-    error = contrasts.std_error[tested] / unit
-    known = np.where(np.isfinite(error), 1.0, np.nan)  # given effects may lack some pairs
-    p_value = known * 2 * ndtr(-np.abs(contrasts.z_scores[tested]))
+    estimate, error, p_value = (
+        table[tested] for table in (contrasts.estimate, contrasts.std_error, contrasts.z_scores)
+    )
+    ndtr(np.negative(np.abs(p_value, out=p_value), out=p_value), out=p_value)
+    unknown = ~np.isfinite(error)  # given effects may lack some pairs
+    for table, factor in ((estimate, 1 / unit), (error, 1 / unit), (p_value, 2)):
+        table *= factor
+        table[unknown] = np.nan
     axes = pd.Index(experiment.contexts)[tested], pd.Index(experiment.features)
     measured = _measured(
-        pd.DataFrame(known * contrasts.estimate[tested] / unit, *axes),
-        known * error,
+        pd.DataFrame(estimate, *axes, copy=False),
+        error,
         p_value,
         q_values(p_value.ravel()).reshape(p_value.shape),
         fold_changes,

@@ -72,7 +72,7 @@ class Effects:
             self.parts,
             within,
             fdr=0.01,
-            whole_cuts=False,
+            interventions="auto",
             most=most,
             least_p_values=floor,
         )

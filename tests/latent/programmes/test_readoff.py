@@ -1,7 +1,7 @@
 import numpy as np
 
 from tests.latent.programmes.effects import FEATURES, Effects
-from unbraid.latent.programmes.cuts import UNHIT, find_cuts
+from unbraid.latent.programmes.cuts import UNHIT, find_cuts, measure_change
 from unbraid.latent.programmes.noise import shared_noise
 from unbraid.latent.programmes.readoff import noise_terms
 
@@ -21,11 +21,10 @@ def test_a_change_of_variance_that_leaks_into_another_read_out_is_no_cut():
     rng, contexts = np.random.default_rng(0), np.repeat([0, 1, 2], 100_000)
     rows = rng.normal(size=(len(contexts), 2))
     rows[contexts == 2, 1] *= 2
-    cuts = find_cuts(
+    change = measure_change(
         lambda function, basis: function(rows @ basis, contexts),
         np.array([[1, 0.03], [0, 1]]),
-        np.ones(2),
         np.array([UNHIT, 0, 1]),
-        np.array([[0, 0], [0.5, 0]]),
     )
+    cuts = find_cuts(change, np.ones(2), np.array([[0, 0], [0.5, 0]]))
     assert abs(cuts.taken[1, 0]) < 3 * cuts.errors[1, 0]

@@ -14,6 +14,7 @@ from unbraid.fit.latent.assembly import assemble
 from unbraid.fit.latent.combinations import numbered_parts
 from unbraid.fit.latent.notes import control_cautions, small_contexts
 from unbraid.latent.estimate import LatentOptions
+from unbraid.latent.programmes.dense import Counts
 from unbraid.latent.programmes.estimate import (
     FEW_FEATURES,
     ProgrammeEstimate,
@@ -34,22 +35,22 @@ def by_programmes(
     experiment: Experiment, options: LatentOptions, control: str | None
 ) -> LatentModel | None:
     """None where gene sets abstain, and covariances can decide alone."""
-    optional = experiment.has_moments and not experiment.is_pooled
-    if options.soft or options.method == "projection":
-        if optional:
+    # The covariances of counts move with their means, so alone they would give false edges.
+    values = experiment.like_covariances
+    if options.method == "projection":
+        if experiment.has_moments and not experiment.is_pooled:
             return None
         raise InputError(
-            "Soft interventions and the projection method need a covariance for each context, "
-            "which effects alone and rows with several guides do not give. Use the defaults."
+            "The projection method needs a covariance for each context, which effects alone and "
+            "rows with several guides do not give. Use the default `method`."
         )
     one_each = options.n_latents == len(experiment.contexts) - 1
-    if experiment.exact or (optional and (one_each or len(experiment.features) < FEW_FEATURES)):
+    few = len(experiment.features) < FEW_FEATURES
+    if experiment.exact or (values and (options.soft or one_each or few)):
         return None
     experiment = experiment.against(control or _central(experiment))
     small = experiment.counts < MIN_ROWS
     contrasts, aimed = _without(experiment.contrasts, small), _aimed(experiment)
-    # The covariances of counts move with their means, so alone they would give false leads.
-    values = optional and not experiment.is_counts
     if values and not are_sparse(contrasts, options.fdr):
         return None
     parts = numbered_parts(experiment, np.flatnonzero(~small))
@@ -61,7 +62,7 @@ def by_programmes(
             parts,
             within,
             fdr=options.fdr,
-            whole_cuts=options.interventions == "perfect",
+            interventions=options.interventions,
             most=options.n_latents,
             least_p_values=np.nan_to_num(experiment.shift_p_values)
             if experiment.has_replicates
@@ -116,6 +117,9 @@ def _within(experiment: Experiment) -> Within | None:
         experiment.pooled,
         float(experiment.counts.max() if experiment.is_pooled else experiment.counts.sum()),
         experiment.summarize if experiment.has_rows else None,
+        Counts(experiment.counts, experiment.summarize, experiment.covariances)
+        if experiment.is_counts
+        else None,
     )
 
 
@@ -192,21 +196,27 @@ def _cautions(
             "`n_latents` leaves out a programme that is moved by "
             f"{listing(model.contexts.index[found.beyond])}. Predictions lack it."
         )
-    if len(sums := model.latents.index[model.latents["intervened"] & ~model.latents["identified"]]):
+    names, targets = model.latents.index, model.contexts["target"]
+    if len(sums := names[names.isin(targets.iloc[found.on_sums])]):
         notes.append(
             f"{listing(sums)} is seen only in combinations of parts that were never run alone, so "
             "it may be several latents. Running those parts alone would settle it."
+        )
+    if (copies := found.forced & (found.results.q_values < options.fdr)).any():
+        notes.append(
+            f"{listing(targets.index[copies])} moves no programme of its own, and has a latent "
+            "only because `n_latents` asked for it. Edges at that latent are leads."
         )
     if len(model.nodes) < (options.n_latents or 0):
         notes.append(
             f"`n_latents` is {options.n_latents}, but the contexts move only "
             f"{counted(len(model.nodes), 'programme')}, and these data can show no other latent."
         )
-    dense = model.latents.index.isin(model.contexts["target"].iloc[found.on_dense])
-    if dense.any() and len(model.nodes) > 1:
+    dense = names[names.isin(targets.iloc[found.on_dense])]
+    if len(dense) and len(names) > 1:
         notes.append(
-            f"{listing(model.latents.index[dense])} moves no clear set of features, so gene sets "
-            "cannot show its causes. A missing edge into it says nothing."
+            f"{listing(dense)} moves no clear set of features, so gene sets cannot show its "
+            "causes. A missing edge into it says nothing, and a weight is a lower bound in size."
         )
     if model.nodes and not experiment.has_moments:
         notes.append(

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import chdtri
 
-from unbraid.base.arrays import Bools, Floats
-from unbraid.latent.programmes import cuts
+from unbraid.base.arrays import Bools, Floats, Ints
+from unbraid.latent.programmes import cuts, dense
 from unbraid.latent.programmes.detect import LEAST_FEATURES, simes
 from unbraid.latent.programmes.find import Programmes, ScreenEffects, find_programmes
 from unbraid.latent.programmes.noise import Noise, shared_noise, solved
 from unbraid.latent.programmes.readoff import noise_terms, read_off
-from unbraid.latent.programmes.search import Graph, find_graph
+from unbraid.latent.programmes.search import Graph, edge_charge, find_graph
 from unbraid.latent.result.solution import ContextResults, Solution
 from unbraid.numerics.contrasts import Contrasts
 from unbraid.numerics.fdr import q_values
@@ -24,6 +24,11 @@ SPARSE = 0.45
 FEW_FEATURES = 24  # among fewer, the median says little, and there is no room for gene sets
 LEAST_VARIANCE = 1e-4  # of an effect, over its feature's typical one
 SPARE_FACTORS = 20  # for what varies between rows but no context moves
+FORCED = "{} moves no programme of its own, and has a latent only because one was asked for."
+SUM = (
+    "{} is seen only in combinations of parts that were never run alone. It may be several "
+    "latents, of which the two share one."
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class Within:
     pooled: Floats  # (p, p) the covariance within contexts
     rows: float
     summarize: cuts.Summarize | None  # a pass over them
+    counts: dense.Counts | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,8 @@ class ProgrammeEstimate:
     own_moved: Bools  # (K,) the contexts that move a feature that they aim at
     apart: Floats  # (K, p) the effects on single features, beyond the programmes; mostly 0
     on_dense: Bools  # (K,) the contexts that hit only programmes with no gene set
+    on_sums: Bools  # (K,) those that hit only programmes which may be sums of several
+    forced: Bools  # (K,) those that have a programme only because so many were asked for
     beyond: Bools  # (K,) the contexts that hit a programme which was not kept
 
 
@@ -73,7 +81,7 @@ def estimate_programmes(
     within: Within | None,
     *,
     fdr: float,
-    whole_cuts: bool,
+    interventions: str,
     most: int | None,
     least_p_values: Floats | float = 0.0,
 ) -> ProgrammeEstimate:
@@ -91,19 +99,41 @@ def estimate_programmes(
     )
     cut = cuts.whole_cuts(len(graph.weights))
     if within and within.summarize and graph.weights.size:
-        hits = np.count_nonzero(found.strengths, axis=1)
-        main = np.abs(found.strengths).argmax(axis=1)
-        node_of = np.select(
-            [found.beyond | (hits > 1), hits == 1], [cuts.SEVERAL, main], cuts.UNHIT
-        )
-        cut = cuts.find_cuts(
-            within.summarize, terms.unmixing, terms.variances, node_of, graph.weights
-        )
-    if whole_cuts:
-        cut = replace(cut, share=np.ones_like(cut.share))
+        change = cuts.measure_change(within.summarize, terms.unmixing, _node_of(found))
+        cut = cuts.find_cuts(change, terms.variances, graph.weights)
+    if within and within.counts and len(graph.sparse) > 1 and not graph.sparse.all():
+        graph = _with_dense_children(screen, found, graph, noise, within.counts)
+    # A dense programme's weights are themselves what is cut.
+    cut = replace(cut, share=np.where(graph.sparse & (interventions != "perfect"), cut.share, 1))
     mean = within.mean + found.rebased.baseline if within else np.zeros(len(found.unit))
-    solution = read_off(mean, noise, terms, graph, found.strengths, found.single, cut)
+    doubts, soft = _doubts(found), interventions == "soft"
+    solution = read_off(mean, noise, terms, graph, found.strengths, doubts, cut, soft=soft)
     return _judged(screen, noise, found, graph, solution, fdr)
+
+
+def _node_of(found: Programmes) -> Ints:
+    """(K,) the one programme that each context hits."""
+    hits, main = np.count_nonzero(found.strengths, axis=1), np.abs(found.strengths).argmax(axis=1)
+    return np.select([found.beyond | (hits > 1), hits == 1], [cuts.SEVERAL, main], cuts.UNHIT)
+
+
+def _with_dense_children(
+    screen: ScreenEffects, found: Programmes, graph: Graph, noise: Noise, counts: dense.Counts
+) -> Graph:
+    node_of, control = _node_of(found), screen.contrasts.control
+    # Cells that escape a context also differ from the rest in the features that it moves apart.
+    used = np.count_nonzero((screen.aimed | found.strays)[node_of >= 0], axis=0) == 0
+    unmixing = dense.blind_unmixing(found.profiles.values * found.unit, noise, used)
+    if unmixing is None:
+        return graph
+    change = dense.measure_change(counts, unmixing, node_of, control)
+    return dense.with_cut_edges(graph, change, edge_charge(found.profiles))
+
+
+def _doubts(found: Programmes) -> list[str]:
+    """For each programme, why it is not identified, or nothing."""
+    reasons = np.select([found.forced, ~found.single], [FORCED, SUM], "")
+    return [str(reason).format(f"{{{j}}}") for j, reason in enumerate(reasons)]
 
 
 def _with_finite_errors(contrasts: Contrasts) -> Contrasts:
@@ -168,4 +198,8 @@ def _judged(
         distortion=np.zeros(len(hit)),
     )
     on_dense = hit & ~found.strengths[:, graph.sparse].any(axis=1)
-    return ProgrammeEstimate(solution, results, own_moved, left * apart, on_dense, found.beyond)
+    on_sums = hit & ~found.strengths[:, found.single].any(axis=1)
+    forced = hit & found.strengths[:, found.forced].any(axis=1)
+    return ProgrammeEstimate(
+        solution, results, own_moved, left * apart, on_dense, on_sums, forced, found.beyond
+    )

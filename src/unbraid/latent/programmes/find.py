@@ -57,10 +57,14 @@ class Programmes:
     unit: Floats  # (p,) the profiles'
     beyond: Bools  # (K,) the contexts that hit a programme which was not kept
     single: Bools  # (d,) false for one that may be the sum of several parts' programmes
+    forced: Bools  # (d,) one that is kept apart only because so many were asked for
 
 
 def find_programmes(screen: ScreenEffects, fdr: float, most: int | None = None) -> Programmes:
-    """All are found before the `most` strongest are kept, so that the rest do not leak in."""
+    """All are found before the `most` strongest are kept, so that the rest do not leak in.
+
+    If `most` is one for each context that was measured, each gets its own whatever is found.
+    """
     contrasts = screen.contrasts
     quiet = movement(contrasts.z_scores, screen.aimed, screen.factors).programme > QUIET
     rebased = _rebased(screen, quiet)
@@ -70,7 +74,7 @@ def find_programmes(screen: ScreenEffects, fdr: float, most: int | None = None) 
     units = _units(screen, rebased, moved, fdr)
     found = grouping.group(units.scores, family_wise, screen.factors)
     unit = np.sqrt(np.median(contrasts.variance, axis=0))
-    profiles = _profiles(screen, rebased, units, found, unit)
+    profiles = _profiles(screen, rebased, units, found.slopes, found.strays, unit)
 
     hits, strays = np.zeros((len(quiet), len(found.patterns)), bool), np.zeros_like(screen.aimed)
     hits[units.contexts], strays[units.contexts] = found.slopes != 0, found.strays
@@ -79,12 +83,46 @@ def find_programmes(screen: ScreenEffects, fdr: float, most: int | None = None) 
     moved = replace(moved, programme=np.minimum(moved.programme, p_values))
     for k, parts in screen.parts.items():
         hits[k] |= hits[[part for part in parts if part >= 0]].any(axis=0)
+    measured = ~screen.unknown.all(axis=1) & (np.arange(len(hits)) != contrasts.control)
+    if most == measured.sum():
+        return _one_each(screen, rebased, moved, unit, hits, np.flatnonzero(measured).tolist())
     strengths = _strengths(screen, rebased, profiles, unit, hits, strays)
     kept = replace(profiles, values=profiles.values[:most], variance=profiles.variance[:most])
     beyond = np.count_nonzero(strengths[:, len(kept.values) :], axis=1) > 0
     lumps = [k for k, parts in screen.parts.items() if sum(part < 0 for part in parts) > 1]
     single = np.count_nonzero(np.delete(strengths[:, :most], lumps, axis=0), axis=0) > 0
-    return Programmes(moved, rebased, strengths[:, :most], strays, kept, unit, beyond, single)
+    return Programmes(
+        moved,
+        rebased,
+        strengths[:, :most],
+        strays,
+        kept,
+        unit,
+        beyond,
+        single,
+        np.zeros_like(single),
+    )
+
+
+def _one_each(
+    screen: ScreenEffects,
+    rebased: Rebased,
+    moved: Movement,
+    unit: Floats,
+    hits: Bools,
+    contexts: list[int],
+) -> Programmes:
+    """A programme for each of `contexts`. By their `hits`, some may be noise, copies or sums."""
+    units = _as_units(screen, rebased, contexts, {})
+    strengths = 1.0 * (np.arange(len(hits))[:, None] == contexts)
+    none = np.zeros_like(screen.aimed)
+    profiles = _profiles(screen, rebased, units, strengths[contexts], none[contexts], unit)
+    alone = hits & (hits.sum(axis=1) == 1)[:, None]
+    distinct = alone[contexts] @ (alone.sum(axis=0) == 1)
+    single = np.ones(len(contexts), bool)
+    return Programmes(
+        moved, rebased, strengths, none, profiles, unit, none[:, 0], single, ~distinct
+    )
 
 
 def _rebased(screen: ScreenEffects, quiet: Bools) -> Rebased:
@@ -115,7 +153,7 @@ class _Units:
 
 def _units(screen: ScreenEffects, rebased: Rebased, moved: Movement, fdr: float) -> _Units:
     """Those that move more than their own features. Even one other may be a programme's."""
-    own, effects, scores = screen.contrasts.variance, rebased.effects, rebased.scores
+    own, effects = screen.contrasts.variance, rebased.effects
     p_values = np.where(np.arange(len(own)) == screen.contrasts.control, np.nan, moved.beyond_own)
     active, remainders = q_values(moved.programme) < fdr, {}
     for k, parts in screen.parts.items():
@@ -128,7 +166,16 @@ def _units(screen: ScreenEffects, rebased: Rebased, moved: Movement, fdr: float)
             score[screen.left_out[[k, *acting]].any(axis=0)] = np.nan
             remainders[k] = rest, variance, score
             p_values[k] = programme_p_values(score[None], screen.factors)[0]
-    contexts = np.flatnonzero(q_values(p_values) < fdr).tolist()
+    return _as_units(screen, rebased, np.flatnonzero(q_values(p_values) < fdr).tolist(), remainders)
+
+
+def _as_units(
+    screen: ScreenEffects,
+    rebased: Rebased,
+    contexts: list[int],
+    remainders: Mapping[int, tuple[Floats, Floats, Floats]],
+) -> _Units:
+    own, effects, scores = screen.contrasts.variance, rebased.effects, rebased.scores
     rows = [remainders.get(k, (effects[k], own[k], scores[k])) for k in contexts]
     rest, variance, score = np.reshape(rows, (len(rows), 3, own.shape[1])).transpose(1, 0, 2)
     out = screen.left_out[contexts] | np.isnan(score)
@@ -136,15 +183,20 @@ def _units(screen: ScreenEffects, rebased: Rebased, moved: Movement, fdr: float)
 
 
 def _profiles(
-    screen: ScreenEffects, rebased: Rebased, units: _Units, found: grouping.Grouping, unit: Floats
+    screen: ScreenEffects,
+    rebased: Rebased,
+    units: _Units,
+    slopes: Floats,
+    strays: Bools,
+    unit: Floats,
 ) -> Profiles:
     """Each programme's effects, as its strongest context has them, from those that hit it alone."""
     errors = np.median(np.sqrt(units.variance + rebased.variance) / unit, axis=1)
-    alone = np.count_nonzero(found.slopes, axis=1) == 1
-    slopes = (found.slopes * np.where(alone, errors, 0)[:, None]).T
+    alone = np.count_nonzero(slopes, axis=1) == 1
+    slopes = (slopes * np.where(alone, errors, 0)[:, None]).T
     if slopes.size:
         slopes /= np.take_along_axis(slopes, np.abs(slopes).argmax(axis=1)[:, None], axis=1)
-    precision = np.where(found.strays, 0, 1 / units.variance)
+    precision = np.where(strays, 0, 1 / units.variance)
     weight = slopes**2 @ precision
     seen, weight = weight > 0, np.where(weight > 0, weight, 1)
     values = slopes @ (units.effects * precision) / weight / unit

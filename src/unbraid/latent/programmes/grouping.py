@@ -19,6 +19,7 @@ from unbraid.limits import MAX_LATENTS
 # since effects are not linear. This is the relative error that is put down to that.
 DISTORTION = 0.2
 OFF_TARGET = 5  # features that one guide may move apart from its programme
+FEATURES_A_STRAY = 8  # in a small panel, more than that would be much of a programme
 STRAY = 4.0  # standard errors from which a feature is taken to be one of those
 CLEAR = 4.0  # standard errors at which a context is said to move a pattern
 LEVEL = 1e-3  # at which what is left of a context is said to be a programme of its own
@@ -199,7 +200,7 @@ def standing_out(values: Floats, variance: Floats) -> Floats:
 def _strays(residual: Floats, values: Floats, fitted: Floats, most: int) -> Bools:
     """The few worst features, unless they are most of both sides, which then simply differ."""
     strays = np.zeros(len(residual), bool)
-    count = min(most, len(residual))
+    count = min(most, len(residual) // FEATURES_A_STRAY)
     worst = np.argpartition(-np.abs(residual), count - 1)[:count]
     strays[worst] = np.abs(residual[worst]) > STRAY
     mostly = [side[strays] @ side[strays] > side @ side / 2 for side in (values, fitted)]

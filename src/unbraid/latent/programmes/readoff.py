@@ -1,10 +1,11 @@
 """From programmes and their graph to latents: their scale, read-out and equations."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from unbraid.base.arrays import Bools, Floats
+from unbraid.base.arrays import Floats
 from unbraid.latent.programmes.cuts import Cuts
 from unbraid.latent.programmes.edges import judged_edges
 from unbraid.latent.programmes.noise import Noise, solved
@@ -64,10 +65,12 @@ def read_off(
     terms: NoiseTerms,
     graph: Graph,
     strengths: Floats,
-    single: Bools,
+    doubts: Sequence[str],
     cuts: Cuts,
+    *,
+    soft: bool,
 ) -> Solution:
-    """`single` marks the programmes that cannot be a sum of several."""
+    """`doubts` has for each programme the reason why it is not identified, if there is one."""
     weights, size = graph.weights, len(graph.weights)
     total = np.linalg.inv(np.eye(size) - weights)
     roots = (terms.loadings / noise.spread).T * np.sqrt(terms.variances)
@@ -88,8 +91,8 @@ def read_off(
         weights=weights,
         variances=terms.variances,
         mechanisms=_mechanisms(weights, terms.variances, variance, strengths, cuts),
-        edges=judged_edges(graph, cuts, variance, single),
-        identified=single,
+        edges=judged_edges(graph, cuts, variance, doubts, ancestry=soft),
+        identified=np.array([not doubt for doubt in doubts], bool) & ~(soft & weights.any(axis=1)),
     )
 
 

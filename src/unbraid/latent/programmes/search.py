@@ -110,12 +110,11 @@ def find_graph(profiles: Profiles) -> Graph:
     alone, known = unlinked(profiles)
     sparse = np.array([has_gene_set(profiles, family) for family in alone], bool)
     search = _Search(profiles, known, MISFITS[1], edge_charge(profiles), sparse)
+    search = _with_hidden_gene_sets(search, alone)
     d, order = len(alone), _first_order(search, alone)
     families = list(alone)
     for place, j in enumerate(order):
         families[j] = _selected(search, j, alone[j], order[:place])
-        # A programme above many others may move most features, and yet have few of its own.
-        sparse[j] |= has_gene_set(profiles, families[j])
     families, _ = _turned(search, families, alone)
     # A missing edge passes for misfit, so that is estimated between two rounds of choosing again.
     search, families = _chosen_again(search, families)
@@ -128,7 +127,17 @@ def find_graph(profiles: Profiles) -> Graph:
         children = list(family.children)
         weights[children, j], errors[children, j] = family.weights, search.errors(j, family)
         nested[children, j] = search.following(j, family)[0]
-    return Graph(weights, errors, nested, direction, search.known, search.misfit, sparse)
+    return Graph(weights, errors, nested, direction, search.known, search.misfit, search.sparse)
+
+
+def _with_hidden_gene_sets(search: _Search, alone: list[Family]) -> _Search:
+    """A programme above many others may move most features, and yet have few of its own."""
+    sparse, everyone = search.sparse.copy(), list(range(len(alone)))
+    for j in np.flatnonzero(~sparse).tolist():
+        sparse[j] = has_gene_set(search.profiles, _selected(search, j, alone[j], everyone))
+    if (sparse == search.sparse).all():
+        return search
+    return _with_hidden_gene_sets(replace(search, sparse=sparse), alone)
 
 
 def _chosen_again(search: _Search, families: list[Family]) -> tuple[_Search, list[Family]]:
@@ -245,7 +254,7 @@ def _turned(
     if judge_only:
         families = [search.fit(j, old.children, old) for j, old in enumerate(families)]
     for parent, child in product(range(d), repeat=2):
-        if child not in families[parent].children or not search.sparse[parent]:
+        if child not in families[parent].children or not (judge_only or search.sparse[parent]):
             continue
         others = _adjacency(families)
         others[parent, child] = False

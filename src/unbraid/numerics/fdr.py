@@ -22,3 +22,12 @@ def q_values(p_values: Floats, n_tests: int | None = None) -> Floats:
         adjusted[at] = np.minimum.accumulate(scaled)
         least = adjusted[at[-1]]
     return adjusted
+
+
+def simes(ascending: Floats, n_tests: int, first: int = 1) -> Floats:
+    """Simes' p-value that fewer than `first` of `n_tests` are real. It holds if they correlate.
+
+    The last axis has the smallest p-values in order, and any NaN after them.
+    """
+    scaled = ascending * n_tests / np.arange(1, ascending.shape[-1] + 1)
+    return np.fmin.reduce(scaled[..., first - 1 :], axis=-1, initial=1.0)

@@ -10,10 +10,12 @@ import numpy as np
 from scipy.special import chdtrc, ndtr
 
 from unbraid.base.arrays import Bools, Floats
+from unbraid.numerics.fdr import simes
 
 NEIGHBOURS = 2  # features that a guide may move only because they lie beside its own
 LEAST_FEATURES = NEIGHBOURS + 1  # of a programme
 RANKS = 50  # of the largest scores; a programme with more shows in the shared factors
+RUN = 500  # contexts that are worked on at once: a table of them all is large
 BOUND = 3.0  # standard errors: no one feature may count for more in a test of many
 
 
@@ -39,28 +41,34 @@ class Movement:
 
 def movement(scores: Floats, aimed: Bools, factors: Floats) -> Movement:
     """`aimed` marks each context's own features, and `factors` is `F`, (p, m)."""
-    largest = np.max(np.abs(scores), axis=1, where=aimed, initial=0)
-    own = np.minimum(2 * ndtr(-largest) * np.maximum(aimed.sum(axis=1), 1), 1)
-    rest = np.where(aimed, np.nan, scores)
-    return Movement(own, simes(rest, 1), programme_p_values(rest, factors))
+    found = np.empty((3, len(scores)))
+    for run in runs(len(scores)):
+        largest = np.max(np.abs(scores[run]), axis=1, where=aimed[run], initial=0)
+        own = np.minimum(2 * ndtr(-largest) * np.maximum(aimed[run].sum(axis=1), 1), 1)
+        rest = np.where(aimed[run], np.nan, scores[run])
+        found[:, run] = own, by_rank(rest, 1), programme_p_values(rest, factors)
+    return Movement(*found)
+
+
+def runs(contexts: int) -> list[slice]:
+    return [slice(start, start + RUN) for start in range(0, contexts, RUN)]
 
 
 def programme_p_values(scores: Floats, factors: Floats) -> Floats:
     """A programme shows as a few large scores, or as many small ones along the shared factors."""
-    by_rank = simes(scores, LEAST_FEATURES)
+    few_large = by_rank(scores, LEAST_FEATURES)
     if not factors.size:
-        return by_rank
-    return np.minimum(2 * np.minimum(by_rank, _along_factors(scores, factors)), 1)
+        return few_large
+    return np.minimum(2 * np.minimum(few_large, _along_factors(scores, factors)), 1)
 
 
-def simes(scores: Floats, first: int) -> Floats:
-    """Simes' test from the `first` largest score on. It holds when features are correlated."""
+def by_rank(scores: Floats, first: int) -> Floats:
+    """Simes' test from the `first` largest score on."""
     size = np.nan_to_num(np.abs(scores), posinf=np.finfo(float).max)
     width = size.shape[-1]
     count = min(RANKS + first, width)
     top = -np.sort(np.partition(-size, count - 1, axis=-1)[..., :count], axis=-1)
-    p_values = 2 * ndtr(-top) * width / np.arange(1, count + 1)
-    return p_values[..., first - 1 :].min(axis=-1, initial=1.0)
+    return simes(2 * ndtr(-top), width, first)
 
 
 def own_noise(factors: Floats) -> Floats:

@@ -8,7 +8,7 @@ from scipy.special import chdtri
 
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.latent.programmes import cuts, dense
-from unbraid.latent.programmes.detect import LEAST_FEATURES, simes
+from unbraid.latent.programmes.detect import LEAST_FEATURES, by_rank, runs
 from unbraid.latent.programmes.find import Programmes, ScreenEffects, find_programmes
 from unbraid.latent.programmes.noise import Noise, shared_noise, solved
 from unbraid.latent.programmes.readoff import noise_terms, read_off
@@ -59,7 +59,7 @@ def are_sparse(contrasts: Contrasts, fdr: float) -> bool:
     scores = contrasts.z_scores
     if not np.isfinite(scores).all():
         return False
-    squares = scores[simes(scores, 1) * len(scores) < fdr] ** 2
+    squares = scores[by_rank(scores, 1) * len(scores) < fdr] ** 2
     typical = np.median(squares, axis=1) / chdtri(1, 0.5) - 1
     return bool(typical.sum() < SPARSE * np.sum(squares.mean(axis=1) - 1))
 
@@ -150,7 +150,7 @@ def _noise(contrasts: Contrasts, within: Within | None, fdr: float) -> Noise:
     if within is None:
         errors = np.sqrt(np.median(contrasts.std_error**2, axis=0))
         return Noise(errors, np.zeros((len(errors), 0)))
-    moving = int(np.sum(simes(contrasts.z_scores, LEAST_FEATURES) < fdr))
+    moving = int(np.sum(by_rank(contrasts.z_scores, LEAST_FEATURES) < fdr))
     return shared_noise(within.pooled, within.rows, SPARE_FACTORS + moving)
 
 
@@ -169,21 +169,24 @@ def _judged(
     others = np.arange(len(hit)) != contrasts.control
     q = q_values(np.where(others, moved.anything, np.nan))
     own_moved = q_values(np.where(aimed.any(axis=1), moved.own, np.nan)) < fdr
-    errors = np.sqrt(contrasts.variance + found.rebased.variance)
-    left = effects - found.strengths @ graph.total.mean * found.unit
-
-    def departure(scores: Floats) -> Departure:
-        squares = np.sum(solved(noise.factors, noise.own, scores) * scores, axis=1)[None]
-        degrees = np.full(squares.shape, float(scores.shape[1]))
-        return Departure(squares, degrees, degrees)
-
-    change = departure(scores * ~(hit[:, None] & (aimed | found.strays)))
-    sizes = np.sqrt(change.size) * np.median(errors / noise.spread, axis=1)
-    before, after = (departure((v / errors * ~screen.left_out)[hit]) for v in (effects, left))
+    left = effects - found.strengths @ (graph.total.mean * found.unit)
+    squares, widths = np.empty((3, 1, len(hit))), np.empty(len(hit))
+    for run in runs(len(hit)):
+        errors = np.sqrt(contrasts.variance[run] + found.rebased.variance)
+        moves = scores[run] * ~(hit[run, None] & (aimed[run] | found.strays[run]))
+        precision = ~screen.left_out[run] / errors
+        for square, z in zip(
+            squares, (moves, effects[run] * precision, left[run] * precision), strict=True
+        ):
+            square[0, run] = np.vecdot(solved(noise.factors, noise.own, z), z)
+        widths[run] = np.median(errors / noise.spread, axis=1)
+    degrees = np.full(squares.shape[1:], float(scores.shape[1]))
+    sizes = np.sqrt(Departure(squares[0], degrees, degrees).size) * widths
+    before, after = (Departure(v[:, hit], degrees[:, hit], degrees[:, hit]) for v in squares[1:])
     explained, fit_p_values = np.full((2, len(hit)), np.nan)
     explained[hit], fit_p_values[hit] = after.explained(before), after.p_values
     placed = hit | found.beyond
-    alone = (scores**2 > chdtri(1, fdr / aimed.shape[1])) & (q < fdr)[:, None]
+    alone = (np.abs(scores) > np.sqrt(chdtri(1, fdr / aimed.shape[1]))) & (q < fdr)[:, None]
     apart = aimed & own_moved[:, None] | np.where(placed[:, None], found.strays, alone)
     # What is neither in a programme nor on any one feature had to pass for the whole family.
     unplaced = others & ~placed & ~apart.any(axis=1)
@@ -200,6 +203,7 @@ def _judged(
     on_dense = hit & ~found.strengths[:, graph.sparse].any(axis=1)
     on_sums = hit & ~found.strengths[:, found.single].any(axis=1)
     forced = hit & found.strengths[:, found.forced].any(axis=1)
+    left *= apart
     return ProgrammeEstimate(
-        solution, results, own_moved, left * apart, on_dense, on_sums, forced, found.beyond
+        solution, results, own_moved, left, on_dense, on_sums, forced, found.beyond
     )

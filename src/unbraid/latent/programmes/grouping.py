@@ -12,7 +12,13 @@ from scipy.special import chdtrc, ndtr, ndtri
 
 from unbraid.base.arrays import Bools, Floats
 from unbraid.base.errors import InputError
-from unbraid.latent.programmes.detect import BOUND, NEIGHBOURS, own_noise, programme_p_values, simes
+from unbraid.latent.programmes.detect import (
+    BOUND,
+    NEIGHBOURS,
+    by_rank,
+    own_noise,
+    programme_p_values,
+)
 from unbraid.limits import MAX_LATENTS
 
 # Guides of different strength move a programme's features in slightly different proportions,
@@ -171,7 +177,7 @@ def match(
     errors = np.sqrt(weights**2 @ own_noise(factors) + np.sum((weights @ factors) ** 2, axis=1))
     explained = float(np.sum((fitted**2 - noise + 1)[kept]))
     left = max(float(np.sum(((values - fitted) ** 2 - noise)[kept])), 0.0)
-    few_large = float(simes(residual * known, 1 + max(int(strays.sum()), NEIGHBOURS)))
+    few_large = float(by_rank(residual * known, 1 + max(int(strays.sum()), NEIGHBOURS)))
     return Match(
         slopes,
         bool((np.abs(slopes) > CLEAR * errors).all() and errors.all()),

@@ -14,7 +14,7 @@ from unbraid.base.rounding import rounded
 from unbraid.experiment.effects import Effects
 from unbraid.experiment.experiment import Experiment
 from unbraid.model.base import Model
-from unbraid.numerics.fdr import q_values
+from unbraid.numerics.fdr import q_values, simes
 
 ALL_PAIRS = 100_000  # up to this many are all kept: about 3 MB of a model file or a page
 MOST_PAIRS = 200_000  # of the significant ones, which keeps a page under 20 MB
@@ -73,7 +73,7 @@ def _measured(
     models: Callable[[], Iterable[Findings]],
 ) -> MeasuredEffects:
     """Each table is contexts x features."""
-    values, moves_any = estimate.to_numpy(float), q_values(_simes(p_value))
+    values, moves_any = estimate.to_numpy(float), q_values(_any_effect(p_value))
     detected = (q_value <= DETECTED) & (moves_any <= DETECTED)[:, None]
     kept = np.ones(values.shape, dtype=bool)
     if values.size > ALL_PAIRS:
@@ -98,11 +98,10 @@ def _measured(
     )
 
 
-def _simes(p_value: Floats) -> Floats:
+def _any_effect(p_value: Floats) -> Floats:
     """Each row's p-value for holding any effect at all."""
-    factors = p_value.shape[1] / np.arange(1, p_value.shape[1] + 1)
     # A row at a time, as a genome-wide table would otherwise be held four times over.
-    return np.array([np.fmin.reduce(np.sort(row) * factors, initial=1.0) for row in p_value])
+    return np.array([simes(np.sort(row), len(row)) for row in p_value])
 
 
 def _clearest(q_value: Floats, detected: Bools) -> Bools:

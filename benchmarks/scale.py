@@ -2,22 +2,24 @@
 
     python benchmarks/scale.py FOLDER [--cells 1000000] [--only file,rows,dask]
     python benchmarks/scale.py FOLDER --protocol genome-wide [--only file,screen,dask] [--quick]
-    python benchmarks/scale.py FOLDER --protocol many-guides [--quick]
+    python benchmarks/scale.py FOLDER --protocol many-guides|many-contexts [--quick]
 
-The first is a screen of 200 contexts; the others are variants of `ub.simulate.cells`. FOLDER keeps
-the simulated files, up to 4 GB for a million cells, for the next run. Every measurement is a fresh
-process with this one's thread settings, except that Dask workers have one thread.
+The first is a screen of 200 contexts; the others come from `ub.simulate`. FOLDER keeps the
+simulated files, up to 4 GB for a million cells, for the next run. Every measurement is a fresh
+process with this one's thread settings, except that Dask has two workers of one thread, and its
+client and yardstick have two threads. A GB is 10^9 bytes.
 """
 
 import argparse
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -39,7 +41,13 @@ QUICK = {
     },
     "many guides": {"n_latents": 4, "density": 0.5, "guides": 8, "n_inert": 30, "n_features": 400},
 }
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+WORKERS = 2
+MOST_CONTEXTS, SMALL_CONTEXT = 20_000, 15
+
+
+def threads(count):
+    names = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+    return os.environ | dict.fromkeys(names, str(count))
 
 
 def planted_weights(rng):
@@ -184,30 +192,81 @@ def in_memory(path, variant, quick, reading):
     return rounded | found_in(model, truth_of(variant, quick))
 
 
-def measured(*command):
-    """Seconds, peak GB and output. This process imports nothing large, so adds nothing to it."""
-    start = time.perf_counter()
-    with subprocess.Popen([sys.executable, *map(str, command)], stdout=subprocess.PIPE) as child:
+def split_truth(kind, spare, quick):
+    """A truth with `spare` more control rows than usual, and a way to draw its rows and labels."""
+    import unbraid as ub
+
+    if kind == "counts":
+        truth = ub.simulate.cells(n_features=300, depth=600, control_ratio=8 + spare / 300)
+        return truth, lambda: ((cells := truth.sample()).counts, cells.labels)
+
+    def draw():
+        table = truth.sample(1000, n_control=8000 + spare).table
+        return table.iloc[:, 1:].to_numpy(), table["context"]
+
+    size = 10 if quick else 50
+    truth = ub.simulate.latent(n_latents=size, n_features=2 * size, density=2 / size, shift=2)
+    return truth, draw
+
+
+def simulate_split(path, kind, sizes, quick):
+    """For each of `sizes`, a column of that many labels, most of which are on control rows."""
+    import anndata
+    import numpy as np
+    import pandas as pd
+
+    truth, draw = split_truth(kind, spare := SMALL_CONTEXT * max(sizes), quick)
+    if not path.exists():
+        values, labels = draw()
+        rows, columns = np.flatnonzero(labels == truth.control)[:spare], {}
+        for size in sizes:
+            own = columns[f"of{size}"] = np.array(labels, object)
+            own[rows] = [f"split{k}" for k in np.arange(spare) % (size - labels.nunique())]
+        obs = pd.DataFrame(columns, dtype="category").rename(index=str)
+        anndata.AnnData(values, obs).write_h5ad(path)
+    return truth.control
+
+
+def split_recovery(model_path, kind, quick):
+    import unbraid as ub
+
+    model = ub.load(model_path)
+    false = sum(label.startswith("split") for label, node in model.targets.items() if node)
+    return found_in(model, split_truth(kind, 0, quick)[0]) | {"false contexts": false}
+
+
+def gigabytes(usage):
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def own_usage():
+    """This process's CPU seconds and peak GB."""
+    return time.process_time(), gigabytes(resource.getrusage(resource.RUSAGE_SELF))
+
+
+def measured(*command, env=None):
+    """Seconds, peak GB and output. The peak starts from this process's, which stays small."""
+    start, command = time.perf_counter(), [sys.executable, *map(str, command)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=env) as child:
         output = child.stdout.read()
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         sys.exit(f"failed: {command}")
-    unit = 1 if sys.platform == "darwin" else 1024
-    return time.perf_counter() - start, usage.ru_maxrss * unit / 1e9, output
+    return time.perf_counter() - start, gigabytes(usage), output
 
 
-def step(function, *arguments):
+def step(function, *arguments, env=None):
     """Run one of this file's functions in a process of its own."""
     call = json.dumps([function.__name__, *arguments], default=str)
-    seconds, memory, output = measured(__file__, "--step", call)
+    seconds, memory, output = measured(__file__, "--step", call, env=env)
     return seconds, memory, json.loads(output)
 
 
-def fit(path, reading=READING, command="latent"):
+def fit(path, reading=READING, command="latent", env=None):
     """File to report, through the command line."""
     options = [word for name, value in reading.items() for word in (f"--{name}", value)]
-    output = path.with_suffix(f".{command}")
-    return measured("-m", "unbraid", command, path, *options, "-o", output)[:2]
+    output = path.with_suffix(".dask" if "scheduler" in reading else f".{command}")
+    return measured("-m", "unbraid", command, path, *options, "-o", output, env=env)[:2]
 
 
 @contextmanager
@@ -221,7 +280,7 @@ def cluster(n_workers):
         def start(*arguments):
             process = subprocess.Popen(
                 [sys.executable, "-m", "dask", *arguments, *common, "--no-dashboard"],
-                env=os.environ | ONE_THREAD,
+                env=threads(1),
                 cwd=folder,
                 stderr=subprocess.DEVNULL,
             )
@@ -238,21 +297,51 @@ def cluster(n_workers):
         yield client, workers
 
 
-def on_dask(path, reading=READING):
-    import numpy as np
+def gap(model, local):
+    """The largest in the weights and the readout."""
+    if model.targets != local.targets:
+        return "other targets"
+    parts = model.adjacency - local.adjacency, model.readout - local.readout
+    return f"{max(abs(part).to_numpy().max(initial=0) for part in parts):.1e}"
 
+
+def saved_gap(path):
+    import unbraid as ub
+
+    return gap(*(ub.load(path.with_suffix(run) / "model.json") for run in (".dask", ".latent")))
+
+
+def command_on_dask(path, reading):
+    """`unbraid latent --scheduler`: its seconds, each process's peak GB, and the most that they
+    held at one moment."""
+    import psutil
+
+    done, together = threading.Event(), [0.0]
+
+    def watch():
+        while not done.wait(0.05):
+            with suppress(psutil.NoSuchProcess):
+                sizes = [child.memory_info().rss for child in psutil.Process().children()]
+                together.append(sum(sizes) / 1e9)
+
+    with cluster(WORKERS) as (client, _):
+        threading.Thread(target=watch, daemon=True).start()
+        reading |= {"scheduler": client.scheduler.address}
+        seconds, memory = fit(path, reading, env=threads(WORKERS))
+        done.set()
+        workers = [peak for _, peak in client.run(own_usage).values()]
+        peaks = {"client": memory, "scheduler": client.run_on_scheduler(own_usage)[1]}
+    peaks |= {f"worker {number}": peak for number, peak in enumerate(workers, 1)}
+    return seconds, peaks | {"sum": sum(peaks.values()), "most at once": max(together)}
+
+
+def on_dask(path):
     import unbraid as ub
 
     def run(client):
         start = time.perf_counter()
-        experiment = ub.read(path, **reading, client=client)
+        experiment = ub.read(path, **READING, client=client)
         return time.perf_counter() - start, ub.fit_latent(experiment)
-
-    def gap(model):
-        if model.targets != local.targets:
-            return "other targets"
-        parts = model.adjacency - local.adjacency, model.readout - local.readout
-        return f"{max(np.abs(part).to_numpy().max(initial=0) for part in parts):.1e}"
 
     _, local = run(None)
     with cluster(1) as (client, _):
@@ -265,8 +354,8 @@ def on_dask(path, reading=READING):
         "reading on one worker, s": round(one, 1),
         "on two, s": round(two, 1),
         "speed-up": round(one / two, 2),
-        "largest gap from the local weights and readout": gap(shared),
-        "with a worker killed": gap(survived),
+        "largest gap from the local weights and readout": gap(shared, local),
+        "with a worker killed": gap(survived, local),
     }
 
 
@@ -284,12 +373,34 @@ def genome_wide(path, quick, only):
         seconds, memory = fit(path, reading, "screen")
         print(f"`unbraid screen`, file to report: {seconds:.1f} s, {memory:.2f} GB")
     if "dask" in only:
-        print(f"Dask: {step(on_dask, path, reading)[2]}")
+        seconds, peaks = step(command_on_dask, path, reading)[2]
+        yardstick = step(gram, path, env=threads(WORKERS))[0]
+        print(f"`unbraid latent` on {WORKERS} Dask workers: {seconds:.1f} s")
+        print("  GB: " + ", ".join(f"{name} {peak:.2f}" for name, peak in peaks.items()))
+        print(f"  read and Gram matrix, {WORKERS} threads: {yardstick:.1f} s")
+        print(f"  ratio: {seconds / yardstick:.2f}")
+        model_path = path.with_suffix(".dask") / "model.json"
+        print(f"  {step(variant_recovery, model_path, 'genome-wide', quick)[2]}")
+        if "file" in only:
+            print(f"  largest gap from the local weights and readout: {step(saved_gap, path)[2]}")
 
 
 def many_guides(path, quick):
     reading = step(simulate_variant, path, "many guides", quick)[2]
     print(f"In memory: {step(in_memory, path, 'many guides', quick, reading)[2]}")
+
+
+def many_contexts(path, quick):
+    """The same rows under few labels and under many, which should give the same model."""
+    sizes = 200, MOST_CONTEXTS // (10 if quick else 1)
+    for kind in ("counts", "values"):
+        own = path.with_stem(f"{path.stem}-{kind}")
+        control = step(simulate_split, own, kind, sizes, quick)[2]
+        for size in sizes:
+            seconds, memory = fit(own, {"context": f"of{size}", "control": control})
+            print(f"{size:,} contexts of {kind}, file to report: {seconds:.1f} s, {memory:.2f} GB")
+            model_path = own.with_suffix(".latent") / "model.json"
+            print(f"  {step(split_recovery, model_path, kind, quick)[2]}")
 
 
 def main():
@@ -299,7 +410,7 @@ def main():
     parser.add_argument("--genes", type=int, default=2000)
     parser.add_argument("--contexts", type=int, default=200, help="at least 31")
     parser.add_argument("--only", default="file,rows,screen,dask")
-    parser.add_argument("--protocol", choices=["genome-wide", "many-guides"])
+    parser.add_argument("--protocol", choices=["genome-wide", "many-guides", "many-contexts"])
     parser.add_argument("--quick", action="store_true", help="a small copy of the protocol")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
@@ -307,8 +418,10 @@ def main():
         path = options.folder.absolute() / f"{options.protocol}{'-quick' * options.quick}.h5ad"
         if options.protocol == "genome-wide":
             genome_wide(path, options.quick, options.only)
-        else:
+        elif options.protocol == "many-guides":
             many_guides(path, options.quick)
+        else:
+            many_contexts(path, options.quick)
         return
 
     def screen(cells):

@@ -13,7 +13,7 @@ from benchmarks.scale import cluster
 from tests.containers import read_in
 from tests.screens import assert_measured_as, counts
 
-pytest.importorskip("distributed")
+distributed = pytest.importorskip("distributed")
 
 
 def test_workers_give_the_local_model_even_if_one_is_killed(tmp_path):
@@ -29,6 +29,11 @@ def test_workers_give_the_local_model_even_if_one_is_killed(tmp_path):
 
         shared = ub.read(path, **options, client=client.scheduler.address)
         assert_allclose(shared.resample(0).means, here.resample(0).means)
+
+        assert len(shared.source.parts) > 4
+        with distributed.get_task_stream(client) as stream:
+            shared.on(client).summarize(lambda scores, _: (len(scores),))
+        assert sum(task["key"].startswith("_fold_part") for task in stream.data) == 4
 
         def squares(doomed, scores, _):
             if os.getpid() == doomed:

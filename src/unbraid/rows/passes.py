@@ -1,9 +1,11 @@
 """A pass over a source: one function of a block, summed here or on Dask workers."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,7 +28,8 @@ from unbraid.sources.source import (
 
 Total = TypeVar("Total")
 
-FAN_IN = 4  # totals that one task merges; each may hold a p x p matrix
+# A task's total may hold several tables of contexts x features, so tasks are few, and pairs merge.
+TASKS_A_THREAD = 2
 CONNECT_SECONDS = 10
 
 
@@ -47,10 +50,9 @@ def fold(
     from dask import delayed
 
     # A fixed tree: the sum's rounding then does not depend on which worker finishes first.
-    level = _tasks(source, function, merge)
+    level = _tasks(_shared_out(source.parts, client), function, merge)
     while len(level) > 1:
-        groups = [level[i : i + FAN_IN] for i in range(0, len(level), FAN_IN)]
-        level = [delayed(partial(merged, merge))(group) for group in groups]
+        level = [delayed(partial(merged, merge))(level[i : i + 2]) for i in range(0, len(level), 2)]
     return _compute(level, client)[0] if level else None
 
 
@@ -59,7 +61,7 @@ def fold_parts(
 ) -> list[Total | None]:
     """The sum of `function` over each part."""
     if _distributed(source, client):
-        return _compute(_tasks(source, function, add), client)
+        return _compute(_tasks(source.parts, function, add), client)
     return [_fold_part(add, function, part.read, part.data) for part in source.parts]
 
 
@@ -164,7 +166,20 @@ def _distributed(source: Source, client: Any) -> bool:
     return lazy or (client is not None and not source.local)
 
 
-def _tasks(source: Source, function: Any, merge: Any) -> list[Any]:
+def _shared_out(parts: Sequence[Part], client: Any) -> Sequence[Part]:
+    """Runs of parts as one, a few for each thread that the cluster has now."""
+    if any(is_dask(part.data) for part in parts):
+        return parts
+    count = min(TASKS_A_THREAD * sum(client.nthreads().values()) or len(parts), len(parts))
+    bounds = np.linspace(0, len(parts), count + 1).round().astype(int).tolist()
+    return [Part(_in_turn, parts[start:stop]) for start, stop in pairwise(bounds)]
+
+
+def _in_turn(parts: Sequence[Part]) -> Iterator[Block]:
+    return chain.from_iterable(part.read(part.data) for part in parts)
+
+
+def _tasks(parts: Sequence[Part], function: Any, merge: Any) -> list[Any]:
     from dask import delayed
 
     # Partials keep Dask from searching the arguments; the function, with its arrays, is sent once.
@@ -173,7 +188,7 @@ def _tasks(source: Source, function: Any, merge: Any) -> list[Any]:
         delayed(partial(_fold_part, merge, read=part.read))(shared, data=part.data)
         if is_dask(part.data)
         else delayed(partial(_fold_part, merge, read=part.read, data=part.data))(shared)
-        for part in source.parts
+        for part in parts
     ]
 
 
@@ -184,7 +199,10 @@ def _returning(value: Any) -> Any:
 def _compute(tasks: list[Any], client: Any) -> list[Any]:
     import dask
 
-    return list(dask.compute(*tasks, scheduler=client))
+    with warnings.catch_warnings():
+        # What is scattered instead would be lost with the worker that holds it.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return list(dask.compute(*tasks, scheduler=client))
 
 
 def _fold_part(merge: Any, function: Any, read: Any, data: Any) -> Any:
@@ -196,4 +214,5 @@ def merged(merge: Any, totals: Iterable[Any]) -> Any:
     for total in totals:
         if total is not None:
             result = total if result is None else merge(result, total)
+        del total  # before the next is formed
     return result

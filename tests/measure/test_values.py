@@ -7,6 +7,7 @@ from statsmodels.regression.linear_model import OLS
 
 import unbraid as ub
 from tests.screens import assert_moments, in_small_blocks, measurements, reported
+from unbraid.measure.terms import scatters_by
 
 FEATURES = ["a", "b", "c"]
 
@@ -132,3 +133,24 @@ def test_a_spread_that_few_rows_link_to_the_control_is_known_to_be_uncertain():
     values += rng.normal(size=(2400, 2)) @ rng.normal(size=(2, 20))
     table = ub.check(ub.read(values, context=label, control=0, batch=noisy * 1))
     assert table["q_value"].min() > 0.001
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_feature_that_is_zero_in_a_context_and_the_control_has_not_moved():
+    label, well = np.arange(60) // 20, np.arange(60) // 10
+    values = np.c_[np.random.default_rng(0).normal(size=60), np.zeros(60)]
+    values[[45, 55], 1] = 2.5
+    found = ub.effects(ub.read(values, context=label, control=0, replicate=well))
+    assert found.p_value.loc["1", "x1"] == 1
+
+
+def test_small_contexts_are_multiplied_once_and_not_in_every_block(monkeypatch):
+    in_small_blocks(monkeypatch)
+    label, values = np.arange(120) % 20, np.random.default_rng(0).normal(size=(120, 9))
+    experiment, calls = ub.read(values, context=label), []
+    assert experiment.pooled.shape == (9, 9)
+    counted = lambda *arguments: calls.append(1) or scatters_by(*arguments)  # noqa: E731
+    monkeypatch.setattr("unbraid.measure.moments.scatters_by", counted)
+    literal = [np.cov(values[label == int(experiment.contexts[k])].T, bias=True) for k in (7, 2)]
+    assert_allclose(experiment.covariances(None, [7, 2]), literal)
+    assert len(calls) == 1

@@ -13,6 +13,7 @@ from unbraid.measure import composition
 from unbraid.measure.counting import Depth
 from unbraid.measure.counts import CountMeasurement, measure_counts
 from unbraid.measure.junk import without_junk
+from unbraid.measure.logged_depth import refuse_logged_depth
 from unbraid.measure.measurement import Measurement
 from unbraid.measure.moments import RowMoments
 from unbraid.measure.normalize import Normalizer, normalizer_of
@@ -85,11 +86,9 @@ def _counts(intake: Intake, columns: Ints) -> CountMeasurement:
     single = facts.rows * len(selected.columns) > SINGLE_PRECISION_COUNTS
     dtype, nothing = np.float32 if single else np.float64, np.zeros(0, dtype=np.intp)
     if rows.design.has_depth or selected.counted is None:
-        return measure_counts(
-            rows,
-            columns,
-            Depth(None, nothing, nothing, None, composition.precisions(facts, columns), dtype),
-        )
+        given = Depth(None, nothing, nothing, None, composition.precisions(facts, columns), dtype)
+        refuse_logged_depth(found := measure_counts(rows, columns, given))
+        return found
     if np.count_nonzero(facts.total[selected.counted]) < 2:
         raise InputError(
             f"{rows.source.origin} has counts of one gene, which cannot give its own depth. "

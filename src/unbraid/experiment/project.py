@@ -63,7 +63,7 @@ def project_blocks(
         layer_optional=layer is None,
         feature_names=feature_names,
         name_column=preparation.name_column,
-        **_design_columns(preparation),
+        **_design_columns(drawn := preparation.for_samples()),
     )
     if isinstance(data, Experiment):
         raise InputError(
@@ -74,6 +74,8 @@ def project_blocks(
     elif isinstance(data, np.ndarray) and data.ndim == 1 and data.size:
         data = data[None]
     source = open_source(data, request)
+    if drawn.depth_column in source.described:
+        preparation = drawn
     scorer = Scorer(preparation, source, mean.to_numpy(float), readout.to_numpy(float), check, logs)
     for block in passes.blocks(source, passes.connect(client)):
         index = _index(block, source.several)

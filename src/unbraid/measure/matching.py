@@ -12,7 +12,7 @@ from unbraid.measure.counting import Depth
 from unbraid.measure.counts import measure_counts
 from unbraid.measure.measurement import Measurement
 from unbraid.measure.normalize import Normalizer
-from unbraid.measure.preparation import Preparation
+from unbraid.measure.preparation import MIN_DEPTH_SHARE, Preparation
 from unbraid.measure.values import measure_values
 from unbraid.rows.counts import check_range, looks_like_counts
 from unbraid.rows.guards import guarded
@@ -21,7 +21,6 @@ from unbraid.rows.selection import require_distinct
 from unbraid.rows.survey import Columns, describe
 from unbraid.sources.source import Source
 
-MIN_DEPTH_SHARE = 0.9  # of the counts behind the depth; with less, the rest cannot stand for them
 JUDGED_ROWS = 30  # fewer say little about spread, and may all be one strong intervention
 JUDGED_CELLS = 100  # whole numbers in a row, before they are taken for raw counts
 # How far the median feature may be from anything in the fitted data, in its standard deviations.
@@ -29,6 +28,7 @@ SPREAD_RATIO = 5.0
 OFFSET = 15.0
 OFFSET_OF_A_FEW_ROWS = 100.0
 Z_SCORE_SLACK = 0.02
+DEPTH_RATIO = 10.0  # by which given depths may be too small for the counts
 
 
 def positions(features: tuple[str, ...], columns: tuple[str, ...], origin: str) -> Ints:
@@ -116,6 +116,10 @@ def measured_as(preparation: Preparation, rows: ChosenRows) -> Measurement:
         if preparation.depth_column and not rows.design.has_depth:
             raise lacks_depth(preparation, source.origin)
         counts = measure_counts(rows, normalizer.columns, depth_for(preparation, source))
+        if preparation.depth_column:
+            n_rows, depth, _ = counts.regression.patterns.totals.sum(axis=0)
+            total = counts.rates.sums[:, counts.at].sum(dtype=float)
+            check_depth(preparation, n_rows, depth, total, source.origin)
         return replace(counts, given_counting_variance=np.array(preparation.counting_variance))
     values = measure_values(rows, normalizer, preparation.equalize)
     mean = np.average(values.means, axis=0, weights=values.counts)
@@ -145,6 +149,20 @@ def check_raw(
     enough = strict and facts.nonzero[used].sum() >= JUDGED_CELLS
     if preparation.whole is False and enough and looks_like_counts(facts, used):
         raise _another_scale(origin, "these are raw counts, and the model's data was not")
+
+
+def check_depth(
+    preparation: Preparation, n_rows: float, depth: float, total: float, origin: str
+) -> None:
+    """Judge a column of depths by the rows' summed `depth`, over the typical one, and the `total`
+    of their counts. Shallow rows have few counts too."""
+    expected = depth * np.sum(1 / np.array(preparation.counting_variance))
+    if DEPTH_RATIO * depth < n_rows and total > DEPTH_RATIO * max(expected, 1):
+        raise _another_scale(
+            origin,
+            f"its {preparation.depth_column!r} is {total / expected:.3g} times too small for its "
+            "counts, as a logarithm would be",
+        )
 
 
 def check_scale(

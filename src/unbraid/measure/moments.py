@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.measure.counting import CountingNoise, CountResiduals
@@ -105,7 +106,13 @@ class RowMoments:
         if second.covariances is not None:
             stack = second.covariances[contexts]
             return stack if basis is None else basis.T @ stack @ basis
-        (scatters,) = self._fold(partial(_scatters, basis), contexts)
+        width = len(self.measurement.columns) if basis is None else basis.shape[1]
+        if self.counts[contexts].sum() < width * len(contexts):
+            # The rows take less room than their products, which every block would return anew.
+            scores, members = self._fold(partial(_listed, basis), contexts)
+            scatters = scatters_by(sparse.vstack(members, format="csr"), np.concatenate(scores))
+        else:
+            (scatters,) = self._fold(partial(_scatters, basis), contexts)
         stack = scatters.dense()
         stack /= np.maximum(self.counts[contexts], 1)[:, None, None]
         return stack if second.noise is None else second.noise.covariances(stack, basis, contexts)
@@ -229,6 +236,10 @@ def _dense(rows: Floats | Lowered) -> Floats:
 
 def _scatters(basis: Floats | None, residuals: Floats | Lowered, members: Csr) -> tuple[Any, ...]:
     return (scatters_by(members, _project(residuals, basis)),)
+
+
+def _listed(basis: Floats | None, residuals: Floats | Lowered, members: Csr) -> tuple[Any, ...]:
+    return [_project(residuals, basis)], [members]
 
 
 def _second_sums(each: bool, residuals: Floats | Lowered, members: Csr) -> tuple[Any, ...]:

@@ -8,6 +8,9 @@ from unbraid.base.errors import InputError
 from unbraid.rows.covariates import Covariate
 from unbraid.rows.design import Design
 
+MIN_DEPTH_SHARE = 0.9  # of the counts behind the depth; with less, the rest cannot stand for them
+DRAWN_DEPTH = "relative_depth"  # the column that stands for those genes in a model's own samples
+
 
 @dataclass(frozen=True)
 class Preparation:
@@ -44,6 +47,16 @@ class Preparation:
     def is_rates(self) -> bool:
         """Whether the features are the log rates of counts."""
         return bool(self.counting_variance)
+
+    def for_samples(self) -> "Preparation":
+        """For rows that a model drew, which have only its features. If those hold too little of
+        the depth, it is a column."""
+        features = set(self.features)
+        genes = zip(self.depth_features, self.depth_shares, strict=False)
+        if not self.depth_weights or sum(s for g, s in genes if g in features) >= MIN_DEPTH_SHARE:
+            return self
+        by_column = replace(self, depth_column=DRAWN_DEPTH, depth=1.0)
+        return replace(by_column, depth_features=(), depth_weights=(), depth_shares=())
 
     def with_covariates(self, design: Design, slopes: Floats) -> "Preparation":
         covariates = (*design.categorical, *design.numeric)

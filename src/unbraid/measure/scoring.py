@@ -8,7 +8,14 @@ from scipy import sparse
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.base.errors import InputError
 from unbraid.measure.counting import relative
-from unbraid.measure.matching import check_raw, check_scale, depth_for, lacks_depth, normalizer_for
+from unbraid.measure.matching import (
+    check_depth,
+    check_raw,
+    check_scale,
+    depth_for,
+    lacks_depth,
+    normalizer_for,
+)
 from unbraid.measure.normalize import take
 from unbraid.measure.preparation import Preparation
 from unbraid.measure.readout import LogReadout
@@ -94,7 +101,11 @@ class Scorer:
                 f"{block.place(bad[0])} has no usable depth in {self.preparation.depth_column!r}. "
                 "Correct it, or leave out the row."
             )
-        return given[kept] / (self.depth.typical or 1.0)
+        depths = given[kept] / (self.depth.typical or 1.0)
+        if self.check and depths.any():
+            total = take(raw, self.normalizer.columns).sum()
+            check_depth(self.preparation, len(depths), depths.sum(), total, self.origin)
+        return depths
 
     def _of_counts(self, raw: Matrix, depths: Floats, covariates: Csr) -> Floats:
         chosen, scores = take(raw, self.normalizer.columns), []

@@ -119,7 +119,7 @@ class ValueMeasurement(Measurement):
         uncertainty += between.uncertainty(contexts, control)
         total = by_rows + beyond_rows(contexts) + beyond_rows(control)
         estimate = self.means[contexts] - self.means[control]
-        steady = uncertainty <= 0
+        steady = (uncertainty <= 0) | (total <= 0)
         total[steady] = uncertainty[steady] = 1.0
         z_scores = normal_scores(estimate / np.sqrt(total), total**2 / uncertainty)
         moved = np.abs(estimate) > RESOLUTION * (np.abs(self.means[control]) + np.sqrt(pooled))

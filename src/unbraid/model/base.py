@@ -207,7 +207,8 @@ class Model(ABC):
         """Draw `n` rows with the moments that `predict` gives: Gaussian, or for a model of counts,
         Poisson counts of log-normal rates at the typical depth.
 
-        A model that was fitted with `depth` adds that column, so that it can read the rows back.
+        So that the model can read the rows back, it adds its `depth` column if it has one, or
+        `relative_depth` if its features are too few of the genes that give the depth.
         """
         self.preparation.require_rows("`sample`")
         if not _is_finite(n) or n < 0 or n != int(n):
@@ -221,8 +222,8 @@ class Model(ABC):
             return pd.DataFrame(rows, columns=self.features)
         counts = counts_of(rows, np.diag(prediction.covariance), rng)
         table = pd.DataFrame(counts, columns=self.features)
-        if (column := self.preparation.depth_column) is not None:
-            table[column] = self.preparation.depth
+        if (drawn := self.preparation.for_samples()).depth_column is not None:
+            table[drawn.depth_column] = drawn.depth
         return table
 
     def to_networkx(self) -> "nx.DiGraph[str]":

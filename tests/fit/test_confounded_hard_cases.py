@@ -57,17 +57,22 @@ def test_a_dense_graph_is_not_taken_for_misfit(seed):
     assert confounded_errors(fitted(truth), truth).shd == 0
 
 
-@pytest.mark.parametrize("size", [10, 30])
-def test_misfit_becomes_neither_confounders_nor_findings(size):
-    false = 0
-    for seed in range(3):
-        truth = confounded(size, seed=seed)
-        model = ub.fit_confounded(ub.simulate.misfit(truth.sample(1000), seed).experiment())
-        assert 2 <= len(model.confounders) <= 6
+@pytest.mark.parametrize(
+    ("size", "count", "models"), [(6, 1, 6), (10, 3, 6), (30, 0, 2), (30, 3, 2)]
+)
+def test_misfit_becomes_neither_confounders_nor_findings(size, count, models):
+    counts, true, false = [], 0, 0
+    for seed in range(models):
+        truth = confounded(size, count, seed=seed)
+        model = ub.fit_confounded(ub.simulate.misfit(truth.sample(500), seed).experiment())
         assert model.misfit > 0.1
-        assert ub.metrics.edge_counts(model, truth, leads=True).true > 0
+        counts.append(len(model.confounders))
+        true += ub.metrics.edge_counts(model, truth, leads=True).true
         false += ub.metrics.edge_counts(model, truth).false
-    assert false <= 1
+    assert max(counts) <= count + 1
+    assert np.mean(counts) == pytest.approx(count, abs=0.7)
+    assert false == 0
+    assert true > 0 or count == 0
 
 
 def test_gaussian_contexts_may_move_the_confounders():

@@ -50,6 +50,19 @@ class NetworkFit:
         half = root @ vectors * np.sqrt(np.maximum(1 - 2 * values, LEAST_RATIO))
         return half @ half.T
 
+    @property
+    def unexplained(self) -> float:
+        """The means' chi-square past twice its degrees of freedom, in the criterion's units.
+
+        While it is positive, they stray by more than their sampling error.
+        """
+        left = self.data.means @ self.at.W.T - self.at.mu
+        squares = self.data.shares @ np.vecdot(left @ self.found.P, left)
+        for hit in self.found.hits:
+            own = np.linalg.solve(hit.usual, hit.mean[:, :, None])[:, :, 0]
+            squares -= hit.group.shares @ np.vecdot(own, hit.mean)
+        return float(self.data.rows * squares - 2 * np.sum(~self.data.hit))
+
     def score(self) -> Floats:
         """The gradient by the table `[B | mu | log d]`, with `A` profiled out."""
         return self.information.profiled(*_gradients(self.at, self.found, self.data))

@@ -25,6 +25,8 @@ GAIN = 0.1  # a change in the criterion that the optimiser's tolerance cannot ac
 # A round that changes this many edges, and gains less than this for each, only trades them for
 # others that fit as well. On wide data that can go on for long.
 SHUFFLE = (10, 3.0)
+# A round that gains less than this share of what is still unexplained is on its way to no fit.
+PROGRESS = 0.2
 
 
 def descend(
@@ -42,6 +44,8 @@ def descend(
         changes, gain = np.sum(better.graph != fit.graph), fit.criterion - better.criterion
         fit = better
         if changes >= SHUFFLE[0] and gain < SHUFFLE[1] * changes:
+            break
+        if not fit.at.restricted and gain < PROGRESS * fit.unexplained:
             break
     return fit
 

@@ -17,7 +17,6 @@ LEAST_NOISE = 1e-3  # of a residual's variance, so that a start is interior
 # Relative error of loadings from a pooled covariance. That of counts is linear only to first order,
 # and that of any data includes the rows in which a residual was overwritten.
 LOADINGS_DOUBT = 0.1
-FEWEST_ROWS = 10.0  # that any misfit leaves; the BIC means nothing with fewer
 ROWS_A_FACTOR = 3  # with fewer, the rank of the covariance would pass for factors
 INVERTED = 400  # with more features, confounders stand out even if all variance starts as noise
 FAINT = 0.01  # the strength against the noise with which a factor that is asked for starts
@@ -52,45 +51,60 @@ def residuals_of(shifts: Shifts, B: Floats, count: int | None, misfit: float | N
     covariance[passed.coords] -= passed.data
     own = np.maximum(covariance.diagonal(), LEAST_NOISE**2 * shifts.spread) + shifts.counting
     covariance.flat[:: size + 1] = own
-    stray = (misfit or 0.0) ** 2 / np.median(shifts.spread)
-    # Errors in the strong confounders' part would otherwise count as weak ones.
-    squares = max(covariance**2 @ (1 / own) @ (1 / own) - size, 0) / size**2
-    stray += (2 * LOADINGS_DOUBT) ** 2 * squares
-    count = count and min(count, most_confounders(size))
-    A, noise = factored(covariance, count, shifts.rows, None if misfit is None else np.sqrt(stray))
+    if count is None:
+        count = _shown(covariance, shifts.rows, misfit)
+    A, noise = factored(covariance, min(count, most_confounders(size)), shifts.rows)
     noise = noise if shifts.has_moments else shifts.spread
     doubt = noise / shifts.rows + LOADINGS_DOUBT**2 * np.vecdot(A, A)
     return Confounding(A, noise, np.broadcast_to(doubt[:, None], A.shape))
 
 
-def factored(
-    covariance: Floats, count: int | None, rows: float, stray: float | None = 0.0
-) -> tuple[Floats, Floats]:
-    """Loadings and noise variances, for `count` confounders or as many as pay the BIC's charge.
+def _shown(covariance: Floats, rows: float, misfit: float | None) -> int:
+    """A confounder must pay the BIC's charge, and account for more variance than the misfit does.
 
-    Correlations may `stray` from them by this much. With None, only the dominant ones count.
+    What falls short of that could be the misfit itself: a curved response, or an edge that it hides.
     """
+    size, own = len(covariance), covariance.diagonal()
+    values, loadings = _spectrum(covariance, rows)
+    if misfit is None:
+        return steep_count(values[: _paying(values[:-1], size, rows) + 1])
+    # Errors in the strong confounders' part would otherwise count as weak ones.
+    squares = max(covariance**2 @ (1 / own) @ (1 / own) - size, 0) / size**2
+    worth = float(effective_rows(np.asarray(rows), 2 * LOADINGS_DOUBT * np.sqrt(squares)))
+    A = loadings[:, : _paying(values[:-1], size, worth)]
+    return int(np.sum(np.linalg.eigvalsh(A.T @ A) / size > misfit**2 / np.median(own)))
+
+
+def factored(covariance: Floats, count: int | None, rows: float) -> tuple[Floats, Floats]:
+    """Loadings and noise variances, for `count` confounders or as many as pay the BIC's charge."""
     size, sd = len(covariance), np.sqrt(covariance.diagonal())
-    correlation = covariance / sd / sd[:, None]
-    start = np.ones(size)
-    if size <= min(INVERTED, rows):
-        start = 1 / np.linalg.inv(correlation + FLATTEST * np.eye(size)).diagonal().clip(1)
-    if count is None:  # `start` overstates the noise, so this never counts too many
-        most = min(most_confounders(size), int(rows / ROWS_A_FACTOR))
-        values = leading(correlation / np.sqrt(np.outer(start, start)), most + 1)[0]
-        plain = values[: _paying(values[:most], size, rows) + 1]
-        if stray is None:
-            count = steep_count(plain)
-        else:  # however large the misfit, those before the steepest fall are real
-            falls = plain[:-1] / plain[1:].clip(FLATTEST)
-            steepest = int(falls.argmax()) + 1 if falls.max(initial=0) > STEEP else 0
-            worth = max(float(effective_rows(np.asarray(rows), stray)), FEWEST_ROWS)
-            count = max(_paying(plain[:-1], size, worth), steepest)
+    if count is None:
+        count = _paying(_spectrum(covariance, rows)[0][:-1], size, rows)
     if not count:
         return np.zeros((size, 0)), sd**2
+    correlation, start = _first_noise(covariance, rows)
     found = factor_analysis(correlation, start, rows, count, count, FACTOR_STEPS)
     root = sd * np.sqrt(np.maximum(found.noise, LEAST_NOISE * start))
     return root[:, None] * found.axes * np.sqrt(np.maximum(found.strengths, FAINT)), root**2
+
+
+def _first_noise(covariance: Floats, rows: float) -> tuple[Floats, Floats]:
+    """The correlations, and the share of each variance that the other features do not predict."""
+    size, sd = len(covariance), np.sqrt(covariance.diagonal())
+    correlation = covariance / sd / sd[:, None]
+    if size > min(INVERTED, rows):
+        return correlation, np.ones(size)
+    return correlation, 1 / np.linalg.inv(correlation + FLATTEST * np.eye(size)).diagonal().clip(1)
+
+
+def _spectrum(covariance: Floats, rows: float) -> tuple[Floats, Floats]:
+    """Descending eigenvalues against the first noise, one more than there may be confounders, and
+    their loadings in standard deviations. That noise is too large, so none is overstated.
+    """
+    correlation, noise = _first_noise(covariance, rows)
+    most, root = min(most_confounders(len(noise)), int(rows / ROWS_A_FACTOR)), np.sqrt(noise)
+    values, axes = leading(correlation / np.outer(root, root), most + 1)
+    return values, root[:, None] * axes * np.sqrt(np.maximum(values - 1, 0))
 
 
 def _paying(values: Floats, size: int, rows: float) -> int:

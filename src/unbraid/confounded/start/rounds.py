@@ -22,16 +22,14 @@ from unbraid.confounded.detect.shifts import Shifts
 from unbraid.confounded.start.confounders import Confounding, residuals_of
 from unbraid.confounded.start.drift import OUTLYING, Drift, corrected, drift_of
 from unbraid.confounded.start.equations import selected, through
-from unbraid.confounded.start.misfit import SAMPLED, least_misfit
+from unbraid.confounded.start.misfit import SAMPLED, misfit_of
 from unbraid.confounded.start.network import Network, charge_for
 from unbraid.numerics.closure import acyclic, total_effects
-from unbraid.numerics.misfit import BY_CHANCE
 
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 8  # the first two only prepare the bend
 SETTLED = 0.02  # share of the edges that may still change in the last round
 FIRST_BEND = 0.2  # generous, so that the first shortcuts have to earn their place
 NEARLY = 1.25  # times too many edges. Each stage has false ones, which the next may drop
-BEND_LEVEL = 0.05  # how often chance may give a bend; too small a one lets false shortcuts in
 FEW_PARENTS = 4  # so many edges into a feature are no sign of misfit, however few the targets
 SAME_WAY = 0.9  # the cosine between two moves of one programme
 MOSTLY = 0.7  # share of its own move that a confounder must account for, to be the target itself
@@ -65,7 +63,9 @@ def most_edges(found: Network, shifts: Shifts) -> float:
     A true move of the confounders takes an edge to most features, so half as many are to spare.
     """
     variances, charge = shifts.total_variance, np.log(shifts.rows) + 2 * np.log(shifts.size)
-    unexplained = found.left() ** 2 > charge * (variances + found.misfit**2)
+    # What chance carries through the confounders is in those variances, so it explains nothing.
+    by_chance = (found.drift.means * ~found.drift.moved[:, None]) @ found.residuals.A.T
+    unexplained = (found.left() + by_chance) ** 2 > charge * (variances + found.misfit**2)
     terms = found.equations.count + np.count_nonzero(found.equations.off_target)
     terms += found.drift.means[found.drift.moved].size + np.sum(unexplained & ~shifts.hit)
     return float(terms + np.log1p(found.misfit**2 / variances).sum() / charge + shifts.size / 2)
@@ -192,20 +192,19 @@ def _driven(drift: Drift, reach: Floats, shifts: Shifts) -> Bools:
 
 def _with_misfit(network: Network, turn: int) -> Network:
     left, variances, free = network.left(), network.sampling(), ~network.direct.hit
-    if not turn:  # until the baseline is fitted, all share the control's noise
+    if not turn:  # until the baseline is fitted, all share the control's noise, and it has none
         variances += variances[network.direct.control]
+        free[network.direct.control] = False
     some = np.s_[:: 1 + free.size // SAMPLED]  # of the contexts, which are enough
     beyond = LATER if turn > 1 else AT_FIRST
-    misfit = least_misfit(left[some][free[some]], variances[some][free[some]], beyond, BY_CHANCE)
+    misfit = misfit_of(left[some][free[some]], variances[some][free[some]], beyond)
     if turn <= 1:
         return replace(network, misfit=misfit)
     passed = through(network.moves**2 * free, network.equations.B**2)
     variances += misfit**2
     shown = np.nonzero((free & (passed > OUTLYING**2 * variances)).T)[::-1]
     passed = passed[shown]
-    bend = least_misfit(
-        left[shown] / np.sqrt(passed), variances[shown] / passed, FOR_BEND, BEND_LEVEL
-    )
+    bend = misfit_of(left[shown] / np.sqrt(passed), variances[shown] / passed, FOR_BEND)
     return replace(network, misfit=misfit, bend=bend)
 
 

@@ -126,7 +126,9 @@ def _by_likelihood(
     starts = first_graphs(exact.B, shifts, data, options.cycles)
     free = without_confounders(starts, data, options.cycles)
     too_many = exact is not network and free.graph.sum() > most_edges(network, shifts)
-    if too_many or not of_moments(free, observed.summarize).is_within_sampling:
+    # The rows' tails can only excuse a misfit, so they are read only if there is one.
+    within = (of_moments(free, tails).is_within_sampling for tails in (None, observed.summarize))
+    if too_many or not any(within):
         return None, network
     fits = sharpened(free, options.n_confounders, options.cycles, observed.summarize)
     return beyond_covariances(of_sharpened(fits, observed), observed, options), exact

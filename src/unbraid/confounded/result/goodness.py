@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 
 import numpy as np
 
@@ -92,14 +93,8 @@ def of_moments(fit: NetworkFit, summarize: Summarize | None) -> NetworkGoodness:
     residuals = [np.linalg.qr(root[hit].T)[0] for hit in data.hit]
     features = [np.linalg.qr(whiten[:, hit])[0] for hit in data.hit]
     means = data.means @ whiten.T - fit.at.mu @ root
-    found = np.array(
-        [
-            _departures(mean, whiten @ covariance @ whiten.T, without)
-            for mean, covariance, *without in zip(
-                means, data.covariances, residuals, features, strict=True
-            )
-        ]
-    )
+    each = zip(means, data.covariances, zip(residuals, features, strict=True), strict=True)
+    found = np.array(list(starmap(partial(_departures, whiten, whiten.T @ whiten), each)))
     left, (trace, square), change = found[:, 0, :2].T, found[:, 0, 2:].T, found[:, 1, :2].T
     # Each statistic's mean under the model, and its degrees of freedom as a scaled chi-squared.
     width = np.maximum(data.size - data.hit.sum(axis=1), 1)
@@ -117,16 +112,21 @@ def of_moments(fit: NetworkFit, summarize: Summarize | None) -> NetworkGoodness:
     return NetworkGoodness(Departure(left, noise, degrees), Departure(change, noise, degrees))
 
 
-def _departures(mean: Floats, covariance: Floats, omitted: list[Floats]) -> Floats:
+def _departures(
+    whiten: Floats, metric: Floats, mean: Floats, covariance: Floats, omitted: tuple[Floats, ...]
+) -> Floats:
     """Outside each set of `omitted` orthonormal directions: the squared distances of the mean from
     0 and of the covariance from `I`, and the traces of the covariance and of its square.
+
+    The covariance is still to be whitened. For its traces, one product with `whiten' whiten` does.
     """
-    found = []
+    found, similar = [], metric @ covariance
+    whole_trace, whole_square = similar.trace(), np.einsum("ij,ji->", similar, similar)
     for without in omitted:
-        side = covariance @ without
+        side = whiten @ (covariance @ (whiten.T @ without))
         corner = without.T @ side
-        trace = covariance.trace() - corner.trace()
-        square = np.vdot(covariance, covariance) - 2 * np.vdot(side, side) + np.sum(corner**2)
+        trace = whole_trace - corner.trace()
+        square = whole_square - 2 * np.vdot(side, side) + np.sum(corner**2)
         spread = (square - 2 * trace + len(mean) - without.shape[1]) / 2
         found.append([mean @ mean - np.sum((mean @ without) ** 2), spread, trace, square])
     return np.maximum(found, 0)

@@ -9,7 +9,8 @@ from unbraid.confounded.detect.shifts import Shifts
 from unbraid.confounded.likelihood.information import LEAST_STRENGTH
 from unbraid.confounded.likelihood.optimum import NetworkFit
 
-KNOTS = np.linspace(-2.5, 2.5, 11)  # a score function is a line plus a smooth step at each of these
+# A score function is a line plus a smooth step at each of these.
+KNOTS = np.linspace(-2.5, 2.5, 11, dtype=np.float32)
 STEP_WIDTH = 0.5
 SMOOTHING = 5.0  # rows' worth of ridge on the steps, so that one far in a tail fits no outlier
 
@@ -52,8 +53,11 @@ def pooled_scores(A: Floats, noise: Floats, B: Floats, shifts: Shifts) -> Scores
 
 def basis_functions(y: Floats) -> Floats:
     """(rows, m) -> (m, functions, rows): each score itself, then its steps."""
-    steps = np.tanh((y.T[:, None] - KNOTS[:, None]) / STEP_WIDTH)
-    return np.concatenate([y.T[:, None], steps], axis=1)
+    basis = np.empty((y.shape[1], len(KNOTS) + 1, len(y)))
+    basis[:, 0] = y.T
+    steps = (basis[:, :1].astype(np.float32) - KNOTS[:, None]) / STEP_WIDTH
+    basis[:, 1:] = np.tanh(steps, out=steps)  # single precision is several times faster
+    return basis
 
 
 def basis_slopes(gram: Floats, rows: float) -> Floats:

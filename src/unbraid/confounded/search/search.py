@@ -8,8 +8,8 @@ import numpy as np
 
 from unbraid.base.arrays import Floats
 from unbraid.base.progress import tracked
-from unbraid.confounded.likelihood.objective import Parameters
-from unbraid.confounded.likelihood.optimum import NetworkFit, refine, unrestricted
+from unbraid.confounded.likelihood.objective import Parameters, evaluate
+from unbraid.confounded.likelihood.optimum import ROUGH, NetworkFit, refine, unrestricted
 from unbraid.confounded.likelihood.standardised import Standardised
 from unbraid.confounded.search.descent import GAIN, descend
 from unbraid.confounded.start.confounders import factored, most_confounders, steep_count
@@ -23,6 +23,7 @@ TURNS = 3  # in `settle`; data that the model fits need one or two
 FEW_MORE = 5  # so many confounders too many are soon dropped, one at a time
 FIRST_ROUNDS = 4  # enough to find most edges; with too few confounders they would never end
 DISTINCT = 3.0  # a known graph that fits this much better has found other loadings
+CLOSING = 50  # a step that promises less than one part in so many of a gap will not close it
 SLACK = 30.0  # minima this close to the best in the criterion, about two edges, are explored too
 
 
@@ -105,24 +106,38 @@ def explore(starts: Sequence[NetworkFit], recount: bool, cycles: bool) -> Networ
 def _recounted(fit: NetworkFit) -> NetworkFit:
     for step in (1, -1):
         before = fit
-        while (trial := _stepped(fit, step)) and trial.criterion < fit.criterion - GAIN:
+        while (start := _stepped(fit, step)) and (trial := _better(start, fit)):
             fit = trial
         if fit is not before:
             break
     return fit
 
 
-def _stepped(fit: NetworkFit, step: int) -> NetworkFit | None:
+def _better(start: Parameters, fit: NetworkFit) -> NetworkFit | None:
+    """The optimum from `start`, if it beats `fit`. One that stays far behind is not finished."""
+    trial, gap = NetworkFit(fit.data, start, fit.graph, evaluate(start, fit.data)), np.inf
+    while 0 < (left := trial.criterion - fit.criterion) < gap / 2:
+        trial, gap = (
+            refine(trial.at, fit.graph, fit.data, (max(left / CLOSING, ROUGH[0]), ROUGH[1])),
+            left,
+        )
+    if trial.criterion >= fit.criterion - GAIN:
+        return None
+    return refine(trial.at, fit.graph, fit.data)
+
+
+def _stepped(fit: NetworkFit, step: int) -> Parameters | None:
     count = fit.at.A.shape[1] + step
     possible = 0 <= count <= most_confounders(int(fit.data.real.sum()))
-    return with_confounders(fit, count) if possible else None
+    return factor_start(fit, count) if possible else None
 
 
 def _neighbours(fit: NetworkFit, recount: bool, cycles: bool) -> Iterator[NetworkFit]:
     """One confounder fewer or more, and each edge turned round that no intervention orients."""
     data = fit.data
     if recount:
-        yield from filter(None, (_stepped(fit, step) for step in (-1, 1)))
+        starts = filter(None, (_stepped(fit, step) for step in (-1, 1)))
+        yield from (refine(start, fit.graph, data) for start in starts)
     loose = fit.graph & ~data.hit.any(axis=0)
     for effect, cause in np.argwhere(loose)[np.argsort(-np.abs(fit.at.B[loose]))]:
         graph = fit.graph.copy()

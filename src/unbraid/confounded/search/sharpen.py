@@ -57,7 +57,9 @@ def sharpened(
         graph = graph & ~fragile(fit, summarize)
     fit = refine(replace(fit.at, B=fit.at.B * graph), graph, data, FINE)
     if explained:
-        return Sharpened(fit, refine(unrestricted(fit.at.B, data), graph, data), True)
+        if (graph != free.graph).any():
+            free = refine(unrestricted(fit.at.B, data), graph, data)
+        return Sharpened(fit, free, True)
     start = factor_start(fit, factor.at.A.shape[1])
     return Sharpened(refine(start, np.zeros_like(graph), data, FINE), fit, False)
 

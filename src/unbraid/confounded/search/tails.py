@@ -6,7 +6,7 @@ import numpy as np
 
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.confounded.likelihood.optimum import NetworkFit, edge_charges
-from unbraid.numerics.fourth import Summarize, form_sums
+from unbraid.numerics.fourth import Summarize, by_context
 
 # A smaller inflation of an edge's variance leaves the search's choice as it was. That keeps edges
 # which the likelihood needs although, among near-equivalent ones, their own errors are wide.
@@ -21,11 +21,10 @@ def fragile(fit: NetworkFit, summarize: Summarize) -> Bools:
     """
     data, (effects, causes) = fit.data, np.nonzero(fit.graph)
     P, weights = fit.found.P, fit.at.B[fit.graph]
-    noise = (P @ fit.at.W / P.diagonal()[:, None] / data.scale).T
+    noise = P @ fit.at.W / P.diagonal()[:, None] / data.scale
     ends = np.unique(np.concatenate([effects, causes]), return_inverse=True)
-    forms = partial(_products, noise[:, ends[0]], ends[1].reshape(2, -1), weights)
-    sums, squares = form_sums(summarize, forms, len(data.counts))
-    (effect, cause, product), fourth = np.split(sums, 3, axis=1), np.split(squares, 3, axis=1)[2]
+    sums = partial(_sums, noise[ends[0]], ends[1].reshape(2, -1), weights, len(data.counts))
+    effect, cause, product, fourth = summarize(sums)
     gaussian = (1 / data.counts) @ (effect * cause + 2 * product**2)
     inflation = fourth.sum(axis=0) / np.maximum(gaussian, np.finfo(float).tiny)
     wald = (weights / fit.edge_errors()[fit.graph]) ** 2
@@ -36,9 +35,15 @@ def fragile(fit: NetworkFit, summarize: Summarize) -> Bools:
     return weak
 
 
-def _products(noise: Floats, ends: Ints, weights: Floats, context: int, rows: Floats) -> Floats:
-    """(rows, 3 edges): `u^2`, `v^2` and `u v`, for the effect's noise `u` and the cause's `v`."""
-    own = (rows @ noise).T
-    v = own[ends[1]]
-    u = own[ends[0]] + weights[:, None] * v
-    return np.vstack([u * u, v * v, u * v]).T
+def _sums(
+    noise: Floats, ends: Ints, weights: Floats, n_contexts: int, rows: Floats, contexts: Ints
+) -> tuple[Floats, ...]:
+    """(K, edges) sums of `u^2`, `v^2`, `u v` and `(u v)^2`: the effect's noise and the cause's."""
+    sums = np.zeros((4, n_contexts, len(weights)))
+    for k, own in by_context(rows, contexts):
+        u, v = (noise @ own.T)[ends]
+        u += weights[:, None] * v
+        sums[:3, k] = np.vecdot(u, u), np.vecdot(v, v), np.vecdot(u, v)
+        u *= v
+        sums[3, k] = np.vecdot(u, u)
+    return tuple(sums)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from unbraid.base.arrays import Floats
 from unbraid.confounded.detect.shifts import Shifts
+from unbraid.confounded.start.equations import as_factor
 from unbraid.limits import MAX_CONFOUNDERS
 from unbraid.numerics.factors import factor_analysis, leading
 from unbraid.numerics.inverses import FLATTEST
@@ -44,11 +44,12 @@ def residuals_of(shifts: Shifts, B: Floats, count: int | None, misfit: float | N
     those count that stand clear of the next.
     """
     size = shifts.size
-    W = sparse.eye_array(size, format="csr") - sparse.csr_array(B)
     # Counting noise causes nothing, so it stays on the diagonal.
-    passed = (W @ sparse.diags_array(shifts.counting) @ W.T).tocoo()
-    covariance = W @ np.ascontiguousarray((W @ shifts.covariance).T)
-    covariance[passed.coords] -= passed.data
+    W = as_factor(np.eye(size) - B, size)
+    covariance = shifts.covariance.copy()
+    covariance.flat[:: size + 1] -= shifts.counting
+    covariance = W @ covariance
+    covariance = W @ np.ascontiguousarray(covariance.T)
     own = np.maximum(covariance.diagonal(), LEAST_NOISE**2 * shifts.spread) + shifts.counting
     covariance.flat[:: size + 1] = own
     if count is None:

@@ -52,12 +52,17 @@ class Equations:
         return int(np.count_nonzero(self.B))
 
 
+def as_factor(matrix: Floats, columns: int) -> Floats | sparse.csr_array:
+    """A `matrix` that is mostly 0, in the form that multiplies so many `columns` fastest."""
+    if matrix.size * columns < DENSE:
+        return matrix
+    at = np.divmod(np.flatnonzero(matrix != 0), matrix.shape[1])
+    return sparse.csr_array((matrix[at], at), matrix.shape)
+
+
 def through(effects: Floats, B: Floats) -> Floats:
     """`effects @ B.T`, for a sparse `B`."""
-    if effects.size * len(B) < DENSE:
-        return effects @ B.T.astype(effects.dtype)
-    at = np.divmod(np.flatnonzero(B != 0), len(B))
-    return (sparse.csr_array((B[at].astype(effects.dtype), at), B.shape) @ effects.T).T
+    return (as_factor(B, len(effects)).astype(effects.dtype) @ effects.T).T
 
 
 def selected(
@@ -75,11 +80,11 @@ def selected(
     left = outcomes - through(moves, last.B) - last.off_target
     left -= np.einsum("kj,kj->j", weights, left) / weights.sum(axis=0)
     instruments = np.ascontiguousarray(moves[:, causes].T)
-    promise = _promise(sparse.csr_array(instruments), left, weights)
+    promise = _promise(as_factor(instruments, shifts.size), left, weights)
     promise[np.arange(len(causes)), causes] = 0.0
     strays = (weights * left**2) * (spare[shifts.aims] > 0)[:, None]
     del left
-    own = sparse.csr_array(instruments * shifts.hit[:, causes].T)
+    own = as_factor(instruments * shifts.hit[:, causes].T, shifts.size)
     unseen = _promise(own, effects - last.baseline, weights) < SEEN**2
     found = Equations.empty(shifts)
     found.baseline[:] = np.einsum("kj,kj->j", weights, outcomes) / weights.sum(axis=0)
@@ -123,9 +128,9 @@ def standard_errors(found: Equations, moves: Floats, weights: Floats, variances:
     return errors
 
 
-def _promise(instruments: sparse.csr_array, left: Floats, weights: Floats) -> Floats:
+def _promise(instruments: Floats | sparse.csr_array, left: Floats, weights: Floats) -> Floats:
     """(causes, n): what each cause alone would take off each equation's sum of squares."""
-    squares = instruments.power(2) @ weights
+    squares = instruments**2 @ weights
     squares -= (instruments @ weights) ** 2 / weights.sum(axis=0)
     return (instruments @ (weights * left)) ** 2 / np.where(squares > 0, squares, np.inf)
 

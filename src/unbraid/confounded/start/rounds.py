@@ -7,7 +7,6 @@ each round explains more. Nothing here is larger than contexts x features or fea
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 from scipy.special import chdtri
 
 from unbraid.base.arrays import Bools, Floats
@@ -21,7 +20,7 @@ from unbraid.confounded.detect.counts import (
 from unbraid.confounded.detect.shifts import Shifts
 from unbraid.confounded.start.confounders import Confounding, residuals_of
 from unbraid.confounded.start.drift import OUTLYING, Drift, corrected, drift_of
-from unbraid.confounded.start.equations import selected, through
+from unbraid.confounded.start.equations import as_factor, selected, through
 from unbraid.confounded.start.misfit import SAMPLED, misfit_of
 from unbraid.confounded.start.network import Network, charge_for
 from unbraid.numerics.closure import acyclic, total_effects
@@ -145,7 +144,7 @@ def _with_drift(network: Network, shifts: Shifts, charge: float | None) -> Netwo
         weights = ~shifts.hit / (weights + weights[shifts.control] + network.doubt())
         # Chance moves no confounder by more than accounts for the features' whole variance.
         sampling = shifts.by_chance / max(np.mean(np.vecdot(A, A) / shifts.spread), 1)
-        total = sparse.csr_array(total_effects(B))
+        total = as_factor(total_effects(B), count)
         drift = drift_of(left, weights, A, sampling, charge)
         driven = network.driven | _driven(drift, total @ A, shifts)
         hubs = np.zeros_like(driven) if B.any() else _targets_doing(drift, A, shifts)

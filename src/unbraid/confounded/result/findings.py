@@ -37,8 +37,9 @@ class Standing(IntEnum):
     PAST_KNOCKOUT = 4  # a path through a knockout, whose weights have no scale, could carry it
     AMONG_MOVES = 5  # the confounders often move, and features are too few to tell that from edges
     NOT_BORNE_OUT = 6  # the interventions alone do not show it
-    WEAK = 7  # it does not stand out among the edges that could be findings
-    FINDING = 8
+    FLEETING = 7  # only the last round of the effects' fit has it
+    WEAK = 8  # it does not stand out among the edges that could be findings
+    FINDING = 9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +97,7 @@ def judged(
         np.full(len(heads), network.has_few_features and network.drift.moved.mean() > OFTEN),
         # The likelihood spreads a context's misfit over other edges, so the means must then agree.
         ~solution.borne_out[heads, tails] | strays & (network.B[heads, tails] == 0),
+        ~network.recurring[heads, tails] & (solution.fit is None),
         weak,
     ]
     standings = np.select(faults, list(Standing)[:-1], Standing.FINDING)

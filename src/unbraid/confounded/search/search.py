@@ -12,7 +12,7 @@ from unbraid.confounded.likelihood.objective import Parameters, evaluate
 from unbraid.confounded.likelihood.optimum import ROUGH, NetworkFit, refine, unrestricted
 from unbraid.confounded.likelihood.standardised import Standardised
 from unbraid.confounded.search.descent import GAIN, descend
-from unbraid.confounded.start.confounders import factored, most_confounders, steep_count
+from unbraid.confounded.start.confounders import dominant_count, factored, most_confounders
 from unbraid.confounded.start.implied import disturbed
 from unbraid.numerics.closure import closes_cycle
 
@@ -54,9 +54,7 @@ def factor_start(fit: NetworkFit, count: int | None) -> Parameters:
 def first_minimum(free: NetworkFit, count: int | None, cycles: bool) -> NetworkFit:
     """From the graph that the interventions alone show, to a minimum with confounders."""
     start = with_confounders(free, count)
-    shown = start.at.A.shape[1]
-    sd = np.sqrt(free.imputed.diagonal())
-    strong = steep_count(np.linalg.eigvalsh(free.imputed / np.outer(sd, sd))[::-1][: shown + 1])
+    shown, strong = start.at.A.shape[1], dominant_count(free.imputed, free.data.rows)
     if count is None and strong < shown - FEW_MORE and not free.data.hit.any(axis=0).all():
         # That graph lacks the edges which no intervention reaches, and each looks like a weak
         # confounder. So edges get a chance to explain all but the strong ones.

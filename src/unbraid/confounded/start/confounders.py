@@ -1,5 +1,6 @@
 """The confounders that a graph's residuals show, by factor analysis of their covariance."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,9 @@ INVERTED = 400  # with more features, confounders stand out even if all variance
 FAINT = 0.01  # the strength against the noise with which a factor that is asked for starts
 STEEP = 1.65  # a ratio of neighbouring eigenvalues that sparse edges alone seldom make
 
+# From loadings to the misfit of the means that no move of those confounders could explain.
+MisfitBeside = Callable[[Floats], float]
+
 
 @dataclass(frozen=True)
 class Confounding:
@@ -37,7 +41,9 @@ class Confounding:
         return cls(none, variances, none)
 
 
-def residuals_of(shifts: Shifts, B: Floats, count: int | None, misfit: float | None) -> Confounding:
+def residuals_of(
+    shifts: Shifts, B: Floats, count: int | None, misfit: MisfitBeside | None
+) -> Confounding:
     """With `count` confounders, or as many as show through the means' `misfit`.
 
     That is None until there are edges. Each missing one then looks like a weak confounder, so only
@@ -53,27 +59,39 @@ def residuals_of(shifts: Shifts, B: Floats, count: int | None, misfit: float | N
     own = np.maximum(covariance.diagonal(), LEAST_NOISE**2 * shifts.spread) + shifts.counting
     covariance.flat[:: size + 1] = own
     if count is None:
-        count = _shown(covariance, shifts.rows, misfit)
+        count = (
+            dominant_count(covariance, shifts.rows)
+            if misfit is None
+            else _shown(covariance, shifts.rows, misfit)
+        )
     A, noise = factored(covariance, min(count, most_confounders(size)), shifts.rows)
     noise = noise if shifts.has_moments else shifts.spread
     doubt = noise / shifts.rows + LOADINGS_DOUBT**2 * np.vecdot(A, A)
     return Confounding(A, noise, np.broadcast_to(doubt[:, None], A.shape))
 
 
-def _shown(covariance: Floats, rows: float, misfit: float | None) -> int:
+def dominant_count(covariance: Floats, rows: float) -> int:
+    """How many of the correlations' eigenvalues come before their steepest fall."""
+    size, sd = len(covariance), np.sqrt(covariance.diagonal())
+    values = leading(covariance / sd / sd[:, None], _most(size, rows) + 1)[0]
+    plain = values[: _paying(values[:-1], size, rows) + 1]
+    falls = plain[:-1] / plain[1:].clip(FLATTEST)
+    return int(falls.argmax()) + 1 if falls.max(initial=0) > STEEP else 0
+
+
+def _shown(covariance: Floats, rows: float, misfit: MisfitBeside) -> int:
     """A confounder must pay the BIC's charge, and account for more variance than the misfit does.
 
     What falls short of that could be the misfit itself: a curved response, or an edge that it hides.
     """
     size, own = len(covariance), covariance.diagonal()
     values, loadings = _spectrum(covariance, rows)
-    if misfit is None:
-        return steep_count(values[: _paying(values[:-1], size, rows) + 1])
     # Errors in the strong confounders' part would otherwise count as weak ones.
     squares = max(covariance**2 @ (1 / own) @ (1 / own) - size, 0) / size**2
     worth = float(effective_rows(np.asarray(rows), 2 * LOADINGS_DOUBT * np.sqrt(squares)))
     A = loadings[:, : _paying(values[:-1], size, worth)]
-    return int(np.sum(np.linalg.eigvalsh(A.T @ A) / size > misfit**2 / np.median(own)))
+    least = misfit(A * np.sqrt(own)[:, None]) ** 2 / np.median(own)
+    return int(np.sum(np.linalg.eigvalsh(A.T @ A) / size > least))
 
 
 def factored(covariance: Floats, count: int | None, rows: float) -> tuple[Floats, Floats]:
@@ -103,20 +121,19 @@ def _spectrum(covariance: Floats, rows: float) -> tuple[Floats, Floats]:
     their loadings in standard deviations. That noise is too large, so none is overstated.
     """
     correlation, noise = _first_noise(covariance, rows)
-    most, root = min(most_confounders(len(noise)), int(rows / ROWS_A_FACTOR)), np.sqrt(noise)
+    most, root = _most(len(noise), rows), np.sqrt(noise)
     values, axes = leading(correlation / np.outer(root, root), most + 1)
     return values, root[:, None] * axes * np.sqrt(np.maximum(values - 1, 0))
+
+
+def _most(size: int, rows: float) -> int:
+    return min(most_confounders(size), int(rows / ROWS_A_FACTOR))
 
 
 def _paying(values: Floats, size: int, rows: float) -> int:
     """How many of these descending eigenvalues, over a noise of 1, pay the BIC's charge."""
     excess, charges = np.maximum(values - 1, 0), (size - np.arange(len(values))) * np.log(rows)
     return int(np.cumprod(rows * (excess - np.log1p(excess)) > charges).sum())
-
-
-def steep_count(values: Floats) -> int:
-    """How many of these descending eigenvalues come before the last steep fall."""
-    return int(np.max(np.flatnonzero(values[:-1] > STEEP * values[1:]) + 1, initial=0))
 
 
 def most_confounders(size: int) -> int:

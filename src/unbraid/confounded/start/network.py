@@ -32,6 +32,7 @@ class Network:
     reach: Floats  # (n, m) the total effects of what `drift` moves
     equations: Equations
     B: Floats  # that of `equations`, less the edges that would close a cycle if none may
+    recurring: Bools  # the edges that the round before had too
     misfit: float  # the standard deviation by which an effect strays from its equation
     bend: float  # the same, as a share of the effects that edges pass on
     unsteadiness: Floats  # (n,) the variance by which one feature's effects stray besides
@@ -49,6 +50,7 @@ class Network:
             reach=residuals.A,
             equations=equations,
             B=equations.B,
+            recurring=equations.B != 0,
             misfit=0.0,
             bend=bend,
             unsteadiness=np.zeros(shifts.size),

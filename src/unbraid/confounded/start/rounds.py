@@ -5,6 +5,7 @@ each round explains more. Nothing here is larger than contexts x features or fea
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.special import chdtri
@@ -24,6 +25,7 @@ from unbraid.confounded.start.equations import as_factor, selected, through
 from unbraid.confounded.start.misfit import SAMPLED, misfit_of
 from unbraid.confounded.start.network import Network, charge_for
 from unbraid.numerics.closure import acyclic, total_effects
+from unbraid.numerics.inverses import FLATTEST
 
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 8  # the first two only prepare the bend
 SETTLED = 0.02  # share of the edges that may still change in the last round
@@ -116,8 +118,9 @@ def _rounds(
     earlier = np.inf  # changes that no longer grow fewer only trade doubtful edges
     for turn in range(MOST_ROUNDS):
         charge, before = charge_for(found, network.pairs), network.equations.B != 0
-        residuals = residuals_of(shifts, network.B, count, network.misfit if turn else None)
-        network = replace(network, residuals=residuals)
+        beside = partial(_misfit_beside, network)
+        residuals = residuals_of(shifts, network.B, count, beside if turn else None)
+        network = replace(network, residuals=residuals, misfit=beside(residuals.A))
         network = _with_drift(network, shifts, None if exact else charge)
         network = network if exact else _with_misfit(network, turn)
         network = _with_edges(network, charge, cycles, guides=not exact)
@@ -189,6 +192,20 @@ def _driven(drift: Drift, reach: Floats, shifts: Shifts) -> Bools:
     return drift.moved & alike.any(axis=1)
 
 
+def _misfit_beside(network: Network, A: Floats) -> float:
+    """The misfit, less what moves of the confounders `A` could explain. A move that is not yet
+    found would otherwise pass for misfit, and that would hide the move."""
+    shifts = network.direct
+    if not A.size or network.misfit**2 < np.median(shifts.by_chance):
+        return network.misfit
+    some, sd = np.s_[:: 1 + shifts.hit.size // SAMPLED], np.sqrt(shifts.spread)
+    free, axes = ~shifts.hit[some], np.linalg.qr(A / sd[:, None])[0]
+    left = network.left()[some] * free / sd
+    left = (left - left @ axes @ axes.T) * sd / np.sqrt((1 - np.vecdot(axes, axes)).clip(FLATTEST))
+    free &= left != 0
+    return min(network.misfit, misfit_of(left[free], network.sampling()[some][free], LATER))
+
+
 def _with_misfit(network: Network, turn: int) -> Network:
     left, variances, free = network.left(), network.sampling(), ~network.direct.hit
     if not turn:  # until the baseline is fitted, all share the control's noise, and it has none
@@ -221,7 +238,7 @@ def _with_edges(network: Network, charge: float, cycles: bool, guides: bool) -> 
     network = replace(network, moves=moves)
     found = selected(shifts, moves, network.weights(), network.equations, charge, guides)
     B = found.B if cycles else found.B * acyclic(found.scores.T).T
-    return replace(network, equations=found, B=B)
+    return replace(network, equations=found, B=B, recurring=(B != 0) & (network.B != 0))
 
 
 def _plain(effects: Floats, variances: Floats) -> Bools:

@@ -29,6 +29,8 @@ REASONS = {
     "from an effect of {cause} on {effect}.",
     Standing.NOT_BORNE_OUT: "Covariances suggest that {cause} acts on {effect}, but the "
     "interventions alone do not bear it out.",
+    Standing.FLEETING: "The effect of {cause} on {effect} comes and goes as the other edges and "
+    "the confounders are refitted.",
     Standing.WEAK: "Intervening on {cause} moves {effect} by no more than chance could among so "
     "many pairs.",
 }

@@ -82,7 +82,7 @@ def dominant_count(covariance: Floats, rows: float) -> int:
 def _shown(covariance: Floats, rows: float, misfit: MisfitBeside) -> int:
     """A confounder must pay the BIC's charge, and account for more variance than the misfit does.
 
-    What falls short of that could be the misfit itself: a curved response, or an edge that it hides.
+    A weaker one could be the misfit itself: a curved response, or edges that it hides.
     """
     size, own = len(covariance), covariance.diagonal()
     values, loadings = _spectrum(covariance, rows)

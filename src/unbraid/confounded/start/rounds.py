@@ -34,6 +34,7 @@ NEARLY = 1.25  # times too many edges. Each stage has false ones, which the next
 FEW_PARENTS = 4  # so many edges into a feature are no sign of misfit, however few the targets
 SAME_WAY = 0.9  # the cosine between two moves of one programme
 MOSTLY = 0.7  # share of its own move that a confounder must account for, to be the target itself
+SHARED = 0.3  # standard deviations by which other contexts move a confounder that they share
 # A misfit is sized by a quantile, given as the share of the residuals beyond it. At first half of
 # them may be missing edges, later fewer, and fewest of those that size the bend.
 AT_FIRST, LATER, FOR_BEND = 0.75, 0.5, 0.3
@@ -150,11 +151,9 @@ def _with_drift(network: Network, shifts: Shifts, charge: float | None) -> Netwo
         total = as_factor(total_effects(B), count)
         drift = drift_of(left, weights, A, sampling, charge)
         driven = network.driven | _driven(drift, total @ A, shifts)
-        hubs = np.zeros_like(driven) if B.any() else _targets_doing(drift, A, shifts)
-        network, drift = (
-            replace(network, driven=driven),
-            drift.without(drift.moved & (driven | hubs)),
-        )
+        network, drift = replace(network, driven=driven), drift.without(drift.moved & driven)
+        if charge is not None and drift.moved.any():
+            drift = _without_hubs(drift, total @ A, shifts, charge)
         A, doubt = corrected(left, weights, A, drift, residuals.doubt[:, 0])
         residuals, A = Confounding(A[:, :count], residuals.noise, doubt[:, :count]), total @ A
         del left, weights
@@ -164,16 +163,25 @@ def _with_drift(network: Network, shifts: Shifts, charge: float | None) -> Netwo
     return replace(network, direct=as_knocked_out(direct, knocked), knocked=knocked)
 
 
-def _targets_doing(drift: Drift, reach: Floats, shifts: Shifts) -> Bools:
-    """(K,) the moves that account for most of the target's own move. Such a confounder is the
-    target itself: a gene with many effects makes them vary together until their edges are found.
-    If it is a confounder after all, it will still be there in the next round.
+def _without_hubs(drift: Drift, reach: Floats, shifts: Shifts, charge: float) -> Drift:
+    """Less each move that no other target shares, and that accounts for most of the target's own.
+
+    Such a confounder is the target itself: a gene with many effects makes them vary together until
+    all their edges are found.
     """
     k, t = np.nonzero(shifts.alone & drift.moved[:, None])
     own = as_knocked_out(shifts, hardly_moved(shifts)).estimate[k, t]
-    doing = np.zeros(len(drift.moved), dtype=bool)
-    doing[k] = np.vecdot(drift.means[k], reach[t]) * own > MOSTLY * own**2
-    return doing
+    means, moved, gram = drift.means.copy(), drift.moved.copy(), drift.means.T @ drift.means
+    for context, target, move in zip(k, t, own, strict=True):
+        siblings = drift.means[shifts.aims == shifts.aims[context]]
+        squares, axes = np.linalg.eigh(gram - siblings.T @ siblings)
+        axes = axes[:, squares > SHARED**2 * (len(means) - len(siblings))]
+        shared = axes @ (drift.means[context] @ axes)
+        rest = move - shared @ reach[target]
+        if (drift.means[context] - shared) @ reach[target] * rest > MOSTLY * rest**2:
+            means[context] = shared
+            moved[context] = shared @ shared > charge * shifts.by_chance[context]
+    return Drift(means, drift.variances, moved)
 
 
 def _driven(drift: Drift, reach: Floats, shifts: Shifts) -> Bools:

@@ -109,6 +109,19 @@ def test_batches_that_differ_in_spread_give_no_latent(width):
     assert len(found) <= 1
 
 
+@pytest.mark.parametrize("width", [30, 100])
+def test_many_batches_with_few_controls_each_show_only_a_real_change_of_variance(width):
+    rng, batch = np.random.default_rng(0), np.repeat(np.arange(12), 460)
+    label = (batch + 1) * np.tile(np.arange(460) >= 60, 12)
+    values = rng.normal(size=(len(batch), width))
+    values[label == 1] += 4 * np.outer(rng.normal(size=400), rng.normal(size=width)) / width**0.5
+    values *= rng.lognormal(0, 0.4, (12, 1))[batch]
+    experiment = ub.read(values, context=label, batch=batch, control=0)
+    q, found = ub.check(experiment)["q_value"], ub.effects(experiment)
+    assert list(q.index[q < 0.01]) == ["1"]
+    assert ((found.estimate / found.std_error) ** 2).mean(axis=1).max() < 1.7
+
+
 def test_a_change_of_variance_is_still_found_among_such_batches():
     rng, label = np.random.default_rng(0), np.arange(2400) % 3
     noisy = rng.random(2400) < np.array([0.5, 0.2, 0.9])[label]

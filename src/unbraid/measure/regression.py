@@ -151,6 +151,14 @@ class Regression:
             coefficients[factor] -= mean
             coefficients[self.common] += mean
 
+    def telling_rows(self, factor: slice) -> Floats:
+        """For each level, how many rows would alone give its centred shift as well as the joint
+        fit does. Rows of a context that lies in one level tell nothing."""
+        size, rows = self.layout.n_contexts, self.gram.diagonal()[factor]
+        root = self._directions[0][factor.start - size : factor.stop - size]
+        variance = np.square(root - rows @ root / rows.sum()).sum(axis=1)
+        return rows / np.maximum(rows * variance, 1)
+
     @property
     def spent(self) -> float:
         """The share of the rows' freedom that goes on covariates, and on guides that overlap."""

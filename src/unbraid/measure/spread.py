@@ -1,8 +1,8 @@
 """Batches that differ in spread, brought to one covariance.
 
 A context that lies mostly in a noisy batch would otherwise seem to have changed its covariance.
-Each batch's rows are whitened in the leading directions, and scaled by one number in the rest. What
-a batch does is fitted jointly with the contexts, as its mean is.
+Each batch's rows are scaled as a whole, then whitened in the leading directions, and scaled by one
+number in the rest. What a batch does is fitted jointly with the contexts, as its mean is.
 """
 
 from collections.abc import Callable
@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtri
 
-from unbraid.base.arrays import Floats
+from unbraid.base.arrays import Floats, Ints
 from unbraid.measure.measurement import Measurement
+from unbraid.measure.rates import fit_rates
+from unbraid.measure.regression import Regression
 from unbraid.measure.terms import Layout, scatters_by, sums_by
 from unbraid.numerics.factors import factor_analysis, identifiable_factors
 from unbraid.rows.design import RowDesign
@@ -26,6 +28,7 @@ UNEVEN_ROWS = 3.0  # rows of unequal spread that tell as much as one would of eq
 ROUNDS = 3  # the fit is additive and spread multiplies, so each round mends the last
 BY_CHANCE = 0.01  # a difference in spread that is likelier than this is left alone
 LEAST_VARIANCE = 0.1  # that one round may find in a batch, beside the average
+LEAST_LOG_VARIANCE = ROUNDS * np.log(LEAST_VARIANCE)
 
 Residuals = Callable[[Piece], Floats]
 
@@ -45,27 +48,34 @@ class Equalizer:
     def split(self, residuals: Floats, rows: RowDesign) -> tuple[Floats, Floats]:
         scores = residuals @ self.basis
         rest = residuals - scores @ self.embedding
-        factors = [*rows.categories.T, *([] if rows.replicates is None else [rows.replicates])]
-        for codes, maps, gains in zip(factors, self.maps, self.gains, strict=False):
+        for codes, maps, gains in zip(_levels(rows), self.maps, self.gains, strict=False):
             rest *= gains[codes, None]
             for level, at in groups(codes):
                 scores[at] = scores[at] @ maps[level]
         return scores, rest
 
 
+def _levels(rows: RowDesign) -> list[Ints]:
+    return [*rows.categories.T, *([] if rows.replicates is None else [rows.replicates])]
+
+
 def equalizer_of(measurement: Measurement, residuals: Residuals) -> Equalizer | None:
-    """None if the batches are alike. It takes a pass for the directions, and one a round."""
-    regression = measurement.regression
-    covariance = measurement.fold(partial(_scatter, residuals))[0] / measurement.n_rows
-    scale, axes, roots, n_left = _directions(covariance, measurement.n_rows)
+    """None if the batches are alike. It takes a pass or two for the directions, and one a round."""
+    regression, n_rows = measurement.regression, measurement.n_rows
+    sizes = [regression.telling_rows(factor) for factor in regression.factors]
+    scatter, *squares = measurement.fold(partial(_scatter, measurement.layout, residuals, ()))
+    # Otherwise the noisiest batch would choose the directions, and its noise pass for shapes.
+    overall = _overall_gains(regression, scatter, regression.stacked(*squares), sizes)
+    if scaled := any((own != 1).any() for own in overall):
+        scatter = measurement.fold(partial(_scatter, measurement.layout, residuals, overall))[0]
+    scale, axes, roots, n_left = _directions(scatter / n_rows, n_rows)
     width = len(roots)
-    sizes = [regression.gram.diagonal()[factor] for factor in regression.factors]
     found = Equalizer(
         axes / roots / scale[:, None],
         (axes * roots).T * scale,
         scale,
-        tuple(np.tile(np.eye(width), (len(rows), 1, 1)) for rows in sizes),
-        tuple(np.ones(len(rows)) for rows in sizes),
+        tuple(own[:, None, None] * np.eye(width) for own in overall),
+        overall,
     )
     trust: list[tuple[Floats, Floats]] = []
     for _ in range(ROUNDS):
@@ -84,7 +94,7 @@ def equalizer_of(measurement: Measurement, residuals: Residuals) -> Equalizer | 
             for (leading, left), rows in zip(shifts, sizes, strict=True)
         ]
         if not any(shares.any() for pair in trust for shares in pair):
-            return None
+            return found if scaled else None
         maps = (
             m @ _whitening(s[0], t[0]) for m, s, t in zip(found.maps, shifts, trust, strict=True)
         )
@@ -94,6 +104,21 @@ def equalizer_of(measurement: Measurement, residuals: Residuals) -> Equalizer | 
         )
         found = replace(found, maps=tuple(maps), gains=tuple(gains))
     return found
+
+
+def _overall_gains(
+    regression: Regression, scatter: Floats, squares: Floats, sizes: list[Floats]
+) -> tuple[Floats, ...]:
+    """For each factor, what brings its levels to one total variance. Variances multiply as rates
+    do, so they are fitted as rates are, to the `squares` by context and covariate."""
+    inverse = 1 / np.where(scatter.diagonal() > 0, scatter.diagonal(), np.inf)
+    dimensions = np.count_nonzero(inverse) ** 2 / (inverse @ scatter**2 @ inverse)
+    logs = fit_rates(regression, squares @ inverse[:, None] * regression.weights.sum())[:, 0]
+    gains = []
+    for factor, rows in zip(regression.factors, sizes, strict=True):
+        trust = _trust(np.expm1(logs[factor])[:, None, None], rows * dimensions)[0].ravel()
+        gains.append(np.exp(-trust * np.maximum(logs[factor], LEAST_LOG_VARIANCE) / 2))
+    return tuple(gains)
 
 
 def _directions(covariance: Floats, n_rows: int) -> tuple[Floats, Floats, Floats, int]:
@@ -115,9 +140,16 @@ def _directions(covariance: Floats, n_rows: int) -> tuple[Floats, Floats, Floats
     return scale * np.sqrt(factors.noise), factors.axes, roots, rank - len(roots)
 
 
-def _scatter(residuals: Residuals, piece: Piece) -> tuple[Floats]:
+def _scatter(
+    layout: Layout, residuals: Residuals, gains: tuple[Floats, ...], piece: Piece
+) -> tuple[Any, ...]:
+    """The products of all rows, and their squares by context and by covariate."""
     values = residuals(piece)
-    return ((values.T @ values).astype(float),)
+    for codes, own in zip(_levels(piece.design), gains, strict=False):
+        values *= own[codes, None]
+    by_group = layout.members(piece.design), layout.covariates(piece.design)
+    products, squares = (values.T @ values).astype(float), np.square(values, out=values)
+    return products, *(sums_by(members, squares) for members in by_group)
 
 
 def _spreads(

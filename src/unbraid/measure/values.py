@@ -106,7 +106,9 @@ class ValueMeasurement(Measurement):
         free = np.maximum(n - 1, 1) * max(1 - self.regression.spent, np.finfo(float).eps)
 
         def beyond_rows(at: slice | int) -> Floats:
-            by_covariates = np.multiply.outer(leverage[at], pooled * between.design_effect)
+            # The rows that link a context to the control share its batch, and so its noise.
+            linking = np.maximum(each[at], pooled) * between.design_effect
+            by_covariates = leverage[at, None] * linking
             return by_covariates + np.multiply.outer(between.shares[at], between.variance)
 
         own, usual = each[contexts], each[control]

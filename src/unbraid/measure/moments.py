@@ -6,6 +6,7 @@ Each pass is a plain sum over blocks, so it merges in any grouping. None runs un
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -184,13 +185,11 @@ class RowMoments:
         source, cells = found.rows.source, found.n_rows * len(found.columns)
         if source.sparse or not source.in_memory or cells > HELD_CELLS or found.rows.design.pooled:
             return None
-        residuals = found.residuals
-        pieces = [(_dense(residuals(x)), x.design.contexts) for x in found.rows.pieces()]
-        held, contexts = (
-            np.concatenate(x) if len(x) > 1 else x[0] for x in zip(*pieces, strict=True)
-        )
-        if len(held) != found.n_rows:
+        residuals, pieces = found.residuals, list(found.rows.pieces())
+        contexts = np.concatenate([np.asarray(piece.design.contexts) for piece in pieces])
+        if len(contexts) != found.n_rows:
             raise changed(found.rows)
+        held = _stacked((_dense(residuals(piece)) for piece in pieces), len(contexts))
         if (np.diff(contexts) < 0).any() or not self.is_whole:
             order = np.argsort(contexts, kind="stable")
             held = held[order[np.isin(contexts[order], self.kept)]]
@@ -206,6 +205,17 @@ class RowMoments:
         step = max(HELD_BLOCK_CELLS // held.shape[1], held.shape[1])
         for run in (slice(start, start + step) for start in range(0, len(codes), step)):
             yield held[run], one_hot(codes[run], len(contexts))
+
+
+def _stacked(parts: Iterator[Floats], size: int) -> Floats:
+    """`np.concatenate`, without holding all the parts beside their `size` rows."""
+    first = next(parts)
+    if len(first) == size:
+        return first
+    whole, start = np.empty((size, first.shape[1]), first.dtype), 0
+    for part in chain([first], parts):
+        whole[start : (start := start + len(part))] = part
+    return whole
 
 
 def _among(members: Csr, contexts: Ints | None, piece: Piece) -> tuple[Piece, Csr]:

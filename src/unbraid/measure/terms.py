@@ -263,8 +263,9 @@ def scatters_by(groups: Csr, scores: Floats) -> GroupSums:
     keys, groups = present(groups)
     by_group, width = groups.T.tocsr(), scores.shape[1]
     scatters, weighted = np.empty((len(keys), width, width)), (by_group.data != 1).any()
+    in_order = np.array_equal(by_group.indices, np.arange(len(scores)))
     for scatter, (start, stop) in zip(scatters, pairwise(by_group.indptr), strict=True):
-        own = scores[by_group.indices[start:stop]]
+        own = scores[slice(start, stop) if in_order else by_group.indices[start:stop]]
         np.matmul(own.T * by_group.data[start:stop] if weighted else own.T, own, out=scatter)
     return GroupSums(keys, scatters, size)
 

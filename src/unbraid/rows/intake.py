@@ -95,7 +95,10 @@ def _surveyed(
                 source, facts, available & ~excluded, usable, choices.normalize
             )
             if finite[needed := selected.inputs].all():
-                return Intake(ChosenRows(safe, design, client), facts, selected, omissions + notes)
+                # A file may change between passes, so it stays guarded.
+                clean = source.in_memory and not survey.labels[NOT_FINITE]
+                rows = ChosenRows(source if clean else safe, design, client)
+                return Intake(rows, facts, selected, omissions + notes)
         checked = np.union1d(checked, needed)
 
 

@@ -106,8 +106,10 @@ class ValueMeasurement(Measurement):
         free = np.maximum(n - 1, 1) * max(1 - self.regression.spent, np.finfo(float).eps)
 
         def beyond_rows(at: slice | int) -> Floats:
-            # The rows that link a context to the control share its batch, and so its noise.
-            linking = np.maximum(each[at], pooled) * between.design_effect
+            # The rows that link a context to the control share its batch, and so its noise. That
+            # is taken a standard error low, or the greater of the two would run high.
+            noise = each[at] / (1 + np.sqrt(2 / free[at]))
+            linking = np.maximum(noise, pooled) * between.design_effect
             by_covariates = leverage[at, None] * linking
             return by_covariates + np.multiply.outer(between.shares[at], between.variance)
 

@@ -8,6 +8,7 @@ measures and the results.
 
 import argparse
 import os
+from dataclasses import replace
 from functools import cache
 from itertools import combinations
 from pathlib import Path
@@ -74,6 +75,30 @@ def planted(seeds):
             }
             name = f"planted, cut {cut}, {'disjoint' if disjoint else 'overlapping'} gene sets"
             tally(name, (fitted(truth, s) for s, truth in truths.items()))
+
+
+def panel(genes, dense, cut, seed):
+    """Four latents, each on all of the genes or on a fifth of its own."""
+    sizes = {"n_latents": 4, "density": 0.5, "guides": 2, "n_inert": 2, "control_ratio": 4}
+    truth = ub.simulate.cells(n_features=genes, depth=20 * genes, cut=cut, seed=seed, **sizes)
+    rng, shape = np.random.default_rng(seed), truth.G.shape
+    own = np.arange(genes)[:, None] // (genes // 5) == np.arange(4)
+    sparse = own * rng.uniform(0.25, 0.5, shape) * rng.choice([1, 1, -1], shape)
+    return replace(truth, G=rng.normal(0, 0.25, shape) if dense else sparse)
+
+
+def panels(seeds):
+    """Counts of few genes, or with dense loadings, at 1,000 cells a guide."""
+    for genes, dense in [(20, False), (20, True), (100, True)]:
+        for cut in (1, 0):
+            truths = {s: panel(genes, dense, cut, s) for s in seeds}
+            tally(
+                f"{genes} genes, {'dense' if dense else 'sparse'}, cut {cut}",
+                (
+                    (ub.fit_latent(truth.sample(1000, s).experiment(normalize="counts")), truth)
+                    for s, truth in truths.items()
+                ),
+            )
 
 
 def as_effects(cells):
@@ -197,7 +222,7 @@ def halves(seeds):
         print(name, "; ".join(f"{what} {a} of {b}" for what, (a, b) in counts.items()), flush=True)
 
 
-STUDIES = {study.__name__: study for study in (cells, planted, forms, scores, real, halves)}
+STUDIES = {study.__name__: study for study in (cells, planted, panels, forms, scores, real, halves)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

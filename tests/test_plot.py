@@ -12,15 +12,15 @@ from matplotlib.text import Text
 import unbraid as ub
 from tests.report.models import (
     AWKWARD,
+    awkward_model,
     confounded_model,
     effects_of,
     latent_model,
-    measured,
     random_weights,
 )
 from unbraid.report.graph import graph_svg
 
-MODEL = measured(latent_model(random_weights(9, 0.2), AWKWARD, AWKWARD))
+MODEL = awkward_model()
 LARGE = latent_model(random_weights(60, 0.03), guides=2)
 EMPTY = [latent_model(np.zeros((0, 0))), confounded_model(np.zeros((2, 2)), 0)]
 OF_A_MODEL = ["graph", "top_features", "heatmap", "adjacency", "fit"]

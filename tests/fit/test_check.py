@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import unbraid as ub
+from tests.latent.cases import from_moments
 
 
 @pytest.mark.parametrize("shift", [0, 2])
@@ -35,3 +36,19 @@ def test_each_kind_of_context_gets_its_status():
         if hit:
             assert (table.loc[label, "rank_two_score"] > 1 - 1e-9) == (len(hit) == 1)
     assert table.attrs["fit_p_value"] < 1e-9
+
+
+def test_it_holds_its_level_with_few_rows():
+    truths = [ub.simulate.latent(n_latents=8, shift=2, seed=seed) for seed in range(10)]
+    tables = [ub.check(truth.sample_moments(20, seed=seed)) for seed, truth in enumerate(truths)]
+    assert np.mean([table["fit_p_value"].dropna() < 0.05 for table in tables]) < 0.1
+
+
+def test_too_few_rows_for_a_covariance_are_not_tested():
+    table = ub.check(from_moments([np.eye(8)] * 2, 9 * np.eye(2, 8), 10))
+    assert table.loc["guide1", "status"] == "too few rows to test"
+
+
+def test_a_mean_that_has_not_moved_costs_no_degrees_of_freedom():
+    table = ub.check(from_moments([np.eye(3), np.diag([4, 1.4, 1])], np.zeros((2, 3)), 300))
+    assert table.loc["guide1", "status"] == "not one target"

@@ -48,13 +48,12 @@ def test_cells_that_escape_a_pure_shift_are_no_cut(seed):
 
 
 def test_cuts_give_the_edges_of_dense_programmes_as_lower_bounds():
-    truth, experiment = panel(60, dense=True, cut=1, cells=1500)
+    truth, experiment = panel(60, dense=True, cut=1, cells=4000)
     model = ub.fit_latent(experiment)
     assert counts(model, truth, leads=False) == (2, 0)
     findings = model.edges[model.edges["identified"]]
     assert set(findings["evidence"]) == {"covariance"}
     assert findings["weight"].abs().between(0.3, 0.75).all()
-    assert not model.mechanism_weights.any(axis=None)
 
 
 def test_six_genes_give_the_latents_and_are_too_few_to_tell_a_cut():
@@ -89,3 +88,52 @@ def test_copies_that_are_forced_apart_make_no_finding():
     assert not model.edges["identified"].any()
     assert not model.latents["identified"].any()
     assert "no programme of its own" in " ".join(model.cautions)
+
+
+def activated(genes, **changes):
+    """Each guide raises a gene of its own twenty-five fold."""
+    truth = panel(genes, own_genes=True, **changes)[0]
+    return replace(truth, own=-2 * truth.own)
+
+
+def test_own_genes_that_move_in_responding_cells_do_not_hide_a_cut():
+    truth = activated(36, dense=True, cut=1, n_inert=0, seed=1)
+    model = ub.fit_latent(truth.sample(3000).experiment(normalize="counts"))
+    assert counts(model, truth) == (2, 0)
+
+
+def test_an_edge_from_a_programme_that_only_seems_dense_is_weighed_against_its_reverse():
+    sizes = {"n_latents": 4, "density": 0.5, "guides": 2, "n_inert": 4, "depth": 800}
+    truth = ub.simulate.cells("pure shifts", n_features=40, seed=2, **sizes)
+    rng, loadings = np.random.default_rng(2), np.zeros((40, 4))
+    for j in range(4):
+        loadings[8 * j : 8 * j + 8, j] = rng.uniform(0.25, 0.5, 8) * rng.choice([1, 1, -1], 8)
+    truth = replace(truth, G=loadings)
+    findings = ub.fit_latent(truth.sample(seed=2).experiment()).edges.query("identified")
+    assert len(findings) >= 2
+    assert (findings["cause"].map(truth.hits) < findings["effect"].map(truth.hits)).all()
+
+
+def test_a_latent_rises_under_a_context_that_raises_its_own_gene():
+    model = ub.fit_latent(activated(80).sample().experiment())
+    assert [model.shifts.loc[name, name] > 0 for name in model.nodes] == [True] * 3
+
+
+def test_a_context_of_a_few_cells_founds_no_programme():
+    rng, labels = np.random.default_rng(0), np.repeat(["control", "inert", "few"], [500, 200, 8])
+    cells = rng.poisson(np.where(np.outer(labels == "few", np.arange(60) < 10), 30, 3))
+    model = ub.fit_latent(ub.read(cells, context=labels, control="control", normalize="counts"))
+    assert (model.nodes, model.contexts.loc["few", "status"]) == ([], "too few rows")
+
+
+def test_wells_that_differ_along_a_programme_make_none():
+    rng, wells = np.random.default_rng(0), np.repeat(np.arange(120), 30)
+    states = 0.15 * rng.normal(size=120)[wells] + 0.1 * rng.normal(size=len(wells))
+    cells = rng.poisson(np.exp(np.outer(states, rng.normal(size=200))))
+    experiment = ub.read(cells, context=wells // 3, replicate=wells, control=0, normalize="counts")
+    assert ub.fit_latent(experiment).nodes == []
+
+
+def test_a_double_s_own_genes_are_no_departure_from_its_parts():
+    experiment = activated(80, n_double=2).sample().experiment()
+    assert ub.fit_latent(experiment).combinations["from_predict"].max() < 0.5

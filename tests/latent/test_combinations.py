@@ -72,3 +72,15 @@ def test_parts_that_always_come_together_are_not_identified():
     touching = (model.edges[["cause", "effect"]] == "a+b").any(axis=1)
     assert touching.any()
     assert not model.edges["identified"][touching].any()
+
+
+def test_features_that_vary_together_do_not_make_sums_look_like_interactions():
+    rng, loadings = np.random.default_rng(0), np.linspace(1, 2, 20)
+    sizes = {"control": 0, "a": 2, "b": 3} | {f"x{i}": 0 for i in range(30)}
+    sizes |= {f"a+x{i}": 2 for i in range(30)}
+    data = {
+        label: np.outer(size + rng.normal(size=100), loadings) + 0.3 * rng.normal(size=(100, 20))
+        for label, size in sizes.items()
+    }
+    model = ub.fit_latent(ub.read(data, control="control", separator="+"))
+    assert (model.combinations["p_value"] < 0.001).mean() < 0.04

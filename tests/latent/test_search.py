@@ -63,6 +63,16 @@ def test_a_double_hit_with_no_label_takes_no_latent(seed, most):
     assert ub.metrics.latent_errors(model, truth).shd <= most
 
 
+def test_a_double_hit_that_noise_leaves_something_new_takes_no_latent():
+    truth = ub.simulate.latent(seed=3, n_double=3)
+    assert ub.metrics.latent_errors(ub.fit_latent(truth.sample_moments(20_000, 3)), truth).shd == 0
+
+
+def test_a_single_target_close_to_the_span_of_others_keeps_its_latent():
+    means = 3 * np.array([[0, 0, 0], [1, 0, 0], [0, 1, 0], [1, 1, 0.25]])
+    assert len(ub.fit_latent(from_moments([np.eye(3)] * 4, means, 100_000)).nodes) == 3
+
+
 def test_guides_that_nearly_agree_are_never_two_latents():
     means = 3 * np.array([[0, 0, 0], [1, 0, 0], [1, 0.3, 0], [0, 0, 1]])
     model = ub.fit_latent(from_moments([np.eye(3)] * 4, means, 100_000))

@@ -8,20 +8,13 @@ import pytest
 from scipy.sparse import csr_matrix
 
 import unbraid as ub
-from tests.report.models import (
-    AWKWARD,
-    confounded_model,
-    effects_of,
-    latent_model,
-    measured,
-    random_weights,
-)
+from tests.report import models
 
 MODELS = {
-    "latent": measured(latent_model(random_weights(9, 0.3), AWKWARD, AWKWARD)),
-    "confounded": confounded_model(random_weights(9, 0.3), 2, AWKWARD),
-    "no latent": latent_model(np.zeros((0, 0))),
-    "no confounder": confounded_model(np.zeros((3, 3)), 0),
+    "latent": models.awkward_model(),
+    "confounded": models.confounded_model(models.random_weights(9, 0.3), 2, models.AWKWARD),
+    "no latent": models.latent_model(np.zeros((0, 0))),
+    "no confounder": models.confounded_model(np.zeros((3, 3)), 0),
 }
 
 
@@ -62,10 +55,12 @@ def test_scores_and_effects_are_columns_by_name(tmp_path):
     scores = back.obsm["X_unbraid"]
     np.testing.assert_array_equal(back.obs["unbraid_<b>"], scores[:, 0])
     np.testing.assert_array_equal(
-        back.obs["unbraid_CD3_CD28"], scores[:, AWKWARD.index("CD3/CD28")]
+        back.obs["unbraid_CD3_CD28"], scores[:, models.AWKWARD.index("CD3/CD28")]
     )
-    stored, expected = back.varm["unbraid_effects"], effects_of(model).estimate
-    np.testing.assert_allclose(stored.loc[AWKWARD, "$x$"], expected.loc["$x$", AWKWARD], rtol=1e-3)
+    stored, expected = back.varm["unbraid_effects"], models.effects_of(model).estimate
+    np.testing.assert_allclose(
+        stored.loc[models.AWKWARD, "$x$"], expected.loc["$x$", models.AWKWARD], rtol=1e-3
+    )
     assert back.varm["unbraid_q_values"].loc["unused"].isna().all()
 
 
@@ -96,7 +91,7 @@ def test_a_second_model_under_one_key_leaves_nothing_of_the_first():
     _, adata = cells_for(MODELS["latent"])
     adata.obs["mine"] = 1
     MODELS["latent"].annotate(adata)
-    latent_model(np.zeros((1, 1)), features=AWKWARD).annotate(adata)
+    models.latent_model(np.zeros((1, 1)), features=models.AWKWARD).annotate(adata)
     assert (list(adata.obs), list(adata.varm)) == (["mine", "unbraid_z0"], ["unbraid_loadings"])
 
 

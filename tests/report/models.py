@@ -131,6 +131,11 @@ def measured(model, counts=False):
     return replace(model, measured=effects, preparation=preparation)
 
 
+def awkward_model():
+    """A latent model with its effects, whose latents and features have the `AWKWARD` names."""
+    return measured(latent_model(random_weights(9, 0.3), AWKWARD, AWKWARD))
+
+
 def _contexts(targets, inert):
     rng = np.random.default_rng(1)
     rows = {"ctrl": (2000, "control", None, 0.0, np.nan, np.nan, np.nan)}

@@ -7,7 +7,6 @@ import numpy as np
 from unbraid.base.arrays import Floats
 from unbraid.base.progress import tracked
 from unbraid.latent.algebra import power
-from unbraid.latent.detect.effects import unevenness
 from unbraid.latent.detect.scope import Scope
 from unbraid.latent.detect.screening import Lot, effect_p_values, effect_sizes, lots
 from unbraid.latent.detect.single_target import single_target_p_value
@@ -38,11 +37,10 @@ def check_contexts(scope: Scope) -> Checks:
 
 def _single_target_p_values(lot: Lot) -> Floats:
     moments, p_values = lot.moments, np.full(len(lot.contexts), np.nan)
-    uneven = unevenness(moments.counts, lot.tails) if lot.tails.trimmed_scatter.size else 1.0
     for k in tracked(range(1, len(p_values)), "Testing contexts"):
         # The smaller sample contributes most of the noise.
         kurtosis = np.average(lot.kurtosis[[0, k]], weights=moments.counts[[k, 0]])
-        p_values[k] = single_target_p_value(moments[[0, k]], float(kurtosis), uneven)
+        p_values[k] = single_target_p_value(moments[[0, k]], float(kurtosis))
     return p_values
 
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from unbraid.latent.programmes.cuts import Change, whole_cuts
-from unbraid.latent.programmes.dense import with_cut_edges
+from unbraid.latent.programmes.dense import blind_unmixing, with_cut_edges
 from unbraid.latent.programmes.edges import judged_edges
+from unbraid.latent.programmes.noise import Noise
 from unbraid.latent.programmes.search import Graph
 
 CHAIN = np.diag([0.7, 0.7], -1)  # the row is the child
@@ -49,3 +50,22 @@ def test_a_cut_from_a_common_cause_is_no_finding():
 
 def test_cuts_that_show_both_ways_give_one_lead():
     assert edges(np.array([[0, 0.3], [0.301, 0]])) == {(0, 1): False}
+
+
+def test_covariances_that_stray_every_way_give_hardly_an_edge():
+    assert len(edges(0.06 * np.random.default_rng(0).normal(size=(8, 8)) * (1 - np.eye(8)))) <= 1
+
+
+def test_the_read_out_is_blind_to_escaping_cells_and_to_depth():
+    responders = np.exp(np.random.default_rng(0).normal(0, 0.7, (2, 12)))
+    means, noise = 0.7 * responders + 0.3, Noise(np.ones(12), np.zeros((12, 0)))
+    unmixing = blind_unmixing(np.log(means), noise, np.arange(12) > 0)
+    assert (unmixing @ ((responders - 1) / means).T) == pytest.approx(np.eye(2) / 0.7)
+    assert unmixing.sum(axis=1) == pytest.approx([0, 0])
+    assert not unmixing[:, 0].any()
+    assert blind_unmixing(np.log(means), noise, np.arange(12) < 4) is None
+
+
+def test_a_faint_cut_is_a_lead_and_rules_out_no_path():
+    taken = np.array([[0, 0.075, 0], [0, 0, 0], [0.4, 0.4, 0]])
+    assert edges(taken) == {(1, 0): False, (0, 2): False, (1, 2): False}

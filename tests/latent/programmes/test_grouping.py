@@ -4,6 +4,7 @@ import pytest
 from tests.latent.programmes.effects import FEATURES, SIZE, Effects
 from unbraid import InputError, limits
 from unbraid.latent.programmes import grouping
+from unbraid.latent.programmes.detect import programme_p_values
 
 FAR = FEATURES - 1  # features from here down belong to no programme
 SEEDS = pytest.mark.parametrize("seed", range(3))
@@ -164,3 +165,66 @@ def test_a_parent_with_many_faint_features_of_its_own_stays_apart_from_its_child
     screen = Effects(2, {(0, 1): 1.2}, seed).with_guides()
     screen.fit(error=0.1, within=screen.varying(0.3 * screen.total))
     assert (screen.size, screen.graph(identified=False)) == (2, {(0, 1)})
+
+
+def test_a_feature_that_is_constant_in_one_context_is_not_taken_as_exact():
+    screen = Effects(1).with_guides()
+    errors = np.full((len(screen.rows), FEATURES), 0.05)
+    errors[1, 0] = 0
+    strengths = [new.intercept for new in screen.fit(errors, errors[0]).found.solution.mechanisms]
+    assert min(strengths) > 0.6
+
+
+def test_a_context_that_is_said_to_have_an_effect_has_one_to_show():
+    screen = Effects(1).with_guides(guides=150, inert=0)
+    factors = 0.3 * (np.arange(FEATURES) // 100 == np.c_[1:6])
+    faint = [screen.add(extra=enumerate(0.24 * factors[j])) for j in range(5)]
+    found = screen.fit(control_error=0.005, within=screen.varying(factors)).found
+    shown = [bool(screen.hit_by(k)) or found.apart[k].any() for k in faint]
+    assert (found.results.q_values[faint] < 0.01).tolist() == shown
+
+
+def test_a_quiet_context_s_stray_feature_stays_out_of_the_baseline():
+    screen = Effects(1).with_guides()
+    guide = screen.add(extra=strays(1, 5.0))
+    assert np.flatnonzero(screen.fit().found.apart[:, FAR]).tolist() == [guide]
+
+
+def test_inert_contexts_that_all_stray_along_a_programme_do_not_join_it():
+    screen = Effects(1).with_guides(inert=0)
+    inert = [screen.add({0: 0.04 * screen.rng.normal()}) for _ in range(60)]
+    screen.fit(within=screen.varying(np.repeat([0, 0.2], FEATURES // 2)[None]))
+    assert sum(bool(screen.hit_by(k)) for k in inert) <= 1
+
+
+def test_two_neighbours_that_share_a_factor_are_no_programme():
+    pair = np.arange(50) < 2
+    assert programme_p_values(9.0 * pair[None], 0.5 * pair[:, None]) > 0.05
+
+
+def test_a_precise_double_that_is_not_quite_linear_gets_no_programme():
+    screen = Effects(2).with_guides()
+    double = screen.add({0: -1, 1: -1})
+    screen.rows[double] *= 1 + 0.1 * screen.rng.normal(size=FEATURES)
+    screen.fit(error=0.005, control_error=0.002)
+    assert (screen.size, screen.hit_by(double)) == (2, [0, 1])
+
+
+def test_contexts_that_differ_in_most_of_what_they_move_are_not_one_but_for_strays():
+    screen = Effects(0).with_guides()
+    shared = dict.fromkeys(range(2), 1)
+    screen.add(extra=shared | {10: 1.2, 11: 1.2}), screen.add(extra=shared | {12: 1.2, 13: 1.2})
+    assert screen.fit().size == 2
+
+
+def test_a_lone_double_that_is_shorter_than_its_parts_is_still_the_sum():
+    screen = Effects(2, {(0, 1): 1.0}).with_guides()
+    double = screen.add({0: -1, 1: 1})
+    screen.fit()
+    assert (screen.size, screen.hit_by(double), screen.graph()) == (2, [0, 1], {(0, 1)})
+
+
+def test_a_double_on_two_children_does_not_hit_the_parent_that_it_resembles():
+    screen = Effects(3, {(0, 1): 1.0, (0, 2): 1.0}).with_guides()
+    double = screen.add({1: -1, 2: -1})
+    assert (screen.fit().size, screen.hit_by(double)) == (3, [1, 2])

@@ -1,9 +1,10 @@
 import numpy as np
+import pytest
 
 from tests.latent.programmes.effects import FEATURES, Effects
-from unbraid.latent.programmes.cuts import UNHIT, find_cuts, measure_change
+from unbraid.latent.programmes.cuts import UNHIT, Cuts, find_cuts, measure_change
 from unbraid.latent.programmes.noise import shared_noise
-from unbraid.latent.programmes.readoff import noise_terms
+from unbraid.latent.programmes.readoff import _mechanisms, noise_terms
 
 
 def test_rough_loadings_are_read_out_as_sharply_as_the_rows_allow():
@@ -28,3 +29,15 @@ def test_a_change_of_variance_that_leaks_into_another_read_out_is_no_cut():
     )
     cuts = find_cuts(change, np.ones(2), np.array([[0, 0], [0.5, 0]]))
     assert abs(cuts.taken[1, 0]) < 3 * cuts.errors[1, 0]
+
+
+def test_a_programme_that_is_silent_in_the_control_still_has_a_scale():
+    screen = Effects(1).with_guides()
+    solution = screen.fit(within=screen.varying(np.zeros((1, FEATURES)))).found.solution
+    assert solution.reliability() == pytest.approx([0.1], abs=0.02)
+
+
+def test_a_clamped_latent_keeps_a_positive_variance():
+    one, none = np.ones(1), np.zeros((1, 1))
+    (new,) = _mechanisms(none, one, one, one[None], Cuts(one, -1.1 * one, none, none))
+    assert 0 < new.variance < 0.1

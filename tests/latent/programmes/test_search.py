@@ -156,3 +156,20 @@ def test_a_weight_that_is_smaller_than_the_misfit_is_a_lead(monkeypatch, misfit,
     screen.fit(error=0.02, control_error=0.01)
     assert screen.graph(identified=False) == set(screen.edges)
     assert screen.graph() == set(list(screen.edges)[:findings])
+
+
+def test_gene_sets_are_found_through_two_levels_that_move_most_features():
+    chain = {(0, 1): 0.7, (1, 2): 0.9, (2, 3): 0.9}
+    screen = Effects(4, chain)
+    owners = np.repeat(range(4), [30, 170, 200, 200])
+    screen.direct = (owners == np.c_[:4]) * screen.rng.choice([0.5, -0.5], FEATURES)
+    screen.direct[0] *= 4
+    assert screen.with_guides().fit().graph() == set(chain)
+
+
+def test_a_few_large_errors_are_no_gene_set():
+    values = np.random.default_rng(0).normal(size=(1, 60))
+    values[0, :2] = 4
+    ones = np.ones((1, 60))
+    profiles = Profiles(values, ones, ones[0], scale_grid(values, ones), ones.T, None)
+    assert not search.find_graph(profiles).sparse.any()

@@ -17,7 +17,7 @@ from unbraid.fit.latent.notes import (
     scope_omissions,
 )
 from unbraid.latent.detect.scope import Scope, find_scope
-from unbraid.latent.detect.screening import Screening, screen, screen_central
+from unbraid.latent.detect.screening import Screening, screen, screen_candidates
 from unbraid.latent.estimate import LatentOptions, estimate, find_control
 from unbraid.limits import MAX_LATENTS, MIN_ROWS
 from unbraid.model.latent import LatentModel
@@ -62,9 +62,9 @@ def scope_with_control(
     if control is not None:
         return find_scope(experiment, labels.index(control), least), None
     scope = find_scope(experiment, None, least)
-    central = screen_central(scope)
+    candidates = screen_candidates(scope)
     with one_thread():
-        found, rivals = find_control(central, options)
+        found, rivals = find_control(candidates, options)
     if found != scope.control:
         scope = find_scope(experiment, found, least)
     return scope, [labels[k] for k in rivals]

@@ -44,9 +44,7 @@ def by_programmes(
             "The projection method needs a covariance for each context, which effects alone and "
             "rows with several guides do not give. Use the default `method`."
         )
-    one_each = options.n_latents == len(experiment.contexts) - 1
-    few = len(experiment.features) < FEW_FEATURES
-    if experiment.exact or (values and (options.soft or one_each or few)):
+    if experiment.exact or (values and len(experiment.features) < FEW_FEATURES):
         return None
     experiment = experiment.against(control or _central(experiment))
     small = experiment.counts < MIN_ROWS

@@ -8,7 +8,7 @@ control's rows. For the covariance, outlying rows are first pulled in to a fixed
 The first context is the control throughout.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import chdtrc, chdtri
@@ -90,8 +90,7 @@ def mean_p_values(moments: Moments, lumps: Floats) -> Floats:
     shifts = moments.means - moments.means[0]
     variance = 1 / n + 1 / n[0]
     spectrum = np.linalg.eigvalsh(moments.covariances[0]) * n[0] / (n[0] - 1)
-    wider = np.maximum((own + own[0]) / variance / max(spectrum.sum(), 1e-300), 1)
-    statistic = (dots(shifts, shifts) - own - own[0]) / variance / wider
+    statistic = (dots(shifts, shifts) - own - own[0]) / variance
     return _tail(statistic, float(spectrum @ spectrum), spectrum[-1] * lumps)
 
 
@@ -125,20 +124,6 @@ def lumpiness(counts: Floats, tails: Tails) -> Floats:
     return 1 + LUMPS * kurtosis / np.minimum(counts, counts[0])
 
 
-def unevenness(counts: Floats, tails: Tails) -> float:
-    """How unequally heavy tails add noise to a covariance's entries: 1 if all alike, else more."""
-    trimmed = Moments(
-        counts, np.zeros((len(counts), 0)), tails.trimmed_scatter / counts[:, None, None]
-    )
-    heavier = kurtosis_factors(trimmed, replace(tails, fourth=tails.trimmed_fourth))[0]
-    spectrum = np.linalg.eigvalsh(trimmed.covariances[0])
-    gaussian = 2 * ((spectrum @ spectrum) ** 2 + (spectrum**4).sum())
-    return max(
-        _product_spectrum(counts[0], tails)[0] / max(gaussian, TINY) / heavier**2,
-        1.0,
-    )
-
-
 def _product_spectrum(n: float, tails: Tails) -> tuple[float, float]:
     """The sum of squares and the largest of the eigenvalues of Cov(y y') in the control."""
     spread = tails.trimmed_scatter[0] / n
@@ -147,15 +132,11 @@ def _product_spectrum(n: float, tails: Tails) -> tuple[float, float]:
         first, second, weight, _ = pairs(len(spread))
         mean = spread[first, second] * weight
         products = tails.control_products / n - np.outer(mean, mean)
-        self_terms = float(np.trace(products)) ** 2 / n
-        total = float(np.vdot(products, products))
-        largest = float(np.linalg.eigvalsh(products)[-1])
-        return max(total - self_terms, largest**2), largest
+        return float(np.vdot(products, products)), float(np.linalg.eigvalsh(products)[-1])
     fourth = tails.trimmed_fourth[0] / n
     heavier = max((fourth - square) / max(trace**2 + square, TINY), 1.0)
     spectrum = np.linalg.eigvalsh(spread)
     overall_scale = (fourth - trace**2) / len(spread)
-    square = max(square - trace**2 / n, square / n)
     total = 2 * heavier**2 * (square**2 + float((spectrum**4).sum()))
     total += max(overall_scale**2 - (2 * heavier * square / len(spread)) ** 2, 0)
     return total, max(2 * heavier * spectrum[-1] ** 2, overall_scale)

@@ -39,7 +39,7 @@ class JunkRule:
             # A row's worth of the pool for each dimension keeps a small context invertible.
             within = np.linalg.solve(covariance + width / size * np.eye(width), rows[own].T).T
             square = dots(rows[own], within)
-            found[own] = square / np.maximum(1 - square / size, TINY)
+            found[own] = square / np.maximum(1 - square / (size - 1), TINY)
         return np.where(found > bar, found, 0.0)
 
 

@@ -100,12 +100,10 @@ def screen(
     )
 
 
-def screen_central(scope: Scope) -> Screening:
-    """Hold one lot of the contexts, those nearest to the one that stands in for the control."""
-    means = scope.measured.means
-    shifts = (means[scope.contexts] - means[scope.control]) @ scope.workspace.basis
-    near = np.argsort(np.square(shifts).sum(axis=1), kind="stable")[: _lot_size(scope)]
-    return screen(scope, 1.0, among=scope.contexts[np.sort(near)])
+def screen_candidates(scope: Scope) -> Screening:
+    """Hold one lot: the context that stands in for the control, and the largest others."""
+    largest = np.argsort(-scope.measured.counts[scope.contexts], kind="stable")[: _lot_size(scope)]
+    return screen(scope, 1.0, among=scope.contexts[np.sort(largest)])
 
 
 def _lot_size(scope: Scope) -> int:

@@ -23,11 +23,10 @@ TOLERANCE = 1e-5  # of the statistic
 SINGULAR = 1e-12  # a smaller ratio of variances means that a direction does not vary at all
 
 
-def single_target_p_value(pair: Moments, kurtosis: float, unevenness: float) -> float:
+def single_target_p_value(pair: Moments, kurtosis: float) -> float:
     """`pair` is the control, then the context. NaN if either has too few rows for a covariance.
 
-    Relative to a Gaussian's, the eigenvalues of the covariance's sampling noise have mean
-    `kurtosis` and mean square `unevenness * kurtosis^2`.
+    The covariances' sampling variance is `kurtosis` times a Gaussian's.
     """
     width = pair.width
     if width < 2:
@@ -41,7 +40,7 @@ def single_target_p_value(pair: Moments, kurtosis: float, unevenness: float) -> 
         pair = replace(pair, means=np.zeros_like(pair.means))
     degrees = max((width - 1) * (width if moved else width - 2) / 2, 1)
     statistic = _likelihood_ratio(pair) / _bartlett(pair.counts, width - 1) / kurtosis
-    return float(chdtrc(degrees / unevenness, max(statistic, 0) / unevenness))
+    return float(chdtrc(degrees, max(statistic, 0)))
 
 
 def _likelihood_ratio(pair: Moments) -> float:

@@ -73,5 +73,7 @@ def with_cut_edges(graph: Graph, change: cuts.Change, charge: float) -> Graph:
             weight_errors[child] = np.sqrt(variance)
     # A cut from a parent makes two noise terms covary. One from a common cause ends that.
     away = np.clip(change.after * np.sign(scores) / errors, 0, np.abs(scores))
-    direction = np.where(graph.sparse[:, None], graph.direction, (away**2 - scores.T**2) / 2)
+    z_scores = np.divide(weights, weight_errors, np.zeros(weights.shape), where=weights != 0)
+    odds = np.minimum(z_scores**2 / 2 - charge, (away**2 - scores.T**2) / 2)
+    direction = np.where(graph.sparse[:, None], graph.direction, odds)
     return replace(graph, weights=weights, errors=weight_errors, direction=direction)

@@ -78,8 +78,16 @@ def _by_gene_sets(graph: Graph, cuts: Cuts, at: Pair) -> Verdict:
 def _by_cut(graph: Graph, _: Cuts, at: Pair) -> Verdict:
     child, parent = (f"{{{node}}}" for node in at)
     sure = bool(graph.direction[at] >= SURE)
-    rival = "and not the other way round" if sure else "as a common cause of the two might too"
+    rival = "and not the other way round" if sure else "but so could chance or a common cause"
     return sure, "covariance", f"Hitting {child} loosens its tie to {parent}, {rival}."
+
+
+def _surely_upstream(size: int, verdicts: dict[Pair, Verdict]) -> Bools:
+    """Whether a path of findings leads to the row from the column."""
+    sure = np.zeros((size, size), bool)
+    for at, (identified, *_) in verdicts.items():
+        sure[at] = identified
+    return transitive_closure(sure)
 
 
 def _unless_indirect(
@@ -88,9 +96,10 @@ def _unless_indirect(
     """Only a cut shows the causes of a `dense` programme, and only as far as it goes. What it
     leaves of a path looks like an edge beside that path."""
     upstream, verdicts = transitive_closure(linked), dict(verdicts)
-    uncut = dense & ~linked.any(axis=1)
+    surely_upstream = _surely_upstream(len(linked), verdicts)
+    uncut = dense & ~surely_upstream.any(axis=1)
     for (child, parent), (identified, evidence, _) in list(verdicts.items()):
-        between = upstream[:, parent] & (dense | dense[child]) | uncut & ~upstream[parent]
+        between = upstream[:, parent] & (dense | dense[child]) | uncut & ~surely_upstream[parent]
         between[parent] = False
         if identified and (between := between & linked[child]).any():
             reason = (
@@ -102,11 +111,7 @@ def _unless_indirect(
 
 
 def _along_paths(linked: Bools, verdicts: dict[Pair, Verdict]) -> dict[Pair, Verdict]:
-    """A latent is surely upstream of another if a path of findings joins them."""
-    sure = np.zeros_like(linked)
-    for at, (identified, *_) in verdicts.items():
-        sure[at] = identified
-    upstream, sure, found = transitive_closure(linked), transitive_closure(sure), {}
+    upstream, sure, found = transitive_closure(linked), _surely_upstream(len(linked), verdicts), {}
     reach = upstream | np.eye(len(linked), dtype=bool)
     for child, parent in _pairs(upstream):
         steps = _pairs(linked & reach[child][:, None] & reach[:, parent])

@@ -103,8 +103,8 @@ def estimate_programmes(
         cut = cuts.find_cuts(change, terms.variances, graph.weights)
     if within and within.counts and len(graph.sparse) > 1 and not graph.sparse.all():
         graph = _with_dense_children(screen, found, graph, noise, within.counts)
-    # A dense programme's weights are themselves what is cut.
-    cut = replace(cut, share=np.where(graph.sparse & (interventions != "perfect"), cut.share, 1))
+    if interventions == "perfect":
+        cut = replace(cut, share=np.ones_like(cut.share))
     mean = within.mean + found.rebased.baseline if within else np.zeros(len(found.unit))
     doubts, soft = _doubts(found), interventions == "soft"
     solution = read_off(mean, noise, terms, graph, found.strengths, doubts, cut, soft=soft)

@@ -28,7 +28,7 @@ class Graph:
     weights: Floats  # the share of the child's effects that the parent's contexts reproduce
     errors: Floats
     nested: Floats  # log odds that the parent moves the child's features, and not just some of them
-    direction: Floats  # log odds against the reverse
+    direction: Floats  # log odds against the reverse; from a cut, against any rival
     total: Posterior  # (d, p) of each programme's effects
     misfit: float
     sparse: Bools  # (d,) the programmes that have a gene set

@@ -76,6 +76,11 @@ class Experiment:
         return self._known.means
 
     @property
+    def control_mean(self) -> Floats:
+        """(p,) a copy, since a view would keep all the means alive."""
+        return self.means[self._control()].copy()
+
+    @property
     def variances(self) -> Floats:
         return self._moments().variances
 

@@ -18,7 +18,7 @@ from unbraid.measure.counts import CountMeasurement
 from unbraid.measure.measurement import Measurement, Residuals, changed, in_pieces
 from unbraid.measure.shifts import shift_p_values
 from unbraid.measure.sparse_residuals import Lowered, SparseResiduals
-from unbraid.measure.terms import Csr, Layout, one_hot, scatters_by, sums_by
+from unbraid.measure.terms import Csr, Layout, one_hot, scatters_by, single_sum, sums_by
 from unbraid.measure.values import ValueMeasurement
 from unbraid.numerics.contrasts import Contrasts
 from unbraid.rows import passes
@@ -158,7 +158,8 @@ class RowMoments:
                 stack *= varies[:, :, None] & varies[:, None, :]
             pooled, variances = np.tensordot(shares, stack, axes=1), stack.diagonal(0, 1, 2).copy()
         else:
-            stack, pooled, variances = None, sums[0] / sums[1], sums[2].dense()
+            stack, pooled, variances = None, sums[0].dense()[0], sums[2].dense()
+            pooled /= sums[1]
             variances -= sums[3]
             variances /= counts
             if varies is not None:
@@ -263,7 +264,7 @@ def _second_sums(each: bool, residuals: Floats | Lowered, members: Csr) -> tuple
     else:
         squares = sums_by(members, np.square(residuals)), 0
     rows = _dense(residuals)
-    return (rows.T @ rows).astype(float, copy=False), len(rows), *squares
+    return single_sum(rows.T @ rows), len(rows), *squares
 
 
 def _counted_second(

@@ -202,9 +202,10 @@ class GroupSums:
 
     def _add_to(self, total: Floats, places: Ints) -> None:
         if is_sparse(self.sums):
-            cells = (places * total.shape[1]).take(self.sums.row)
-            cells += self.sums.col
-            np.add.at(total.reshape(-1), cells, self.sums.data.astype(float))
+            starts, terms = places * total.shape[1], self.sums
+            for run in runs(terms.nnz, 1):
+                cells = starts.take(terms.row[run]) + terms.col[run]
+                np.add.at(total.reshape(-1), cells, terms.data[run].astype(float))
         elif len(places) == len(total):
             total += self.sums
         else:
@@ -220,6 +221,11 @@ class GroupSums:
     def dense(self) -> Floats:
         whole = len(self.keys) == self.size and self._has_room
         return np.asarray(self.sums) if whole else self.of(np.arange(self.size))
+
+
+def single_sum(total: Floats) -> GroupSums:
+    """As the sum of one group, which later ones are added to in place and in float64."""
+    return GroupSums(np.zeros(1, np.intp), total[None], 1)
 
 
 def present(groups: Csr) -> tuple[Ints, Csr]:

@@ -14,7 +14,7 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 MAX_THREADS = 4  # each holds a dense block
-RESULT_BYTES = 300_000_000  # that may wait to be merged
+RESULT_BYTES = 200_000_000  # that may wait to be merged
 
 
 def threaded_map(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:

@@ -43,7 +43,7 @@ def assemble(aims: Aims, estimate: NetworkEstimate, settings: Mapping[str, Any])
     model = ConfoundedModel(
         control=str(experiment.control),
         preparation=experiment.preparation,
-        mean=pd.Series(experiment.means[experiment.contrasts.control], index=names),
+        mean=pd.Series(experiment.control_mean, index=names),
         readout=pd.DataFrame((readout / scale)[:, back], hidden, names),
         contexts=contexts,
         edges=_edges(aims, estimate),

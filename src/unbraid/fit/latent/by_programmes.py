@@ -111,7 +111,7 @@ def _within(experiment: Experiment) -> Within | None:
     if not experiment.has_moments:
         return None
     return Within(
-        experiment.means[experiment.contrasts.control],
+        experiment.control_mean,
         experiment.pooled,
         float(experiment.counts.max() if experiment.is_pooled else experiment.counts.sum()),
         experiment.summarize if experiment.has_rows else None,

@@ -6,7 +6,7 @@ SciPy's L-BFGS takes neither a preconditioner nor relative updates, and both lik
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,13 @@ class Minimum(Generic[Point]):
     converged: bool
 
 
+class _Secant(NamedTuple):
+    step: Floats
+    change: Floats  # of the gradient
+    solved: Floats  # that change, preconditioned
+    curvature: float
+
+
 def minimize(
     objective: Callable[[Point], tuple[float, Floats]],
     start: Point,
@@ -43,14 +50,14 @@ def minimize(
     """Minimise `objective`, which gives a value (infinite if infeasible) and a flat gradient.
 
     `move(point, step)` takes a step in the gradient's coordinates. `preconditioner(point)` returns
-    a function that applies an approximate inverse Hessian, and is called every `refresh` steps.
-    No entry of a step exceeds `longest`.
+    a linear function that applies an approximate inverse Hessian, and is called every `refresh`
+    steps. No entry of a step exceeds `longest`.
     The search stops when a full step promises a decrease below `tolerance`, or `refresh` steps
     together have delivered less.
     """
     point = start
     value, gradient = objective(point)
-    history: deque[tuple[Floats, Floats, float]] = deque(maxlen=MEMORY)
+    history: deque[_Secant] = deque(maxlen=MEMORY)
     earlier = np.inf
     for iteration in range(max_iterations):
         if iteration % refresh == 0:
@@ -58,7 +65,9 @@ def minimize(
             if ROUNDING * abs(value) < earlier - value < tolerance:
                 return Minimum(point, value, iteration, True)
             solve, earlier = preconditioner(point), value
-        step = -_two_loop(gradient, history, solve)
+            solved = solve(gradient)
+            history = deque((old._replace(solved=solve(old.change)) for old in history), MEMORY)
+        step = -_two_loop(gradient, solved, history)
         slope = float(step @ gradient)
         if -slope <= 2 * tolerance:
             return Minimum(point, value, iteration, True)
@@ -75,27 +84,24 @@ def minimize(
                 return Minimum(point, value, iteration, False)
             history.clear()
             continue
-        change = trial_gradient - gradient
-        curvature = float(step @ change)
-        if curvature > 0:
-            history.append((step, change, 1 / curvature))
-        point, value, gradient = trial, trial_value, trial_gradient
+        change, trial_solved = trial_gradient - gradient, solve(trial_gradient)
+        if (curvature := float(step @ change)) > 0:
+            history.append(_Secant(step, change, trial_solved - solved, curvature))
+        point, value, gradient, solved = trial, trial_value, trial_gradient, trial_solved
     return Minimum(point, value, max_iterations, False)
 
 
-def _two_loop(
-    gradient: Floats, history: deque[tuple[Floats, Floats, float]], solve: Preconditioner
-) -> Floats:
-    direction = np.array(gradient)
-    weights = []
-    for step, change, inverse_curvature in reversed(history):
-        weights.append(inverse_curvature * (step @ direction))
-        direction -= weights[-1] * change
-    direction = solve(direction)
+def _two_loop(gradient: Floats, solved: Floats, history: deque[_Secant]) -> Floats:
+    """`solved` is the preconditioned gradient, so the preconditioner is not applied again."""
+    rest, direction, weights = np.array(gradient), np.array(solved), []
+    for old in reversed(history):
+        weights.append(old.step @ rest / old.curvature)
+        rest -= weights[-1] * old.change
+        direction -= weights[-1] * old.solved
     if history:
         # Scale the preconditioner to the curvature last seen, in case it is off by a factor.
-        _, change, inverse_curvature = history[-1]
-        direction = direction / max(inverse_curvature * float(change @ solve(change)), 1.0)
-    for (step, change, inverse_curvature), weight in zip(history, reversed(weights), strict=True):
-        direction = direction + (weight - inverse_curvature * (change @ direction)) * step
+        last = history[-1]
+        direction /= max(float(last.change @ last.solved) / last.curvature, 1.0)
+    for old, weight in zip(history, reversed(weights), strict=True):
+        direction += (weight - old.change @ direction / old.curvature) * old.step
     return direction

@@ -5,10 +5,12 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
+import unbraid as ub
 from tests.latent.problems import laws, random_state, with_exact_moments
+from unbraid.latent.likelihood import information, optimum
 from unbraid.latent.likelihood.fisher import fisher
 from unbraid.latent.likelihood.information import Links, link_information
-from unbraid.latent.likelihood.objective import evaluate, free_gradient
+from unbraid.latent.likelihood.objective import evaluate, free_gradient, geometry
 from unbraid.latent.likelihood.optimum import optimise
 from unbraid.latent.likelihood.steps import stepped
 
@@ -90,8 +92,39 @@ def test_link_errors_match_the_inverse_of_a_numerical_hessian(soft, overlaps):
     ]
     links, at = Links.of(state.edges, state.overlapping), evaluate(problem, state)
     expected = np.diag(np.linalg.inv(hessian))[-len(links) :]
-    information = link_information(fisher(problem, state, at), links)
-    assert_allclose(np.diag(np.linalg.inv(information)), expected, rtol=0.1)
+    found = link_information(fisher(problem, state, at), links)
+    assert_allclose(np.diag(np.linalg.inv(found)), expected, rtol=0.1)
+
+
+def test_link_errors_in_a_dense_graph_are_those_of_a_full_solve(monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        optimum, "link_information", lambda *given: asked.append(given) or link_information(*given)
+    )
+    truth = ub.simulate.latent(n_latents=40, n_features=40, density=0.3, shift=2, seed=0)
+    ub.fit_latent(truth.sample_moments(1000, 1))
+    found = np.linalg.inv(link_information(*asked[-1])).diagonal()
+    monkeypatch.setattr(information, "SETTLED", 1e-4)
+    exact = np.linalg.inv(link_information(*asked[-1])).diagonal()
+    assert_allclose(np.sqrt(found), np.sqrt(exact), rtol=0.13)
+
+
+@pytest.mark.parametrize("reliability", [1.0, 0.1])
+def test_a_step_moves_a_readout_by_its_first_order_alone(reliability):
+    rng = np.random.default_rng(5)
+    problem, state = random_state(rng)
+    edges = np.zeros_like(state.edges)
+    edges[1, 0] = True
+    state = replace(
+        state, edges=edges, weights=state.weights * edges, reliability=np.full(4, reliability)
+    )
+    step = 1e-2 * rng.normal(size=size_of(problem, state))
+
+    def readout(times):
+        moved = stepped(state, times * step, soft=False)
+        return geometry(problem, moved).readouts[1] @ moved.whitening[:4]
+
+    assert_allclose(readout(1) + readout(-1), 2 * readout(0), atol=1e-7)
 
 
 def test_the_solver_returns_to_the_truth():

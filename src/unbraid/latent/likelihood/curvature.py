@@ -14,8 +14,10 @@ from unbraid.latent.likelihood.objective import State
 from unbraid.numerics.lbfgs import Preconditioner
 
 RIDGE = 1e-3  # of a context's rows, on rotations that nothing determines
-LOOMING = 0.5  # of all rows: a smaller addition to a curvature is within the blocks' error
+LOOMING = 0.1  # of all rows: a smaller addition to a curvature is within the blocks' error
 LEAST_INFORMATION = 1e-3  # links are of order 1, so this much says nothing
+# The information on a latent's scale, over all rows: 2 if the rest of the whitening stood still.
+RESCALING = 0.5
 COLLINEAR = 1e-9  # share of a link's information that must be its own
 
 
@@ -26,7 +28,6 @@ class Blocks:
     axes: Floats  # (r, r)
     direct: Floats  # (r, r) the inverse blocks' diagonals
     crossed: Floats  # (r, r) and the rest of them, negated
-    stiffness: Floats  # (d,) what it costs to turn each node toward an unrelated one
     # Where parents loom large, a readout resists any change along its own target far more than the
     # blocks say. Those changes are outer products of these rows, and Woodbury's identity adds them.
     readouts: Floats  # (m, r)
@@ -34,10 +35,7 @@ class Blocks:
     core: Floats  # (m, m)
 
     def solve(self, gradient: Floats) -> Floats:
-        return self.axes @ self.solve_turned(self.axes.T @ gradient @ self.axes) @ self.axes.T
-
-    def solve_turned(self, gradient: Floats) -> Floats:
-        """The same within the basis `axes`."""
+        """Within the basis `axes`."""
         step = self.by_blocks(gradient)
         if len(self.core):
             along = dots(self.readouts @ step, self.targets) @ self.core
@@ -50,26 +48,27 @@ class Blocks:
 
 def blocks(fisher: Fisher) -> Blocks:
     own, rows, ridge = fisher.own, fisher.all_rows, RIDGE * fisher.rows.min()
-    cross, shift = own.T * fisher.rows @ fisher.coupling, fisher.shift @ own
-    by_column = own.T * (fisher.energy - fisher.rows) @ own - cross - cross.T
-    by_column -= np.outer(shift, shift) / fisher.unhit_rows.max()
-    by_row = fisher.readouts.T * fisher.precision @ fisher.readouts - own.T * fisher.rows @ own
-    strength, axes = np.linalg.eigh(by_column + by_row)
-    column = dots(axes.T @ by_column, axes.T)
+    strength, axes = np.linalg.eigh(fisher.by_column + fisher.by_row)
+    column = dots(axes.T @ fisher.by_column, axes.T)
     block = np.maximum(rows + column + (strength - column)[:, None], RIDGE * rows)
     # Lift the blocks that the approximation has left singular or nearly so.
     least = np.maximum(strength + strength[:, None], 0) / 2 + ridge
     block *= np.sqrt(np.maximum(rows * (rows + least) / (block * block.T), 1))
     determinant = np.maximum(block * block.T - rows**2, rows * least)
-    stiffness = np.maximum(np.diag(by_column + by_row)[: len(fisher.sources)], ridge)
     direct, crossed = block.T / determinant, rows / determinant
     extra = (fisher.precision + fisher.rows) * dots(fisher.coupling, fisher.coupling)
     looming = extra > rows * LOOMING
     readouts, targets = fisher.readouts[looming] @ axes, own[looming] @ axes
-    found = Blocks(axes, direct, crossed, stiffness, readouts, targets, np.zeros((0, 0)))
+    found = Blocks(axes, direct, crossed, readouts, targets, np.zeros((0, 0)))
     changes = readouts[:, :, None] * targets[:, None]
     gram = np.tensordot(changes, found.by_blocks(changes), ((1, 2), (1, 2)))
     return replace(found, core=np.linalg.inv(gram + np.diag(1 / extra[looming])))
+
+
+def turning_cost(fisher: Fisher) -> Floats:
+    """(d,) the information on turning each node toward an unrelated one."""
+    both = fisher.by_column.diagonal() + fisher.by_row.diagonal()
+    return np.maximum(both[: len(fisher.sources)], RIDGE * fisher.rows.min())
 
 
 def preconditioner(fisher: Fisher, state: State) -> Preconditioner:
@@ -79,19 +78,20 @@ def preconditioner(fisher: Fisher, state: State) -> Preconditioner:
     """
     inverse, edges = blocks(fisher), state.edges
     root = edge_root(fisher, *np.nonzero(edges))
-    overlaps = (inverse.stiffness + inverse.stiffness[:, None])[state.overlapping]
+    stiffness = turning_cost(fisher)
+    overlaps = (stiffness + stiffness[:, None])[state.overlapping]
     # A weight pulls on the whitening by the outer product of a row of each of these.
     left = fisher.reach * fisher.precision @ fisher.readouts @ inverse.axes
     right, nodes = fisher.sources @ inverse.axes, np.arange(edges.shape[1])
 
     def solve(whitening: Floats, links: Floats) -> tuple[Floats, Floats]:
-        step = inverse.solve_turned(inverse.axes.T @ whitening @ inverse.axes)
+        step = inverse.solve(inverse.axes.T @ whitening @ inverse.axes)
         by_overlap, (pull, change) = links[len(root) :] / overlaps, np.zeros((2, *edges.shape))
         pull[edges] = links[: len(root)]
         change[edges] = cho_solve(
             (root, True), (pull - left @ step @ right.T)[edges], check_finite=False
         )
-        step -= inverse.solve_turned(left.T @ change @ right)
+        step -= inverse.solve(left.T @ change @ right)
         step = inverse.axes @ step @ inverse.axes.T
         # Rescaling a latent along with its weights tilts no readout, so it is far easier than that.
         pull *= state.weights
@@ -126,6 +126,16 @@ def edge_root(fisher: Fisher, mechanism: Ints, parent: Ints) -> Floats:
     return root
 
 
+def with_rescaling(fisher: Fisher, root: Floats, mechanism: Ints, parent: Ints) -> Floats:
+    """`root` less what is lost because a latent can be rescaled along with its weights."""
+    nodes = np.eye(len(fisher.sources))
+    changes = nodes[fisher.target[mechanism]] - nodes[parent]
+    changes = root.T @ (changes * fisher.weights[mechanism, parent, None])
+    strength, axes = np.linalg.eigh(changes.T @ changes)
+    changes = changes @ axes / np.sqrt(np.maximum(strength, 0) + RESCALING * fisher.all_rows)
+    return root @ np.linalg.cholesky((1 + COLLINEAR) * np.eye(len(root)) - changes @ changes.T)
+
+
 def with_offset(
     fisher: Fisher, solve: Callable[[Floats, Floats], tuple[Floats, Floats]]
 ) -> Preconditioner:
@@ -149,8 +159,9 @@ def rough_information(fisher: Fisher, edges: Bools) -> tuple[Floats, Floats]:
 
     Each allows for the turning of its own pair's plane, and a weight for its node's `edges`.
     """
-    gram, stiffness = fisher.sources @ fisher.sources.T, blocks(fisher).stiffness
+    gram, stiffness = fisher.sources @ fisher.sources.T, turning_cost(fisher)
     unexplained = np.tile(np.diag(gram), (len(edges), 1))
+    gram += np.diag(COLLINEAR * gram.diagonal())
     for row in np.flatnonzero(edges.any(axis=1)):
         shared = gram[edges[row]]
         unexplained[row] -= dots(shared.T, np.linalg.solve(shared[:, edges[row]], shared).T)

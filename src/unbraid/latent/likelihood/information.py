@@ -6,15 +6,21 @@ error in each would ruin the whole, so it is taken for combinations that are rou
 """
 
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.latent.algebra import dots
-from unbraid.latent.likelihood.curvature import LEAST_INFORMATION, RIDGE, Blocks, blocks, edge_root
-from unbraid.latent.likelihood.fisher import Fisher
+from unbraid.latent.likelihood.curvature import (
+    LEAST_INFORMATION,
+    RIDGE,
+    Blocks,
+    blocks,
+    edge_root,
+    with_rescaling,
+)
+from unbraid.latent.likelihood.fisher import Fisher, Operator
 from unbraid.latent.likelihood.objective import State
 
 SETTLED = 0.02  # the most by which an information is overstated, as a share of it
@@ -24,8 +30,6 @@ MAX_SWEEPS = 30
 SINGLE_PRECISION = 1000
 CACHED_ENTRIES = 60_000  # of the arrays that are worked on at once
 HELD_ENTRIES = 40_000_000  # of the links' responses that are held at once
-
-Operator = TypeVar("Operator", Fisher, Blocks)
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,9 @@ class Links:
         return cls(*np.nonzero(edges), *np.nonzero(overlapping))
 
     def pick(self, weights: Floats | Bools, overlaps: Floats | Bools) -> Floats:
-        return np.append(weights[self.mechanism, self.parent], overlaps[self.first, self.second])
+        """From matrices, or stacks of them."""
+        parts = weights[..., self.mechanism, self.parent], overlaps[..., self.first, self.second]
+        return np.concatenate(parts, axis=-1)
 
     def put(self, state: State, free: Bools, values: Floats) -> State:
         """`state` with these links free or not, and at `values` from their resting values."""
@@ -72,22 +78,21 @@ def link_information(fisher: Fisher, links: Links, rough: Bools | None = None) -
     n, root = len(links.parent), np.eye(len(links))
     rough = np.zeros(n, bool) if rough is None else rough
     order, skipped = np.argsort(~rough, kind="stable"), int(rough.sum())
-    root[:n, :n] = edge_root(fisher, links.mechanism[order], links.parent[order])
+    ends = links.mechanism[order], links.parent[order]
+    root[:n, :n] = edge_root(fisher, *ends)
+    if not skipped:
+        root[:n, :n] = with_rescaling(fisher, root[:n, :n], *ends)
     # Each row is a combination of links.
     basis = solve_triangular(root, np.eye(len(links)), lower=True, check_finite=False)
     root[order], basis[:, order] = root[:n].copy(), basis[:, :n].copy()
     if dots(fisher.readouts, fisher.readouts).max() < SINGLE_PRECISION:
-        fisher, inverse, basis = _single(fisher), _single(inverse), basis.astype(np.float32)
+        inverse = Blocks(*(part.astype(np.float32) for part in vars(inverse).values()))
+    operator = Operator(fisher, inverse.axes)
     for piece in _pieces(len(links) - skipped, HELD_ENTRIES // inverse.axes.size):
         run = skipped + piece
-        information[np.ix_(run, run)] = _schur_complement(fisher, inverse, links, basis, run)
+        information[np.ix_(run, run)] = _schur_complement(operator, inverse, links, basis, run)
     root *= seen[:, None]
     return root @ information @ root.T
-
-
-def _single(operator: Operator) -> Operator:
-    floats = {k: v for k, v in vars(operator).items() if getattr(v, "dtype", None) == np.float64}
-    return replace(operator, **{name: array.astype(np.float32) for name, array in floats.items()})
 
 
 def _pieces(size: int, longest: int) -> list[Ints]:
@@ -95,72 +100,53 @@ def _pieces(size: int, longest: int) -> list[Ints]:
 
 
 def _schur_complement(
-    fisher: Fisher, inverse: Blocks, links: Links, basis: Floats, run: Ints
+    operator: Operator, inverse: Blocks, links: Links, basis: Floats, run: Ints
 ) -> Floats:
-    direct = np.empty((len(run), len(run)))
+    """Among the rows `run` of `basis`, in which those of weights come first."""
+    n, direct = int(np.sum(run < len(links.parent))), np.empty((len(run), len(run)))
+    weights = basis[run[:n], : len(links.parent)]
+    direct[:n, :n] = weights @ operator.on_weights(links.mechanism, links.parent) @ weights.T
     left, right = np.empty((2, len(run), *inverse.axes.shape), inverse.axes.dtype)
-    for part in _pieces(len(run), CACHED_ENTRIES // inverse.axes.size):
-        pull, by_tilt, by_turn = fisher.times_links(*_spread(fisher, links, basis, run[part]))
-        direct[part] = _gathered(fisher, links, by_tilt, by_turn) @ basis[run].T
-        answer, rest = _conjugate_gradients(fisher, inverse, pull, direct[part, part])
+    longest = CACHED_ENTRIES // inverse.axes.size
+    for part in _pieces(n, longest) + [n + part for part in _pieces(len(run) - n, longest)]:
+        if part[0] < n:
+            pull = operator.pull_of_weights(weights[part], links.mechanism, links.parent)
+        else:
+            pair = run[part] - len(links.parent)
+            pull, *on_links = operator.times_overlaps(links.first[pair], links.second[pair])
+            direct[part] = links.pick(*on_links) @ basis[run].T
+            direct[:n, part] = direct[part, :n].T
+        answer, rest = _conjugate_gradients(operator, inverse, pull, direct[part, part])
         # Paired so, the error is of second order in `rest`, and cannot make the whole indefinite.
         left[part], right[part] = answer, pull + rest
     lost = left.reshape(len(run), -1) @ right.reshape(len(run), -1).T
     return direct - (lost + lost.T) / 2
 
 
-def _spread(fisher: Fisher, links: Links, basis: Floats, chosen: Ints) -> tuple[Floats, Floats]:
-    """How the chosen rows of `basis` tilt every mechanism's `b` and turn its `q`: (rows, M, r)."""
-    weights = chosen[chosen < len(links.parent)]
-    change = np.zeros((len(weights), len(fisher.reach), len(fisher.sources)), basis.dtype)
-    change[:, links.mechanism, links.parent] = basis[weights, : len(links.parent)]
-    tilts, turns = np.zeros((2, len(chosen), *fisher.own.shape), basis.dtype)
-    tilts[: len(weights)] = fisher.reach.T @ change @ fisher.sources
-    for row in range(len(weights), len(chosen)):
-        overlap = chosen[row] - len(links.parent)
-        pair = [links.first[overlap], links.second[overlap]]
-        turns[row][:, pair] = fisher.own[:, pair[::-1]]
-        tilts[row][:, pair] = fisher.readouts[:, pair[::-1]]
-        lengthwise = dots(tilts[row], fisher.own) + dots(turns[row], fisher.coupling)
-        tilts[row] -= lengthwise[:, None] * fisher.own
-    return tilts, turns
-
-
-def _gathered(fisher: Fisher, links: Links, by_tilt: Floats, by_turn: Floats) -> Floats:
-    """The adjoint of `_spread`, for all the links."""
-    weights = (fisher.reach @ by_tilt @ fisher.sources.T)[:, links.mechanism, links.parent]
-    if not len(links.first):
-        return weights
-    lengthwise = dots(by_tilt, fisher.own)[..., None]
-    change = fisher.readouts.T @ (by_tilt - lengthwise * fisher.own)
-    change += fisher.own.T @ (by_turn - lengthwise * fisher.coupling)
-    overlaps = change[:, links.first, links.second] + change[:, links.second, links.first]
-    return np.hstack([weights, overlaps])
-
-
 def _conjugate_gradients(
-    fisher: Fisher, inverse: Blocks, pull: Floats, direct: Floats
+    operator: Operator, inverse: Blocks, pull: Floats, direct: Floats
 ) -> tuple[Floats, Floats]:
     """For a stack of right-hand sides: the answers and the residuals."""
 
     def inner(one: Floats, other: Floats) -> Floats:
-        return np.vecdot(one.reshape(len(one), -1), other.reshape(len(one), -1))[:, None, None]
-
-    def ratio(top: Floats, bottom: Floats) -> Floats:
-        return np.divide(top, bottom, out=np.zeros_like(top), where=going)
+        return np.vecdot(one.reshape(len(one), -1), other.reshape(len(one), -1))
 
     answer, rest = np.zeros_like(pull), pull.copy()
-    direction = guess = inverse.solve(rest)
-    remaining, now = direct[:, None, None], inner(rest, guess)
+    direction, going = inverse.solve(rest), np.arange(len(pull))
+    remaining, now = direct.astype(pull.dtype), inner(rest, direction)
     for _ in range(MAX_SWEEPS):
         # A system stops once it is settled: iterating on rounding error would overflow.
-        if not (going := now > SETTLED * np.maximum(remaining, LEAST_INFORMATION)).any():
+        unsettled = now > SETTLED * np.maximum(remaining, LEAST_INFORMATION)
+        if not unsettled.all():
+            going, direction = going[unsettled], direction[unsettled]
+            remaining, now = remaining[unsettled], now[unsettled]
+        if not len(going):
             break
-        image = fisher.times_whitening(direction)
-        length = ratio(now, np.maximum(inner(direction, image), RIDGE * now))
-        answer += length * direction
-        rest -= length * image
-        guess = inverse.solve(rest)
-        remaining, before, now = remaining - length * now, now, inner(rest, guess)
-        direction = guess + ratio(now, before) * direction
+        image = operator.times_whitening(direction)
+        length = now / np.maximum(inner(direction, image), RIDGE * now)
+        answer[going] += length[:, None, None] * direction
+        rest[going] = left = rest[going] - length[:, None, None] * image
+        guess = inverse.solve(left)
+        remaining, before, now = remaining - length * now, now, inner(left, guess)
+        direction = guess + (now / before)[:, None, None] * direction
     return answer, rest

@@ -77,6 +77,13 @@ class State:
     resting_overlap: Floats  # (d, d) what the features' own noise gives the other entries
     reliability: Floats  # (d,) the share of each noise term's variance that a row reveals
 
+    @cached_property
+    def total(self) -> Floats:
+        """(d, d) total effects, unless soft. Nodes that nothing hits have no parents."""
+        system = np.eye(self.weights.shape[1])
+        system[: len(self.weights)] -= self.weights
+        return np.linalg.inv(system)
+
 
 @dataclass(frozen=True)
 class Geometry:
@@ -107,17 +114,10 @@ class Evaluation:
     shifts: Floats  # (K,) means of q' u
 
 
-def total_effects(weights: Floats) -> Floats:
-    """(d, d), from the direct effects on the first nodes; the other nodes have no parents."""
-    system = np.eye(weights.shape[1])
-    system[: len(weights)] -= weights
-    return np.linalg.inv(system)
-
-
 def geometry(problem: Problem, state: State) -> Geometry:
     directions = state.overlap / np.sqrt(dots(state.overlap, state.overlap))[:, None]
     own = problem.own
-    sources = np.eye(problem.n_nodes) if problem.soft else total_effects(state.weights)
+    sources = np.eye(problem.n_nodes) if problem.soft else state.total
     total = own + state.weights if problem.soft else sources[: len(own)]
     reach = np.eye(len(own)) if problem.soft else total[:, : len(own)].T
     scale = np.sqrt(np.outer(state.reliability[problem.target], state.reliability))

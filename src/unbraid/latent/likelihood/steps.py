@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from unbraid.base.arrays import Floats
-from unbraid.latent.likelihood.objective import State, total_effects
+from unbraid.latent.likelihood.objective import State
 
 
 def stepped(state: State, step: Floats, *, soft: bool) -> State:
@@ -20,7 +20,8 @@ def stepped(state: State, step: Floats, *, soft: bool) -> State:
     n_edges = np.count_nonzero(state.edges)
     change[state.edges], overlap[state.overlapping] = links[:n_edges], links[n_edges:]
     if n_edges and not soft:
-        rewired, relative = change @ total_effects(state.weights), relative.copy()
+        root, relative = np.sqrt(state.reliability), relative.copy()
+        rewired = root[:m, None] * (change @ state.total) * root
         drift = relative[:d].copy()
         drift[:m, :d] += rewired
         relative[:m] -= rewired @ drift

@@ -99,10 +99,56 @@ def test_huge_oblique_shifts_cost_few_steps(work):
     assert sum(work["links"]) < 66
 
 
-def test_misfit_costs_few_steps(work):
-    truth = ub.simulate.latent(n_latents=8, n_features=24, density=0.15, shift=2, seed=1)
-    assert ub.fit_latent(ub.simulate.misfit(truth.sample(500, seed=1)).experiment()).nodes
-    assert sum(work["steps"]) < 300
+def test_very_long_shifts_cost_no_accuracy():
+    truth, experiment = simulated(200, 0, n_latents=6, n_features=12, density=0.4, shift=60)
+    assert ub.metrics.latent_errors(ub.fit_latent(experiment), truth).B0 < 0.4
+
+
+def misfitting(rows, seed, protocol="shrink", scale=1, **options):
+    """A larger `scale` makes the shifts smaller beside the features, and the curvature larger."""
+    truth = ub.simulate.latent(protocol, seed=seed, **options)
+    sample = truth.sample(rows, seed + 10**6)
+    sample.table[truth.features] *= scale
+    return ub.simulate.misfit(sample, seed + 10**6).experiment()
+
+
+@pytest.mark.parametrize(
+    ("rows", "seed", "options", "most"),
+    [
+        (500, 1, {"n_latents": 8, "n_features": 24, "density": 0.15}, 60),
+        (1000, 10_007, {"n_latents": 10, "n_features": 10, "density": 0.3}, 800),
+        (2500, 1, {"n_latents": 10, "n_features": 20, "density": 0.4, "scale": 30}, 100),
+        (
+            300,
+            24,
+            {"n_latents": 6, "n_features": 6, "density": 2 / 3, "scale": 3, "noise": 0.3},
+            999,
+        ),
+    ],
+    ids=["worth under a row", "too faint for edges", "weighed early", "exploding rereading"],
+)
+def test_misfit_costs_few_steps(work, rows, seed, options, most):
+    assert ub.fit_latent(misfitting(rows, seed, shift=2, **options)).nodes
+    assert sum(work["steps"]) < most
+
+
+def test_contexts_that_each_shift_their_own_way_leave_the_workspace_narrow(work):
+    model = ub.fit_latent(misfitting(300, 10_002, "screen"))
+    assert model.edges.empty
+    assert model.feature_noise.gt(0).all()  # a workspace of all the features would leave none
+    assert sum(work["steps"]) < 200
+
+
+def test_reading_the_order_again_frees_few_edges(work):
+    options = {"n_latents": 16, "n_features": 40, "density": 0.15, "shift": 2, "noise": 1.0}
+    truth = ub.simulate.latent(seed=1, **options)
+    assert shd(truth, truth.sample_moments(1000, 5)) <= 3
+    assert sum(work["links"]) < 350
+
+
+def test_the_order_is_mended_before_overlaps_are_read_as_noise(work):
+    ub.fit_latent(simulated(200, 9, n_latents=20, n_features=20, density=0.4, shift=2)[1])
+    assert sum(work["steps"]) < 600
 
 
 def test_obvious_edges_are_added_before_any_is_scored_exactly(work):

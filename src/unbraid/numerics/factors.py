@@ -41,7 +41,7 @@ def factor_analysis(
     With `steps` it takes no more than those, on rough eigenvectors: enough for plain factors.
     """
     size = len(correlation)
-    edge = max((1 + (np.sqrt(size) + EDGE_MARGIN) / np.sqrt(rows)) ** 2, LEAST_EDGE)
+    edge = noise_edge(size, rows)
     latest: list[Factors] = []
 
     def objective(log_noise: Floats) -> tuple[float, Floats]:
@@ -72,6 +72,11 @@ def factor_analysis(
     if not np.allclose(np.log(latest[0].noise), found.point):
         objective(found.point)
     return latest[0]
+
+
+def noise_edge(size: int, rows: float) -> float:
+    """The largest eigenvalue that `size` features of unit noise would give."""
+    return max(float(1 + (np.sqrt(size) + EDGE_MARGIN) / np.sqrt(rows)) ** 2, LEAST_EDGE)
 
 
 def leading(matrix: Floats, count: int, rough: bool = True) -> tuple[Floats, Floats]:

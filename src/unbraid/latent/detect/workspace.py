@@ -14,7 +14,7 @@ from unbraid.latent.algebra import TINY, power
 from unbraid.latent.detect.outside import OutsideShifts, outside_shifts
 from unbraid.latent.directions import AMPLE
 from unbraid.limits import MAX_LATENTS, check_latents
-from unbraid.numerics.factors import Factors, factor_analysis, identifiable_factors
+from unbraid.numerics.factors import Factors, factor_analysis, identifiable_factors, noise_edge
 
 FEW = 32  # dimensions that are always kept whole
 MOST_FACTORS = 60  # beyond one for each context
@@ -100,13 +100,19 @@ def find_workspace(
         total = within + centred.T * share @ centred
         factors = factor_analysis(total, start, rows, min(least, most), most)
         # So many factors mean that the features are not a few signals plus independent noise.
-        whole |= least > most or (keepable and factors.axes.shape[1] > rank / 4)
+        whole |= least > most or (keepable and _shared_within(factors, within, rows) > rank / 4)
 
     found = _whole(values, vectors, factors, noiseless)
     if factors is not None and not whole:
         shifts = outside_shifts(factors, counts, centred, variances / scale**2, within, control)
         found = _reduced(factors, shifts, within)
     return found.in_units(scale)
+
+
+def _shared_within(factors: Factors, within: Floats, rows: float) -> int:
+    """How many of the factors vary within contexts. The others are only the contexts' shifts."""
+    axes = factors.axes / np.sqrt(factors.noise)[:, None]
+    return int(np.sum(np.linalg.eigvalsh(axes.T @ within @ axes) > noise_edge(len(within), rows)))
 
 
 def _refuse_too_many(shifts: Floats, values: Floats, vectors: Floats, rows: float) -> None:

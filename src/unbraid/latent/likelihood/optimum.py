@@ -1,6 +1,6 @@
 """The likelihood's maximum for one graph, and the criterion by which graphs are compared."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -60,6 +60,14 @@ def link_charge(problem: Problem) -> float:
     return float(edge_charges(problem, 0)[0])
 
 
+def too_faint(problem: Problem) -> Bools:
+    """(M,) the mechanisms that can have no edges, since they are worth fewer rows than a charge.
+
+    A regression's score is at most its rows. Only misfit gives more, and then no weight converges.
+    """
+    return problem.membership @ problem.weights < link_charge(problem)
+
+
 def ancestry(problem: Problem, edges: Bools) -> Bools:
     """(d, d): whether the column is an ancestor of the row."""
     graph = np.zeros((problem.n_nodes, problem.n_nodes), bool)
@@ -69,6 +77,9 @@ def ancestry(problem: Problem, edges: Bools) -> Bools:
 
 def optimise(problem: Problem, state: State, tolerance: float = TOLERANCE) -> Optimum:
     """Maximise the likelihood over the free parameters."""
+    if state.edges[faint := too_faint(problem)].any():
+        edges = state.edges & ~faint[:, None]
+        state = replace(state, edges=edges, weights=state.weights * edges)
     state, at, converged = _quasi_newton(problem, state, tolerance)
     charges = edge_charges(problem, int(state.edges.sum()))
     paid = charges[:-1].sum() + charges[0] * state.overlapping.sum()

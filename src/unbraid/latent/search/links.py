@@ -24,6 +24,7 @@ from unbraid.latent.likelihood.optimum import (
     information_on,
     link_charge,
     optimise,
+    too_faint,
 )
 from unbraid.numerics.closure import closes_cycle
 from unbraid.numerics.stepwise import stepwise
@@ -36,20 +37,22 @@ FAR = 3.0  # a change of a link that the quadratic model cannot be trusted with
 LINEAR = 4.0  # charges for each `FEW_LINKS`: changes this small leave the information as it was
 
 
-def select_links(problem: Problem, fit: Optimum, near: list[int] | None = None) -> Optimum:
-    """Add and drop edges and overlaps until no change lowers the criterion.
+def select_links(
+    problem: Problem, fit: Optimum, near: list[int] | None = None, *, overlaps: bool = True
+) -> Optimum:
+    """Add and drop edges, and `overlaps`, until no change lowers the criterion.
 
     In a large graph, naming some nodes as `near` confines the search to the edges into them.
     """
     rows = np.ones(len(problem.target), bool)
     if near is not None and fit.state.edges.sum() > FEW_LINKS:
-        rows = np.isin(problem.target, near)
+        rows, overlaps = np.isin(problem.target, near), False
     for _ in range(MAX_ROUNDS):
         state = fit.state
         edge_scores, overlap_scores = _rough_scores(problem, fit)
         charges = edge_charges(problem, int(state.edges.sum()))
         edge_scores[~rows] = 0
-        overlap_scores *= rows.all()
+        overlap_scores *= overlaps
         if max(edge_scores.max(), overlap_scores.max()) > charges[0]:
             bolder = optimise(problem, _with_obvious(problem, state, edge_scores, overlap_scores))
             if bolder.criterion < fit.criterion and not bolder.stranded:
@@ -58,9 +61,9 @@ def select_links(problem: Problem, fit: Optimum, near: list[int] | None = None) 
         few = np.count_nonzero(edge_scores) + np.count_nonzero(overlap_scores) <= FEW_LINKS
         share = 0 if few else SHORTLIST
         links = Links.of(
-            state.edges & rows[:, None] | _shortlist(edge_scores, share * charges[-1]),
-            state.overlapping & ~settled_overlaps(problem, fit) & rows.all()
-            | _shortlist(overlap_scores, share * charges[0]),
+            state.edges & rows[:, None] | shortlist(edge_scores, share * charges[-1]),
+            state.overlapping & ~settled_overlaps(problem, fit) & overlaps
+            | shortlist(overlap_scores, share * charges[0]),
         )
         plain = _plain_edges(problem, fit, links)
         fit, settled = _revise(problem, fit, links, information_on(problem, fit, links, plain))
@@ -152,6 +155,7 @@ def _rough_scores(problem: Problem, fit: Optimum) -> tuple[Floats, Floats]:
     closed = (
         state.edges | (ancestry(problem, state.edges).T | np.eye(d, dtype=bool))[problem.target]
     )
+    closed[too_faint(problem)] = True
     open_pairs = overlappable(problem, fit) & ~state.overlapping
     return (
         np.where(closed, 0.0, fit.at.by_weights**2 / information),
@@ -159,7 +163,7 @@ def _rough_scores(problem: Problem, fit: Optimum) -> tuple[Floats, Floats]:
     )
 
 
-def _shortlist(scores: Floats, least: float) -> Bools:
+def shortlist(scores: Floats, least: float) -> Bools:
     """The scores above `least`, up to a few for each row on average."""
     most = max(3 * len(scores), FEW_LINKS)
     cut = np.partition(scores, -most - 1, axis=None)[-most - 1] if scores.size > most else 0.0
@@ -178,5 +182,5 @@ def _with_obvious(
             edges[row, parent] = True
             above |= np.outer(above[:, child], above[parent])
     return replace(
-        state, edges=edges, overlapping=state.overlapping | _shortlist(overlap_scores, bar)
+        state, edges=edges, overlapping=state.overlapping | shortlist(overlap_scores, bar)
     )

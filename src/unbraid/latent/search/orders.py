@@ -7,9 +7,9 @@ import numpy as np
 from unbraid.base.arrays import Bools
 from unbraid.latent.algebra import dots
 from unbraid.latent.directions import LEAST_PRIOR
-from unbraid.latent.likelihood.objective import Problem, State, geometry
+from unbraid.latent.likelihood.objective import Problem, State, evaluate, geometry
 from unbraid.latent.likelihood.optimum import Optimum, ancestry, link_charge, optimise
-from unbraid.latent.search.links import select_links
+from unbraid.latent.search.links import select_links, shortlist
 
 ANGLES = np.linspace(-np.pi / 2, np.pi / 2, 360, endpoint=False)
 HOPELESS = 1.5  # charges that a reversal may lose on its own plane, since sparsity may repay them
@@ -154,5 +154,10 @@ def reread(problem: Problem, fit: Optimum) -> Optimum:
     system = np.eye(d)
     system[:hit] -= total * edges
     weights = (np.eye(d) - np.linalg.inv(system))[:hit] * edges
-    trial = select_links(problem, optimise(problem, replace(state, edges=edges, weights=weights)))
+    edges &= state.edges | shortlist(weights**2, 0)
+    weights *= edges
+    # Under misfit the total effects are no graph's, and the weights that they imply explode.
+    starts = [replace(state, edges=edges, weights=w) for w in (weights, state.weights * edges)]
+    start = min(starts, key=lambda start: evaluate(problem, start).value)
+    trial = select_links(problem, optimise(problem, start))
     return trial if trial.criterion < fit.criterion else fit

@@ -22,14 +22,20 @@ MOST_ROWS = 10_000  # past these, a round would only chase the error of the nois
 STILL_WEIGHT = 0.8  # what a context is worth is known no better than this ratio
 
 
-def searched(active: Active, problem: Problem, fit: Optimum) -> tuple[Problem, Optimum]:
-    """Select links, allowing for noise and cuts."""
+def searched(
+    active: Active, problem: Problem, fit: Optimum, members: list[int]
+) -> tuple[Problem, Optimum]:
+    """Select links, allowing for noise, misfit and cuts."""
     if fit.stranded:
         return problem, fit
     noise = active.noise_model.covariance(problem, fit.state, rough=True)
     if noise is not None:
         fit = optimise(problem, with_noise(problem, fit, noise))
-    return _calibrated(active, problem, select_links(problem, fit))
+    problem, fit = _reweighed(active, problem, select_links(problem, fit), members, 1)
+    if noise is None and fit.state.overlapping.any():
+        # An edge that points the wrong way shows as an overlap, which would pass for noise.
+        fit = reorder(problem, fit)[0]
+    return _calibrated(active, problem, fit)
 
 
 def finished(
@@ -39,17 +45,26 @@ def finished(
 
     Also returns the pairs whose direction is in doubt.
     """
-    for _ in range(ROUNDS):
-        new = with_misfit(problem, active, members, context_misfits(active, problem, fit, members))
-        if (new.weights > STILL_WEIGHT * problem.weights).all():
-            break
-        problem, fit = new, select_links(new, optimise(new, fit.state))
+    problem, fit = _reweighed(active, problem, fit, members, ROUNDS)
     moved, doubtful = reorder(problem, fit)
     if (moved.state.edges != fit.state.edges).any():
         problem, again = _calibrated(active, problem, moved)
         if again is not moved:
             moved, doubtful = reorder(problem, again)
     return problem, _converged(problem, moved), doubtful
+
+
+def _reweighed(
+    active: Active, problem: Problem, fit: Optimum, members: list[int], rounds: int
+) -> tuple[Problem, Optimum]:
+    """Count each context for what it is worth, given the misfit that the graph leaves."""
+    for _ in range(rounds):
+        new = with_misfit(problem, active, members, context_misfits(active, problem, fit, members))
+        ratios = new.weights / problem.weights
+        if ratios.min() > STILL_WEIGHT and ratios.max() < 1 / STILL_WEIGHT:
+            break
+        problem, fit = new, select_links(new, optimise(new, fit.state))
+    return problem, fit
 
 
 def _calibrated(active: Active, problem: Problem, fit: Optimum) -> tuple[Problem, Optimum]:
@@ -68,7 +83,8 @@ def _calibrated(active: Active, problem: Problem, fit: Optimum) -> tuple[Problem
         # No sample of these rows would show a change that is small beside its standard error.
         if moved > STILL / np.sqrt(min(problem.weights.mean(), MOST_ROWS)):
             problem = replace(problem, cuts=cuts)
-            fit = select_links(problem, optimise(problem, state))
+            # Overlaps are chosen again for the edges' sake.
+            fit = select_links(problem, optimise(problem, state), overlaps=bool(state.edges.any()))
             if not problem.soft and fit.state.reliability.min() < NOISY:
                 fit = reread(problem, fit)
         elif rough and active.noise_model.features is not None:

@@ -83,7 +83,7 @@ def _fit_groups(
     problem = posed(active, node_of, len(groups) + len(hidden), interventions)
     state = first_state(problem, order.axes, hidden, stacked(groups), group_noise(active, groups))
     problem = softened(problem, state, active.each, members := list(node_of))
-    return *searched(active, problem, optimise(problem, state)), members
+    return *searched(active, problem, optimise(problem, state), members), members
 
 
 def _nodes(problem: Problem, members: list[int]) -> dict[int, int]:

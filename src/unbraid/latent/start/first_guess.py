@@ -28,6 +28,12 @@ def posed(active: Active, node_of: dict[int, int], n_nodes: int, interventions: 
     """The problem in which each of the contexts in `node_of` wholly cuts its node."""
     members, nodes = list(node_of), np.array(list(node_of.values()))
     contexts, soft = active.contexts[members], interventions == "soft"
+    # A covariance that is worth less than a row is made up to one by the control's.
+    worth = effective_rows(contexts.counts, active.misfit[members])[:, None, None]
+    if worth.min() < 1:
+        unchanged = np.eye(contexts.width)
+        padded = unchanged + np.minimum(worth, 1) * (contexts.covariances - unchanged)
+        contexts = replace(contexts, covariances=padded)
     problem = Problem(
         active.baseline,
         contexts,
@@ -77,13 +83,13 @@ def softened(problem: Problem, state: State, each: Changes, members: list[int]) 
     That leaves the model's form as it is, and keeps the likelihood bounded if a target is clamped
     or a context has fewer rows than dimensions.
     """
-    contexts, d = problem.contexts, problem.n_nodes
+    contexts, d, rows = problem.contexts, problem.n_nodes, each.moments.counts[members]
     directions = unit(state.overlap) @ np.linalg.inv(state.whitening).T[:d]
     q = directions[problem.target[problem.mechanism]]
     variances = 1 / dots(applied(each.vectors[members].mT, q) ** 2, 1 / each.values[members])
     added = np.maximum(LEAST_VARIANCE - variances, 0)
-    added += np.maximum(contexts.width / contexts.counts - 1 / AMPLE, 0) / AMPLE
-    ridge = LEAST_PRIOR / contexts.counts
+    added += np.maximum(contexts.width / rows - 1 / AMPLE, 0) / AMPLE
+    ridge = LEAST_PRIOR / rows
     ridge *= each.values[members, 0] < 2 * ridge  # only where some direction does not vary at all
     if not added.any() and not ridge.any():
         return problem

@@ -43,11 +43,11 @@ def group_contexts(active: Active, interventions: str) -> list[Group]:
     groups: list[Group] = []
     for k in np.argsort(-each.gains, kind="stable").tolist():
         options = []
-        for index in _promising(each, k, groups, noise[k]) if mergeable[k] else []:
-            group, leader = groups[index], groups[index].members[0]
-            apart = sure[k] and sure[leader] and abs(shifts[k] @ shifts[leader]) < APART
-            if apart or not mergeable[leader]:
-                continue
+        leaders = np.array([group.members[0] for group in groups], int)
+        apart = sure[k] & sure[leaders] & (np.abs(shifts[leaders] @ shifts[k]) < APART)
+        possible = np.flatnonzero(mergeable[k] & mergeable[leaders] & ~apart).tolist()
+        for place in _promising(each, k, [groups[index] for index in possible], noise[k]):
+            group = groups[index := possible[place]]
             members = [*group.members, k]
             merged = grouped(each, members, interventions if moved[members].all() else "perfect")
             explained = merged.gain - group.gain

@@ -18,7 +18,8 @@ def oracle_fit(experiment, truth):
     contexts = moments[[experiment.contexts.index(label) for label in hitting]]
     control = moments[[experiment.contexts.index(truth.control)]]
     nodes, identity = np.arange(d), np.eye(d)
-    problem = Problem(control, contexts, contexts.counts, nodes, nodes, d, "perfect", np.ones(d))
+    rows = contexts.counts
+    problem = Problem(control, contexts, rows, nodes, nodes, d, "perfect", np.ones(d), rows)
     weights = identity - truth.B0 / np.diag(truth.B0)
     start = State(
         identity, np.zeros(d), weights, weights != 0, identity, identity < 0, identity, np.ones(d)

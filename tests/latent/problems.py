@@ -33,8 +33,8 @@ def random_state(rng, *, soft=False, noisy=False, partial=False, width=5):
     contexts = moments[1:]
     cuts = np.array([1, 1, 1, 0.6 if partial else 1])
     kind = "soft" if soft else "auto"
-    problem = Problem(moments[:1], contexts, contexts.counts, mechanism, target, 4, kind, cuts)
-    return problem, state
+    rows = contexts.counts
+    return Problem(moments[:1], contexts, rows, mechanism, target, 4, kind, cuts, rows), state
 
 
 def laws(problem, state, shifts, variances):

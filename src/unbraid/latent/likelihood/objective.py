@@ -37,6 +37,7 @@ class Problem:
     n_nodes: int
     interventions: str
     cuts: Floats  # (K,) the share of its mechanism's parents that each context takes away
+    given_rows: Floats  # (K,) that each context has
 
     @property
     def soft(self) -> bool:

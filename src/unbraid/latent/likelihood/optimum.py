@@ -61,11 +61,12 @@ def link_charge(problem: Problem) -> float:
 
 
 def too_faint(problem: Problem) -> Bools:
-    """(M,) the mechanisms that can have no edges, since they are worth fewer rows than a charge.
+    """(M,) the mechanisms that get no edges: misfit leaves them worth fewer rows than a charge.
 
     A regression's score is at most its rows. Only misfit gives more, and then no weight converges.
     """
-    return problem.membership @ problem.weights < link_charge(problem)
+    worth, given = problem.membership @ problem.weights, problem.membership @ problem.given_rows
+    return worth < np.minimum(link_charge(problem), given / 2)
 
 
 def ancestry(problem: Problem, edges: Bools) -> Bools:

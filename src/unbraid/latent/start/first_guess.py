@@ -43,6 +43,7 @@ def posed(active: Active, node_of: dict[int, int], n_nodes: int, interventions: 
         n_nodes,
         interventions,
         np.ones(len(nodes)),
+        contexts.counts,
     )
     return with_misfit(problem, active, members, active.misfit[members])
 
@@ -83,7 +84,7 @@ def softened(problem: Problem, state: State, each: Changes, members: list[int]) 
     That leaves the model's form as it is, and keeps the likelihood bounded if a target is clamped
     or a context has fewer rows than dimensions.
     """
-    contexts, d, rows = problem.contexts, problem.n_nodes, each.moments.counts[members]
+    contexts, d, rows = problem.contexts, problem.n_nodes, problem.given_rows
     directions = unit(state.overlap) @ np.linalg.inv(state.whitening).T[:d]
     q = directions[problem.target[problem.mechanism]]
     variances = 1 / dots(applied(each.vectors[members].mT, q) ** 2, 1 / each.values[members])

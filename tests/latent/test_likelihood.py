@@ -106,7 +106,7 @@ def test_link_errors_in_a_dense_graph_are_those_of_a_full_solve(monkeypatch):
     found = np.linalg.inv(link_information(*asked[-1])).diagonal()
     monkeypatch.setattr(information, "SETTLED", 1e-4)
     exact = np.linalg.inv(link_information(*asked[-1])).diagonal()
-    assert_allclose(np.sqrt(found), np.sqrt(exact), rtol=0.13)
+    assert_allclose(np.sqrt(found), np.sqrt(exact), rtol=0.05)
 
 
 @pytest.mark.parametrize("reliability", [1.0, 0.1])

@@ -15,9 +15,9 @@ def simulated(rows, seed, protocol="shrink", **options):
 
 @pytest.fixture
 def work(monkeypatch):
-    """The solver's iterations in each fit, and the links in each information."""
+    """The solver's iterations and edges in each fit, and the links in each information."""
     done, minimize, information = (
-        {"steps": [], "links": []},
+        {"steps": [], "edges": [], "links": []},
         optimum.minimize,
         optimum.link_information,
     )
@@ -25,6 +25,7 @@ def work(monkeypatch):
     def counting_steps(*arguments, **options):
         found = minimize(*arguments, **options)
         done["steps"].append(found.iterations)
+        done["edges"].append(found.point.edges.sum())
         return found
 
     def counting_links(fisher, links, rough):
@@ -143,7 +144,7 @@ def test_reading_the_order_again_frees_few_edges(work):
     options = {"n_latents": 16, "n_features": 40, "density": 0.15, "shift": 2, "noise": 1.0}
     truth = ub.simulate.latent(seed=1, **options)
     assert shd(truth, truth.sample_moments(1000, 5)) <= 3
-    assert sum(work["links"]) < 350
+    assert 60 <= max(work["edges"]) < 16 * 15 / 2
 
 
 def test_the_order_is_mended_before_overlaps_are_read_as_noise(work):

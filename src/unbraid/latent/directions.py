@@ -34,7 +34,8 @@ def shrunk(moments: Moments) -> Moments:
     """Pull covariances toward the control's, enough to invert them at any row count."""
     prior = np.maximum(moments.width / moments.counts - 1 / AMPLE, 0) + LEAST_PRIOR / moments.counts
     share = (prior / (1 + prior))[:, None, None]
-    covariances = (1 - share) * moments.covariances + share * np.eye(moments.width)
+    covariances, axes = (1 - share) * moments.covariances, np.arange(moments.width)
+    covariances[:, axes, axes] += share[:, 0]
     return Moments(moments.counts, moments.means, covariances)
 
 

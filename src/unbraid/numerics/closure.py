@@ -12,7 +12,7 @@ from unbraid.base.errors import InputError
 def transitive_closure(edges: Bools) -> Bools:
     """Whether a directed path leads from the row to the column (Warshall)."""
     reach = edges.copy()
-    for node in range(len(reach)):
+    for node in np.flatnonzero(edges.any(axis=0) & edges.any(axis=1)):
         reach[reach[:, node]] |= reach[node]
     return reach
 

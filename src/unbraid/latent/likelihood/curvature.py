@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import cho_solve, solve_triangular
-from scipy.linalg.lapack import dpotrf
+from scipy.linalg import cho_solve
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.latent.algebra import dots
@@ -16,8 +16,6 @@ from unbraid.numerics.lbfgs import Preconditioner
 RIDGE = 1e-3  # of a context's rows, on rotations that nothing determines
 LOOMING = 0.1  # of all rows: a smaller addition to a curvature is within the blocks' error
 LEAST_INFORMATION = 1e-3  # links are of order 1, so this much says nothing
-# The information on a latent's scale, over all rows: 2 if the rest of the whitening stood still.
-RESCALING = 0.5
 COLLINEAR = 1e-9  # share of a link's information that must be its own
 
 
@@ -77,21 +75,25 @@ def preconditioner(fisher: Fisher, state: State) -> Preconditioner:
     So the weights are eliminated first, as in a block LDU factorisation.
     """
     inverse, edges = blocks(fisher), state.edges
-    root = edge_root(fisher, *np.nonzero(edges))
+    root = edge_root(fisher, *np.nonzero(edges), scales=False)
     stiffness = turning_cost(fisher)
     overlaps = (stiffness + stiffness[:, None])[state.overlapping]
     # A weight pulls on the whitening by the outer product of a row of each of these.
-    left = fisher.reach * fisher.precision @ fisher.readouts @ inverse.axes
-    right, nodes = fisher.sources @ inverse.axes, np.arange(edges.shape[1])
+    readouts, own = fisher.readouts @ inverse.axes, fisher.own @ inverse.axes
+    left, right = fisher.reach * fisher.precision @ readouts, fisher.sources @ inverse.axes
+    # Less what only rescales a readout, as far as the blocks can be trusted with that.
+    looming = fisher.precision * dots(fisher.coupling, fisher.coupling) / fisher.all_rows
+    lengthwise = (fisher.precision / (1 + looming))[:, None] * readouts @ right.T
+    nodes = np.arange(edges.shape[1])
 
     def solve(whitening: Floats, links: Floats) -> tuple[Floats, Floats]:
         step = inverse.solve(inverse.axes.T @ whitening @ inverse.axes)
         by_overlap, (pull, change) = links[len(root) :] / overlaps, np.zeros((2, *edges.shape))
         pull[edges] = links[: len(root)]
-        change[edges] = cho_solve(
-            (root, True), (pull - left @ step @ right.T)[edges], check_finite=False
-        )
-        step -= inverse.solve(left.T @ change @ right)
+        undone = left @ step @ right.T - fisher.reach * dots(readouts @ step, own) @ lengthwise
+        change[edges] = cho_solve((root, True), (pull - undone)[edges], check_finite=False)
+        rescaled = readouts.T * dots(fisher.reach.T @ change, lengthwise) @ own
+        step -= inverse.solve(left.T @ change @ right - rescaled)
         step = inverse.axes @ step @ inverse.axes.T
         # Rescaling a latent along with its weights tilts no readout, so it is far easier than that.
         pull *= state.weights
@@ -104,36 +106,35 @@ def preconditioner(fisher: Fisher, state: State) -> Preconditioner:
     return with_offset(fisher, solve)
 
 
-def edge_root(fisher: Fisher, mechanism: Ints, parent: Ints) -> Floats:
-    """A lower Cholesky factor of roughly the information on these weights: as it would be if the
-    errors in each row of the whitening were independent and of one size.
+def edge_root(fisher: Fisher, mechanism: Ints, parent: Ints, *, scales: bool = True) -> Floats:
+    """A lower Cholesky factor of roughly the information on these weights.
+
+    Each row of the whitening is taken to have independent errors of one size. With `scales`, each
+    readout also has an error in the scale of all its parents together, which a slight leak of its
+    target would mimic.
     """
-    stiffness = (fisher.energy - fisher.rows**2 / fisher.precision) @ fisher.own
-    stiffness = np.maximum(stiffness[: len(fisher.sources)], RIDGE * fisher.rows.min())
-    wobble = 1 / (stiffness + np.median(stiffness) + fisher.rows.mean())
-    readouts = fisher.readouts[:, : len(wobble)]
+    d, coupling = len(fisher.sources), fisher.coupling
+    by_leak = (fisher.energy - fisher.rows**2 / fisher.precision) @ fisher.own
+    by_leak = np.maximum(by_leak[:d], RIDGE * fisher.rows.min())
+    by_tilt = fisher.precision @ fisher.readouts[:, :d] ** 2
+    wobble = 1 / (by_leak + np.exp(np.log(by_leak + by_tilt).mean())) + 1 / fisher.all_rows
     # The readouts' errors have covariance F F', whose root is taken without squaring F.
-    errors = np.hstack([np.diag(fisher.precision**-0.5), readouts * np.sqrt(wobble)])
-    reach = solve_triangular(
-        np.linalg.qr(errors.T, "r"), fisher.reach.T, trans="T", check_finite=False
-    )
-    left, right = reach.T @ reach, fisher.sources @ fisher.sources.T
+    errors = np.hstack([np.diag(fisher.precision**-0.5), fisher.readouts[:, :d] * np.sqrt(wobble)])
+    whitened = dtrtri(np.linalg.qr(errors.T, "r"))[0]
+    reach = fisher.reach @ whitened
+    left, right = reach @ reach.T, fisher.sources @ fisher.sources.T
     information = left[np.ix_(mechanism, mechanism)] * right[np.ix_(parent, parent)]
+    if scales:
+        variances = dots(coupling[:, :d] ** 2, 1 / (by_tilt + by_leak[fisher.target, None]))
+        shared = (reach @ whitened.T)[mechanism] * (fisher.sources @ coupling.T)[parent]
+        own = whitened @ whitened.T * (coupling @ coupling.T)
+        own += np.diag(1 / (variances + 0.5 / fisher.all_rows) + COLLINEAR * own.diagonal())
+        information -= shared @ np.linalg.solve(own, shared.T)
     for ridge in np.geomspace(COLLINEAR, 1, 4):  # more is needed only where rounding is as large
         root, failed = dpotrf(information + np.diag(ridge * information.diagonal()), lower=1)
         if not failed:
             break
     return root
-
-
-def with_rescaling(fisher: Fisher, root: Floats, mechanism: Ints, parent: Ints) -> Floats:
-    """`root` less what is lost because a latent can be rescaled along with its weights."""
-    nodes = np.eye(len(fisher.sources))
-    changes = nodes[fisher.target[mechanism]] - nodes[parent]
-    changes = root.T @ (changes * fisher.weights[mechanism, parent, None])
-    strength, axes = np.linalg.eigh(changes.T @ changes)
-    changes = changes @ axes / np.sqrt(np.maximum(strength, 0) + RESCALING * fisher.all_rows)
-    return root @ np.linalg.cholesky((1 + COLLINEAR) * np.eye(len(root)) - changes @ changes.T)
 
 
 def with_offset(

@@ -32,7 +32,6 @@ class Fisher:
     reach: Floats  # (M, M)
     sources: Floats  # (d, r)
     cosines: Floats  # (d, d) between the nodes' directions
-    weights: Floats  # (M, d)
 
     @cached_property
     def by_row(self) -> Floats:
@@ -162,5 +161,4 @@ def fisher(problem: Problem, state: State, at: Evaluation) -> Fisher:
         reach=shape.reach * root[problem.target] * cut,
         sources=shape.sources * root @ axes,
         cosines=shape.directions @ shape.directions.T,
-        weights=state.weights,
     )

@@ -18,7 +18,6 @@ from unbraid.latent.likelihood.curvature import (
     Blocks,
     blocks,
     edge_root,
-    with_rescaling,
 )
 from unbraid.latent.likelihood.fisher import Fisher, Operator
 from unbraid.latent.likelihood.objective import State
@@ -78,10 +77,7 @@ def link_information(fisher: Fisher, links: Links, rough: Bools | None = None) -
     n, root = len(links.parent), np.eye(len(links))
     rough = np.zeros(n, bool) if rough is None else rough
     order, skipped = np.argsort(~rough, kind="stable"), int(rough.sum())
-    ends = links.mechanism[order], links.parent[order]
-    root[:n, :n] = edge_root(fisher, *ends)
-    if not skipped:
-        root[:n, :n] = with_rescaling(fisher, root[:n, :n], *ends)
+    root[:n, :n] = edge_root(fisher, links.mechanism[order], links.parent[order])
     # Each row is a combination of links.
     basis = solve_triangular(root, np.eye(len(links)), lower=True, check_finite=False)
     root[order], basis[:, order] = root[:n].copy(), basis[:, :n].copy()

@@ -88,7 +88,7 @@ class ReadOff:
     ) -> list[Mechanism]:
         """From the context's own mean and variance. `place` is its own in the problem, if any."""
         problem, state = self.structure.problem, self.structure.fit.state
-        loadings, own = self.loadings, np.eye(len(self.total))[nodes]
+        loadings, own = self.loadings, np.equal.outer(nodes, np.arange(len(self.total)))
         lengths = np.linalg.norm(loadings[nodes], axis=1)
         q, spread = loadings[nodes] / lengths[:, None], moments.covariances[0]
         # The part of its parents' effect that the context takes away from each target's noise term.

@@ -119,11 +119,11 @@ def _regressed(problem: Problem, axes: Floats, hit: int) -> tuple[Floats, Bools]
     covariances = shrunk(problem.contexts).covariances
     total, variance = np.eye(d)[problem.target], np.empty(len(rows))
     for row, node in enumerate(problem.target):
-        before = axes[[*range(node), *range(hit, d), node]]
-        members = np.flatnonzero(share[row])
-        spread = before @ np.tensordot(share[row, members], covariances[members], 1) @ before.T
+        nodes = np.r_[:node, hit:d, node]
+        pool = sum(share[row, k] * covariances[k] for k in np.flatnonzero(share[row]))
+        spread = (before := axes[nodes]) @ pool @ before.T
         slopes = np.linalg.solve(spread[:-1, :-1], spread[:-1, -1])
-        total[row, [*range(node), *range(hit, d)]] = -slopes
+        total[row, nodes[:-1]] = -slopes
         variance[row] = (spread[-1, -1] - slopes @ spread[:-1, -1]) / rows[row]
     if problem.soft:
         weights = total - np.eye(d)[problem.target]

@@ -134,9 +134,11 @@ def scores(seeds):
             acting = np.array([bool(truth.hits.get(label)) for label in cells.labels])
             area = roc_auc_score(np.asarray(cells.responds)[acting], model.responders(data)[acting])
             errors = (model.contexts["responding"] - pd.Series(truth.responding)).dropna()
-            rows.append([np.abs(correlations).max(axis=1).mean(), area, errors.abs().mean()])
+            rows.append(
+                [np.abs(correlations).max(axis=1).mean(), area, errors.abs().mean(), errors.mean()]
+            )
         print(
-            "{}: scores {:.3f}, ROC area {:.3f}, shares off by {:.3f}".format(
+            "{}: scores {:.3f}, ROC area {:.3f}, shares off by {:.3f} (bias {:+.3f})".format(
                 variant, *np.mean(rows, axis=0)
             )
         )

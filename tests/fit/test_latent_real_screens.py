@@ -61,3 +61,4 @@ def test_norman_klf1_has_a_latent_that_its_doubles_hit(public_data):
     hit = model.mechanisms.query("latent == 'KLF1'")["context"]
     assert set(hit) >= {"KLF1", "KLF1+MAP2K6", "KLF1+TGFBR2", "SET+KLF1"}
     assert ((model.predict(["KLF1"]).mean - model.mean)[["HBZ", "HBG2"]] > 0.3).all()
+    assert model.shifts.loc["KLF1", "KLF1"] > 0  # as TMSB4X, the one target that is measured, rises

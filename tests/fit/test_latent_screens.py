@@ -234,3 +234,8 @@ def test_more_latents_than_programmes_are_marked_as_not_targeted():
         "not targeted 2",
     ]
     assert_recovered(model, truth)
+
+
+def test_few_cells_for_their_genes_do_not_all_seem_to_respond():
+    truth, _, model = screen(n_features=1000, n_cells=100)
+    assert (model.contexts["responding"] - pd.Series(truth.responding)).mean() < 0.11

@@ -72,6 +72,11 @@ class Experiment:
         return self._known.counts
 
     @property
+    def n_rows(self) -> float:
+        """Each row counts once, however many guides it has."""
+        return float(self.counts.max() if self.is_pooled else self.counts.sum())
+
+    @property
     def means(self) -> Floats:
         return self._known.means
 
@@ -367,7 +372,7 @@ class Experiment:
         if not self.has_moments or self.exact:
             rows = "exact moments" if self.exact else "effects"
         else:
-            rows = counted(int(self.counts.max() if self.is_pooled else self.counts.sum()), "row")
+            rows = counted(int(self.n_rows), "row")
         control = "not named" if self.control is None else repr(self.control)
         return "\n".join(
             [

@@ -86,3 +86,10 @@ def test_shallower_counts_are_no_effect():
 def test_effect_sizes_are_net_of_sampling():
     sizes = ub.check(drawn(normal(8), 20, 40, 4000, plus=np.eye(8)[0]))["effect_size"]
     assert sizes.mean() == pytest.approx(1, abs=0.1)
+
+
+def test_the_far_tail_holds_with_fewer_rows_than_dimensions():
+    lot = next(lots(scope_of(drawn(normal(32), 6000, 10, 20_000))))
+    counts = lot.moments.counts
+    p_values = effects.covariance_p_values(counts, lot.tails, effects.lumpiness(counts, lot.tails))
+    assert np.mean(p_values[1:] < 0.001) < 0.002

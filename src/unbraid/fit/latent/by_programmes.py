@@ -113,7 +113,7 @@ def _within(experiment: Experiment) -> Within | None:
     return Within(
         experiment.control_mean,
         experiment.pooled,
-        float(experiment.counts.max() if experiment.is_pooled else experiment.counts.sum()),
+        experiment.n_rows,
         experiment.summarize if experiment.has_rows else None,
         Counts(experiment.counts, experiment.summarize, experiment.covariances)
         if experiment.is_counts
@@ -174,14 +174,16 @@ def _across_gaps(model: LatentModel, experiment: Experiment) -> pd.DataFrame:
 
 
 def _signs(found: ProgrammeEstimate, aimed: Bools, results: ContextResults) -> Floats:
-    """A latent falls under the context that names it, unless that raises its own feature.
+    """A latent moves under the context that names it as that context's own feature does. If that
+    is not seen, it moves as most own features in the screen do, and otherwise falls.
 
     A weight then reads as one between the genes: positive if one activates the other.
     """
     solution, signs = found.solution, np.ones(len(found.solution.weights))
     shift = {(new.node, new.context): new.intercept for new in solution.mechanisms}
+    own = np.sign(np.sum(found.apart, axis=1, where=aimed))
     for node, k in namesakes(solution, results).items():
-        signs[node] = np.sign(shift[node, k]) * (1 if found.apart[k] @ aimed[k] > 0 else -1)
+        signs[node] = np.sign(shift[node, k]) * (own[k] or np.sign(own.sum()) or -1)
     return signs
 
 

@@ -18,6 +18,7 @@ def with_responders(model: LatentModel, experiment: Experiment) -> LatentModel:
     if by_paper or not (experiment.has_rows and hit.any()):
         return replace(model, contexts=contexts.assign(responding=np.nan, responding_error=np.nan))
     unmixing = model.unmixing.to_numpy()
+    rows, size = experiment.n_rows, len(experiment.features)
     found = find_responders(
         experiment.against(model.control),
         experiment.contexts.index(model.control),
@@ -25,6 +26,7 @@ def with_responders(model: LatentModel, experiment: Experiment) -> LatentModel:
         unmixing,
         model.mean.to_numpy(),
         unmixing @ model.cross_covariance().to_numpy() + model.unmixing_noise.to_numpy(),
+        size / (size + rows),
     )
     law = {"offset": found.offset, "mean": found.mean, "spread": found.spread}
     shares = {"responding": found.share, "responding_error": found.share_error}

@@ -110,7 +110,8 @@ def covariance_p_values(
     distance -= leverage * (tails.trimmed_fourth[0] / n[0] - square[0])
     statistic = distance / (1 / (n - 1) + 1 / (n[0] - 1) + leverage)
     total, largest = _product_spectrum(n[0], tails)
-    return _tail(statistic, total, largest * lumps)
+    # With fewer rows than dimensions, single pairs of rows weigh most in the sum.
+    return _tail(statistic, total, largest * lumps + np.sqrt(2 * total) / (np.minimum(n, n[0]) - 1))
 
 
 def lumpiness(counts: Floats, tails: Tails) -> Floats:

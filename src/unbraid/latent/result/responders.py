@@ -46,10 +46,20 @@ class Response:
 
 
 def find_responders(
-    data: ScoredRows, control: int, hit: Ints, unmixing: Floats, origin: Floats, covariance: Floats
+    data: ScoredRows,
+    control: int,
+    hit: Ints,
+    unmixing: Floats,
+    origin: Floats,
+    covariance: Floats,
+    leverage: float,
 ) -> Response:
     """For the contexts at the indices `hit`. Scores are `unmixing @ (x - origin)`, and have this
-    `covariance` in the control."""
+    `covariance` in the control.
+
+    Rows to which a read-out was fitted lie nearer to their context's mean than new rows would, by
+    about the share `leverage`. Those that escape would then pass for faint responders.
+    """
     shifts = (data.means - origin) @ unmixing.T
     axes = shifts[hit] @ np.linalg.pinv(covariance, hermitian=True)
     sizes = np.sqrt(np.sum(axes * shifts[hit], axis=1))
@@ -66,6 +76,7 @@ def find_responders(
     scale = np.sqrt(np.maximum(np.sum(axes @ usual[1:, 1:] * axes, axis=1) - offset**2, 0))
     scale = np.where(scale > 0, scale, 1)
     rows, first, second = powers
+    offset += leverage * (first / rows - offset)
     mean = (first / rows - offset) / scale
     variance = np.maximum(second / rows - (first / rows) ** 2, 0) / scale**2
     places = ((np.arange(BINS) + 0.5) * steps[:, None] - REACH - offset[:, None]) / scale[:, None]

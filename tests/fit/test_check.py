@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import unbraid as ub
+from tests.fit.panels import activated, panel
 from tests.latent.cases import from_moments
 
 
@@ -52,3 +53,19 @@ def test_too_few_rows_for_a_covariance_are_not_tested():
 def test_a_mean_that_has_not_moved_costs_no_degrees_of_freedom():
     table = ub.check(from_moments([np.eye(3), np.diag([4, 1.4, 1])], np.zeros((2, 3)), 300))
     assert table.loc["guide1", "status"] == "not one target"
+
+
+def test_own_genes_a_rough_offset_and_curvature_are_no_second_target():
+    for experiment in (
+        activated(80).sample(1500).experiment(),
+        panel(12, dense=True, cells=20_000, seed=3)[1],
+    ):
+        assert "not one target" not in set(ub.check(experiment)["status"])
+
+
+def test_counts_are_told_apart_by_the_programmes_that_they_shift():
+    sizes = {"n_latents": 4, "density": 0.5, "n_features": 150, "n_inert": 1, "guides": 2}
+    truth = ub.simulate.cells("pure shifts", n_double=3, control_ratio=2, **sizes)
+    status = ub.check(truth.sample(2500).experiment())["status"]
+    expected = ["no detectable effect", "one target", "not one target"]
+    assert status.drop("control").to_dict() == {k: expected[len(v)] for k, v in truth.hits.items()}

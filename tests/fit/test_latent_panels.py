@@ -1,32 +1,13 @@
 """Counts on which covariances alone would mislead: few genes, dense loadings, and the options."""
 
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import pytest
 
 import unbraid as ub
+from tests.fit.panels import CHAIN, activated, panel
 from unbraid.numerics.closure import transitive_closure
-
-CHAIN = np.diag([0.7, -0.7], 1)
-
-
-@cache
-def panel(genes=20, *, dense=False, cut=0.0, cells=400, seed=0, **changes):
-    """Three latents in a line, each on every gene or on a quarter of its own."""
-    sizes = {"n_latents": 3, "guides": 2, "n_inert": 1, "control_ratio": 2, "depth": 20 * genes}
-    truth = ub.simulate.cells(n_features=genes, cut=cut, seed=seed, **sizes | changes)
-    rng = np.random.default_rng(seed)
-    own = np.arange(genes)[:, None] // (genes // 4) == np.arange(3)
-    loadings = own * rng.uniform(0.25, 0.5, own.shape) * rng.choice([1, 1, -1], own.shape)
-    truth = replace(
-        truth,
-        G=rng.normal(0, 0.3, own.shape) if dense else loadings,
-        weights=CHAIN,
-        noise_sd=np.sqrt([1, 0.51, 0.51]),
-    )
-    return truth, truth.sample(cells, seed=seed).experiment(normalize="counts")
 
 
 def counts(model, truth, leads=True):
@@ -88,12 +69,6 @@ def test_copies_that_are_forced_apart_make_no_finding():
     assert not model.edges["identified"].any()
     assert not model.latents["identified"].any()
     assert "no programme of its own" in " ".join(model.cautions)
-
-
-def activated(genes, **changes):
-    """Each guide raises a gene of its own twenty-five fold."""
-    truth = panel(genes, own_genes=True, **changes)[0]
-    return replace(truth, own=-2 * truth.own)
 
 
 def test_own_genes_that_move_in_responding_cells_do_not_hide_a_cut():

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import chdtrc
 
 from unbraid.base.arrays import Floats
 from unbraid.base.progress import tracked
@@ -11,6 +12,8 @@ from unbraid.latent.detect.scope import Scope
 from unbraid.latent.detect.screening import Lot, effect_p_values, effect_sizes, lots
 from unbraid.latent.detect.single_target import single_target_p_value
 from unbraid.latent.paper.projection import rank_two_scores
+
+LEAK = 0.1  # of a shift, into each other programme, since counts are not linear
 
 
 @dataclass(frozen=True)
@@ -24,15 +27,28 @@ class Checks:
 
 
 def check_contexts(scope: Scope) -> Checks:
+    """The covariances of counts move with their means, so they get no test of one target here."""
     found = np.full((4, len(scope.measured.counts)), np.nan)
     for lot in lots(scope):
         found[:, lot.contexts] = [
             effect_sizes(lot),
             effect_p_values(scope, lot),
             _rank_two_scores(scope, lot),
-            _single_target_p_values(lot),
+            np.full(len(lot.contexts), np.nan)
+            if scope.measured.is_counts
+            else _single_target_p_values(lot),
         ]
     return Checks(*found)
+
+
+def one_programme_p_values(shifts: Floats, variance: Floats) -> Floats:
+    """That a context shifts at most one noise term. `shifts` (K, d) are in the terms' standard
+    deviations, and have the sampling `variance` (K,)."""
+    if shifts.shape[1] < 2:
+        return np.ones(len(shifts))
+    squares = np.sort(shifts**2, axis=1)
+    second = squares[:, -2] / (variance + LEAK**2 * squares[:, -1])
+    return np.minimum(chdtrc(1, second) * (shifts.shape[1] - 1), 1)
 
 
 def _single_target_p_values(lot: Lot) -> Floats:

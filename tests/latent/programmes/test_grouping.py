@@ -228,3 +228,9 @@ def test_a_double_on_two_children_does_not_hit_the_parent_that_it_resembles():
     screen = Effects(3, {(0, 1): 1.0, (0, 2): 1.0}).with_guides()
     double = screen.add({1: -1, 2: -1})
     assert (screen.fit().size, screen.hit_by(double)) == (3, [1, 2])
+
+
+def test_a_single_feature_that_only_a_double_moves_is_reported():
+    screen = Effects(1).with_guides()
+    double = screen.add({0: -1}, extra=strays(1, 2.0), parts=(1, -1))
+    assert screen.fit().found.apart[double, FAR] == pytest.approx(2, abs=0.2)

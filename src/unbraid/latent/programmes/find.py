@@ -83,6 +83,10 @@ def find_programmes(screen: ScreenEffects, fdr: float, most: int | None = None) 
     moved = replace(moved, programme=np.minimum(moved.programme, p_values))
     for k, parts in screen.parts.items():
         hits[k] |= hits[[part for part in parts if part >= 0]].any(axis=0)
+    for k in np.setdiff1d(np.flatnonzero(hits.any(axis=1)), units.contexts):
+        scores = np.where(screen.left_out[k], np.nan, rebased.scores[k])
+        patterns = [found.patterns[j] for j in np.flatnonzero(hits[k])]
+        strays[k] = grouping.match(grouping.Pattern.of(scores), patterns, screen.factors).strays
     measured = ~screen.unknown.all(axis=1) & (np.arange(len(hits)) != contrasts.control)
     if most == measured.sum():
         return _one_each(screen, rebased, moved, unit, hits, np.flatnonzero(measured).tolist())

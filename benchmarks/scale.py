@@ -22,6 +22,7 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
+from typing import NamedTuple
 
 CONTROL = "control"
 LATENTS, GUIDES = 10, 3
@@ -235,6 +236,19 @@ def split_recovery(model_path, kind, quick):
     return found_in(model, split_truth(kind, 0, quick)[0]) | {"false contexts": false}
 
 
+class Seconds(NamedTuple):
+    """On a busy machine, only the CPU's can be compared."""
+
+    wall: float
+    cpu: float
+
+    def __str__(self):
+        return f"{self.wall:.1f} s ({self.cpu:.1f} of CPU)"
+
+    def __truediv__(self, other):
+        return f"{self.wall / other.wall:.2f} ({self.cpu / other.cpu:.2f} by CPU)"
+
+
 def gigabytes(usage):
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
@@ -252,7 +266,8 @@ def measured(*command, env=None):
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         sys.exit(f"failed: {command}")
-    return time.perf_counter() - start, gigabytes(usage), output
+    seconds = Seconds(time.perf_counter() - start, usage.ru_utime + usage.ru_stime)
+    return seconds, gigabytes(usage), output
 
 
 def step(function, *arguments, env=None):
@@ -329,9 +344,10 @@ def command_on_dask(path, reading):
         reading |= {"scheduler": client.scheduler.address}
         seconds, memory = fit(path, reading, env=threads(WORKERS))
         done.set()
-        workers = [peak for _, peak in client.run(own_usage).values()]
-        peaks = {"client": memory, "scheduler": client.run_on_scheduler(own_usage)[1]}
-    peaks |= {f"worker {number}": peak for number, peak in enumerate(workers, 1)}
+        others = {f"worker {k}": use for k, use in enumerate(client.run(own_usage).values(), 1)}
+        others["scheduler"] = client.run_on_scheduler(own_usage)
+    peaks = {"client": memory} | {name: peak for name, (_, peak) in others.items()}
+    seconds = seconds.wall, seconds.cpu + sum(cpu for cpu, _ in others.values())
     return seconds, peaks | {"sum": sum(peaks.values()), "most at once": max(together)}
 
 
@@ -364,21 +380,21 @@ def genome_wide(path, quick, only):
     if "file" in only:
         seconds, memory = fit(path, reading)
         yardstick, _, facts = step(gram, path)
-        print(f"`unbraid latent`, file to report: {seconds:.1f} s, {memory:.2f} GB")
-        print(f"  read and Gram matrix: {yardstick:.1f} s at density {facts['density']:.3f}")
-        print(f"  ratio: {seconds / yardstick:.2f}")
+        print(f"`unbraid latent`, file to report: {seconds}, {memory:.2f} GB")
+        print(f"  read and Gram matrix: {yardstick} at density {facts['density']:.3f}")
+        print(f"  ratio: {seconds / yardstick}")
         model_path = path.with_suffix(".latent") / "model.json"
         print(f"  {step(variant_recovery, model_path, 'genome-wide', quick)[2]}")
     if "screen" in only:
         seconds, memory = fit(path, reading, "screen")
-        print(f"`unbraid screen`, file to report: {seconds:.1f} s, {memory:.2f} GB")
+        print(f"`unbraid screen`, file to report: {seconds}, {memory:.2f} GB")
     if "dask" in only:
         seconds, peaks = step(command_on_dask, path, reading)[2]
-        yardstick = step(gram, path, env=threads(WORKERS))[0]
-        print(f"`unbraid latent` on {WORKERS} Dask workers: {seconds:.1f} s")
+        seconds, yardstick = Seconds(*seconds), step(gram, path, env=threads(WORKERS))[0]
+        print(f"`unbraid latent` on {WORKERS} Dask workers: {seconds}")
         print("  GB: " + ", ".join(f"{name} {peak:.2f}" for name, peak in peaks.items()))
-        print(f"  read and Gram matrix, {WORKERS} threads: {yardstick:.1f} s")
-        print(f"  ratio: {seconds / yardstick:.2f}")
+        print(f"  read and Gram matrix, {WORKERS} threads: {yardstick}")
+        print(f"  ratio: {seconds / yardstick}")
         model_path = path.with_suffix(".dask") / "model.json"
         print(f"  {step(variant_recovery, model_path, 'genome-wide', quick)[2]}")
         if "file" in only:
@@ -398,7 +414,7 @@ def many_contexts(path, quick):
         control = step(simulate_split, own, kind, sizes, quick)[2]
         for size in sizes:
             seconds, memory = fit(own, {"context": f"of{size}", "control": control})
-            print(f"{size:,} contexts of {kind}, file to report: {seconds:.1f} s, {memory:.2f} GB")
+            print(f"{size:,} contexts of {kind}, file to report: {seconds}, {memory:.2f} GB")
             model_path = own.with_suffix(".latent") / "model.json"
             print(f"  {step(split_recovery, model_path, kind, quick)[2]}")
 
@@ -433,18 +449,16 @@ def main():
     path = screen(options.cells)
     if "file" in options.only or "rows" in options.only:
         seconds, memory = fit(path)
-        print(f"{options.cells:,} cells, file to report: {seconds:.1f} s, {memory:.2f} GB")
+        print(f"{options.cells:,} cells, file to report: {seconds}, {memory:.2f} GB")
     if "file" in options.only:
         yardstick, _, facts = step(gram, path)
-        print(f"  read and Gram matrix: {yardstick:.1f} s at density {facts['density']:.3f}")
-        print(f"  ratio: {seconds / yardstick:.2f}")
+        print(f"  read and Gram matrix: {yardstick} at density {facts['density']:.3f}")
+        print(f"  ratio: {seconds / yardstick}")
         print(f"  {step(recovery, path, path.with_suffix('.latent') / 'model.json')[2]}")
     if "rows" in options.only:
         tenth_seconds, tenth_memory = fit(screen(options.cells // 10))
-        print(f"A tenth of the rows: {tenth_seconds:.1f} s, {tenth_memory:.2f} GB")
-        print(
-            f"  ten times the rows: {seconds / tenth_seconds:.1f}x, {memory - tenth_memory:+.2f} GB"
-        )
+        print(f"A tenth of the rows: {tenth_seconds}, {tenth_memory:.2f} GB")
+        print(f"  ten times the rows: {seconds / tenth_seconds}, {memory - tenth_memory:+.2f} GB")
     if "dask" in options.only:
         print(f"Dask: {step(on_dask, path)[2]}")
 

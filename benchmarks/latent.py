@@ -238,14 +238,31 @@ def misfit(first):
     for name, protocol, shape, n in [
         ("d 5", "shrink", SMALL | {"shift": 2}, 2500),
         ("d 20", "shrink", MEDIUM | {"shift": 2}, 1000),
+        ("d 83", "shrink", LARGE, 1000),
         ("screen", "screen", {}, 300),
     ]:
-        for truth, seed in truths(3, first, protocol, **shape):
+        for truth, seed in truths(5, first, protocol, **shape):
             sample = truth.sample(n, seed)
             both = sample.experiment(), ub.simulate.misfit(sample, seed).experiment()
             clean, distorted = (seconds(lambda e=e: ub.fit_latent(e), 1) for e in both)
-            rows.append({"case": name, "clean (s)": clean, "ratio": distorted / clean})
-    show(pd.DataFrame(rows).groupby("case", as_index=False, sort=False).median())
+            rows.append({"case": name, "ratio": distorted / clean})
+    show(
+        pd.DataFrame(rows).groupby("case", sort=False)["ratio"].agg(["median", "max"]).reset_index()
+    )
+
+
+def dense(first):
+    rows = []
+    for seed in tracked(range(first, first + 10), "dense"):
+        row = {}
+        for density in (0.04, 0.25):
+            shape = {"n_latents": 50, "n_features": 50, "density": density, "shift": 2}
+            truth, models = ub.simulate.latent(seed=seed, **shape), []
+            experiment = truth.sample(1000, seed + 10**6).experiment()
+            row[density] = seconds(lambda e=experiment, m=models: m.append(ub.fit_latent(e)), 1)
+        wrong = ub.metrics.latent_errors(models[0], truth).shd / np.count_nonzero(truth.adjacency)
+        rows.append({"seconds": row[0.25], "ratio": row[0.25] / row[0.04], "wrong edges": wrong})
+    show(pd.DataFrame(rows).agg(["median", "max"]).reset_index())
 
 
 def seconds(work, repeats=3):
@@ -277,7 +294,6 @@ def growth(first):
     for size, density in [
         (25, 0.137),
         (50, 0.067),
-        (50, 0.25),
         (100, 0.033),
         (200, 0.0165),
         (200, 0.04),
@@ -375,6 +391,7 @@ SIMULATED = {
         chain,
         curvature,
         misfit,
+        dense,
         speed,
         growth,
     )

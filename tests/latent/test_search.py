@@ -133,6 +133,11 @@ def test_misfit_costs_few_steps(work, rows, seed, options, most):
     assert sum(work["steps"]) < most
 
 
+def test_no_link_is_scored_where_no_edge_can_be_found(work):
+    ub.fit_latent(misfitting(500, 1, n_latents=8, n_features=24, density=0.15, shift=2))
+    assert sum(work["links"]) == 0
+
+
 def test_contexts_that_each_shift_their_own_way_leave_the_workspace_narrow(work):
     model = ub.fit_latent(misfitting(300, 10_002, "screen"))
     assert model.edges.empty

@@ -7,7 +7,7 @@ import numpy as np
 from unbraid.base.arrays import Bools
 from unbraid.latent.likelihood.noise import with_noise
 from unbraid.latent.likelihood.objective import Problem
-from unbraid.latent.likelihood.optimum import Optimum, ancestry, optimise
+from unbraid.latent.likelihood.optimum import Optimum, ancestry, optimise, too_faint
 from unbraid.latent.search.calibration import context_cuts, context_misfits
 from unbraid.latent.search.links import select_links
 from unbraid.latent.search.orders import reorder, reread
@@ -31,6 +31,8 @@ def searched(
     noise = active.noise_model.covariance(problem, fit.state, rough=True)
     if noise is not None:
         fit = optimise(problem, with_noise(problem, fit, noise))
+    if too_faint(problem).all():
+        return _calibrated(active, problem, fit)
     problem, fit = _reweighed(active, problem, select_links(problem, fit), members, 1)
     if noise is None and fit.state.overlapping.any():
         # An edge that points the wrong way shows as an overlap, which would pass for noise.

@@ -5,6 +5,7 @@ import pytest
 
 import unbraid as ub
 from unbraid.fit.latent import by_programmes
+from unbraid.latent.programmes import estimate
 
 
 def pair(loadings):
@@ -48,6 +49,15 @@ def test_among_few_features_a_change_of_variance_is_seen_beside_a_sparse_shift()
     data[1][:, :3] += 2
     data[2][:, 5] *= 2
     assert ub.fit_latent(ub.read(data, control=0)).nodes == ["1", "2"]
+
+
+def test_too_many_programmes_for_their_features_are_not_searched(monkeypatch):
+    monkeypatch.setattr(estimate, "find_graph", None)
+    rng = np.random.default_rng(0)
+    shifts = [3 * (rng.permutation(30) < 4) for _ in range(14)]
+    data = {k: rng.normal(size=(300, 30)) + shift for k, shift in enumerate([0, *shifts])}
+    assert estimate.are_sparse((experiment := ub.read(data, control=0)).contrasts, 0.01)
+    assert len(ub.fit_latent(experiment).nodes) == 14
 
 
 def test_contexts_that_aim_at_most_features_are_left_to_covariances():

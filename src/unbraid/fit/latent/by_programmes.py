@@ -21,7 +21,6 @@ from unbraid.latent.programmes.estimate import (
     Within,
     are_sparse,
     estimate_programmes,
-    leave_to_covariances,
 )
 from unbraid.latent.result.canonical import namesakes
 from unbraid.latent.result.solution import ContextResults
@@ -65,8 +64,9 @@ def by_programmes(
             least_p_values=np.nan_to_num(experiment.shift_p_values)
             if experiment.has_replicates
             else 0.0,
+            may_abstain=values,
         )
-    if values and leave_to_covariances(found, aimed):
+    if found is None:
         return None
     if within is not None and options.n_latents:
         if options.n_latents > (size := len(experiment.features)):

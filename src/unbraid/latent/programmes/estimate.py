@@ -64,16 +64,6 @@ def are_sparse(contrasts: Contrasts, fdr: float) -> bool:
     return bool(typical.sum() < SPARSE * np.sum(squares.mean(axis=1) - 1))
 
 
-def leave_to_covariances(found: ProgrammeEstimate, aimed: Bools) -> bool:
-    """Whether gene sets have nothing to say."""
-    size, hit = len(found.solution.weights), {new.context for new in found.solution.mechanisms}
-    dense = bool(hit) and bool(found.on_dense[list(hit)].all())
-    # Without features enough for each to have a gene set, the latents may be single features.
-    free = aimed.sum(axis=0) == 0
-    things = size + int((found.apart.any(axis=0) & free).sum())
-    return dense or LEAST_FEATURES * things > free.sum() or LEAST_FEATURES * free.sum() < len(free)
-
-
 def estimate_programmes(
     contrasts: Contrasts,
     aimed: Bools,
@@ -84,13 +74,21 @@ def estimate_programmes(
     interventions: str,
     most: int | None,
     least_p_values: Floats | float = 0.0,
-) -> ProgrammeEstimate:
-    """The arrays are those of `ScreenEffects`. At most the `most` strongest programmes stay."""
+    may_abstain: bool = False,
+) -> ProgrammeEstimate | None:
+    """The arrays are those of `ScreenEffects`. At most the `most` strongest programmes stay.
+
+    If it `may_abstain`, it returns None where gene sets have nothing to say.
+    """
     unknown, contrasts = np.isinf(contrasts.variance), _with_finite_errors(contrasts)
     noise = _noise(contrasts, within, fdr)
     screen = ScreenEffects(contrasts, aimed, unknown, parts, noise.factors, least_p_values)
     found = find_programmes(screen, fdr, most)
+    if may_abstain and _crowded(len(found.single), aimed):
+        return None  # before the search, which is slowest among so many
     graph = find_graph(found.profiles)
+    if may_abstain and graph.sparse.size and not graph.sparse.any():
+        return None
     terms = noise_terms(
         graph.total.mean * found.unit,
         graph.total.variance * found.unit**2,
@@ -108,7 +106,16 @@ def estimate_programmes(
     mean = within.mean + found.rebased.baseline if within else np.zeros(len(found.unit))
     doubts, soft = _doubts(found), interventions == "soft"
     solution = read_off(mean, noise, terms, graph, found.strengths, doubts, cut, soft=soft)
-    return _judged(screen, noise, found, graph, solution, fdr)
+    judged = _judged(screen, noise, found, graph, solution, fdr)
+    singles = np.count_nonzero(judged.apart.any(axis=0) & ~aimed.any(axis=0))
+    return None if may_abstain and _crowded(len(found.single) + int(singles), aimed) else judged
+
+
+def _crowded(things: int, aimed: Bools) -> bool:
+    """Without features enough for each thing that moves to have a gene set, the latents may be
+    single features."""
+    free = int(np.sum(~aimed.any(axis=0)))
+    return LEAST_FEATURES * things > free or LEAST_FEATURES * free < aimed.shape[1]
 
 
 def _node_of(found: Programmes) -> Ints:

@@ -116,3 +116,18 @@ def test_more_contexts_than_directions_are_refused(exact):
 def test_repeated_and_inert_contexts_give_finite_estimates(exact):
     data = precisions(ub.simulate.latent(n_features=5))[[0, 1, 1, 0, 2]]
     assert np.isfinite(iterative_difference_projection(data, exact=exact).Bk).all()
+
+
+def test_contexts_are_taken_in_the_order_of_their_numbers():
+    truth = ub.simulate.latent("grow", n_latents=9, seed=0)
+    table = truth.sample(200, seed=1).table
+
+    def total(labels):
+        renamed = table["context"].astype(str).replace(dict(zip(truth.Bk, labels, strict=True)))
+        experiment = ub.read(table.assign(context=renamed), context="context", control="control")
+        model = ub.fit_latent(experiment, method="projection", n_latents=9)
+        return model.unmixing.abs().to_numpy().sum()
+
+    rising = [f"g{(9 - k) * 10**k}" for k in range(9)]  # as text, they fall
+    assert total(rising) == pytest.approx(total([f"g{k}" for k in range(9)]))
+    assert total(rising) != pytest.approx(total(rising[::-1]))

@@ -49,3 +49,20 @@ def test_a_faint_context_needs_another_that_shares_its_direction(shifts, found):
     means[1:21, 0], means[21:23, 1] = 3, shifts
     model = ub.fit_latent(from_moments([np.eye(2)] * 41, means, 600))
     assert sum(model.targets[f"guide{k}"] is not None for k in (21, 22)) == found
+
+
+@pytest.mark.parametrize(
+    ("unit", "flattest"), [(1e45, 1.0), (1.0, 3e-6)], ids=["huge", "collinear"]
+)
+def test_tails_are_read_as_precisely_as_the_features_need(unit, flattest):
+    rng = np.random.default_rng(0)
+    rows = {label: rng.standard_t(5, (300, 12)) for label in ("control", "a", "b")}
+    rows["a"] *= 1.15
+    mixing = (
+        unit * np.geomspace(1, flattest, 12)[:, None] * np.linalg.qr(rng.normal(size=(12, 12)))[0]
+    )
+    plain, mixed = (
+        ub.fit_latent(ub.read({k: x @ matrix for k, x in rows.items()}, control="control"))
+        for matrix in (np.eye(12), mixing)
+    )
+    assert np.allclose(*(m.contexts["q_value"].dropna() for m in (plain, mixed)), rtol=1e-4, atol=0)

@@ -201,6 +201,7 @@ class Experiment:
         `scores` (n, r) is `(x - its context's mean) @ basis`, and `contexts` (n,) holds each row's
         index in `self.contexts`, ascending. `function` must pickle, and leave `scores` unchanged.
         Scores of counts carry their own context's counting noise, and not the common one.
+        A `basis` in single precision may give scores in single precision.
         """
         return tuple(self._rows().summarize(function, basis))
 

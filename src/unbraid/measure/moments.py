@@ -238,6 +238,8 @@ def _on_residuals(
 def _project(rows: Floats | Lowered, basis: Floats | None) -> Floats:
     if basis is None:
         return _dense(rows).astype(float, copy=False)
+    if basis.dtype == np.float32 and isinstance(rows, np.ndarray):
+        return rows.astype(np.float32, copy=False) @ basis
     return (rows @ basis.astype(rows.dtype, copy=False)).astype(float, copy=False)
 
 

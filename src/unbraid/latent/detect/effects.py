@@ -54,7 +54,7 @@ def tail_sums(rows: Floats, contexts: Ints, *, wanted: Ints, counts: Floats) -> 
     starts, stops = (np.searchsorted(contexts, wanted, side) for side in ("left", "right"))
     place = np.full(max(contexts.max(initial=0), wanted.max()) + 1, size)
     place[wanted] = np.arange(size)
-    place, length = place[contexts], dots(rows, rows)
+    place, length = place[contexts], dots(rows, rows).astype(float)
     radius = np.append(chdtri(width, TRIMMED_SHARE) * (1 - 1 / counts), np.inf)[place]
     pulled = np.minimum(length, radius)
     kept = pulled / np.where(length > 0, length, 1)

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from unbraid.base.arrays import Bools, Floats, Ints
+from unbraid.latent.algebra import dots
 from unbraid.latent.detect import effects, spikes
 from unbraid.latent.detect.junk import HARMFUL, JunkRule, harm
 from unbraid.latent.detect.scope import Scope
@@ -17,6 +18,7 @@ from unbraid.numerics.misfit import Departure
 from unbraid.numerics.moments import Moments, joined
 
 SPIKE_SHARE = 0.05  # of the level; the other tests are cautious enough to spare it
+CANCELLING = 1e4  # terms this much larger than their sum leave three digits in single precision
 BEYOND_DOUBT = 1e-8
 CAUTIOUS = 3.0  # the lumpiness to assume of rows that have not been read
 
@@ -161,7 +163,7 @@ def effect_sizes(lot: Lot) -> Floats:
     shifts = moments.means - moments.means[0]
     # The traces of powers of these are those of the whitened covariances.
     ratios = moments.covariances @ precision * (rows / (rows - 1))[:, None, None]
-    trace, square = np.einsum("kii->k", ratios), np.einsum("kij,kji->k", ratios, ratios)
+    trace, square = np.einsum("kii->k", ratios), dots(ratios, ratios.mT).sum(axis=1)
     own = np.array([trace, lot.kurtosis * (trace**2 + square) / 2]) / rows
     squares = [(shifts @ precision * shifts).sum(axis=1), (square - 2 * trace + moments.width) / 2]
     sizes = np.sqrt(Departure(np.array(squares), own + own[:, :1], np.ones_like(own)).size)
@@ -185,11 +187,18 @@ def _read_tails(scope: Scope, contexts: Ints, tested: Moments) -> tuple[effects.
     judged = np.full(len(contexts), scope.measured.like_covariances)
     rule = JunkRule(_spreads(contexts, tested, judged))
     summand = partial(_tail_sums, rule, contexts, tested.counts, len(scope.measured.counts))
-    fourth, trimmed, removed, products, junk = scope.measured.summarize(
-        summand, scope.workspace.basis[:, : tested.width]
-    )
+    basis = _single_if_safe(scope.workspace.basis[:, : tested.width], scope.measured.pooled)
+    fourth, trimmed, removed, products, junk = scope.measured.summarize(summand, basis)
     scatter = tested.counts[:, None, None] * tested.covariances - removed
     return effects.Tails(fourth, trimmed, scatter, products), junk[:, contexts]
+
+
+def _single_if_safe(basis: Floats, pooled: Floats) -> Floats:
+    """A row's length needs few digits, and single precision halves the time."""
+    spreads = np.sqrt(pooled.diagonal())
+    in_range = max(spreads.max(), np.abs(basis).max()) < np.sqrt(np.finfo(np.float32).max)
+    cancelling = np.linalg.norm(spreads[:, None] * basis, axis=0).max()
+    return basis.astype(np.float32) if in_range and cancelling < CANCELLING else basis
 
 
 def _tail_sums(

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from unbraid.base.arrays import Floats
+from unbraid.base.arrays import Floats, runs
 from unbraid.base.errors import InputError, counted
 from unbraid.base.names import find
 from unbraid.base.omission import Omission
@@ -58,8 +58,7 @@ class Effects:
     def tables(self) -> Iterator[pd.DataFrame]:
         """The long form, a few contexts at a time."""
         size, width = self.estimate.shape
-        step = HELD_PAIRS // width + 1
-        return (self._long(slice(start, start + step)) for start in range(0, size, step))
+        return map(self._long, runs(size, HELD_PAIRS // width + 1))
 
     def _long(self, contexts: slice) -> pd.DataFrame:
         labels, features = self.estimate.index[contexts], self.estimate.columns

@@ -13,7 +13,7 @@ from unbraid.experiment import options
 from unbraid.experiment.opening import Descriptions, open_described
 from unbraid.measure.preparation import Preparation
 from unbraid.rows import passes
-from unbraid.rows.design import Plan
+from unbraid.rows.design import Plan, one_hot
 from unbraid.rows.labels import LabelRule, name_contexts
 from unbraid.sources.source import Matrix
 
@@ -59,14 +59,12 @@ def membership(
     place = {label: k for k, label in enumerate(contexts)}
 
     def onto_contexts(labels: Sequence[str]) -> Matrix:
-        at = np.array([place.get(name_of.get(label, ""), -1) for label in labels])
-        rows = np.flatnonzero(at >= 0)
-        return sparse.csr_array((np.ones(len(rows)), (rows, at[rows])), (len(at), len(contexts)))
+        at = np.array([place.get(name_of.get(label, ""), -1) for label in labels], int)
+        return one_hot(at, len(contexts))
 
     parts = [carried @ onto_contexts(labels) for labels, carried in pieces]
     return sparse.vstack(parts or [sparse.csr_array((0, len(contexts)))], format="csr")
 
 
 def _one_each(codes: Any, labels: tuple[str, ...]) -> tuple[tuple[str, ...], Matrix]:
-    rows = np.arange(len(codes) + 1)
-    return labels, sparse.csr_array((np.ones(len(codes)), codes, rows), (len(codes), len(labels)))
+    return labels, one_hot(codes, len(labels))

@@ -13,7 +13,7 @@ from unbraid.base.arrays import Floats, Ints
 from unbraid.base.errors import InputError, counted, listing
 from unbraid.base.names import text
 from unbraid.base.omission import Omission
-from unbraid.measure.shifts import simes
+from unbraid.measure.shifts import any_score_p_values
 from unbraid.numerics.contrasts import Contrasts
 from unbraid.rows.selection import left_out
 
@@ -48,7 +48,7 @@ class GivenEffects:
 
     def shift_p_values(self, contrasts: Contrasts) -> Floats:
         """Simes' test, which holds however the features are correlated."""
-        p_values = simes(contrasts.z_scores)
+        p_values = any_score_p_values(contrasts.z_scores)
         p_values[contrasts.control] = np.nan
         return p_values
 

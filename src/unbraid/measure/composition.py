@@ -6,7 +6,7 @@ how steady they are, and whatever common shift is left in a context is taken out
 
 import numpy as np
 
-from unbraid.base.arrays import Bools, Floats, Ints
+from unbraid.base.arrays import Bools, Floats, Ints, runs
 from unbraid.measure.terms import CACHED_CELLS
 from unbraid.rows.survey import Columns
 
@@ -50,7 +50,7 @@ def offsets(changes: Floats, variance: Floats) -> Floats:
     """(K,) the change that most genes share, from (K, r) log fold changes: Tukey's biweight."""
     found = np.zeros(len(changes))
     step = max(CACHED_CELLS // changes.shape[1], 1)
-    for rows in (slice(start, start + step) for start in range(0, len(changes), step)):
+    for rows in runs(len(changes), step):
         found[rows] = _biweight(changes[rows], variance[rows] + (SMALL_CHANGE / 5) ** 2)
     return found
 

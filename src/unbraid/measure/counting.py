@@ -13,7 +13,7 @@ from scipy import linalg
 from unbraid.base.arrays import Floats, Ints
 from unbraid.measure.dispersion import TYPICAL
 from unbraid.measure.normalize import take
-from unbraid.measure.terms import CACHED_CELLS, Predictor
+from unbraid.measure.terms import Predictor, cached_runs
 from unbraid.rows.rows import Piece
 from unbraid.sources.source import Matrix, is_sparse
 
@@ -116,8 +116,7 @@ class CountResiduals:
         weights, floor = np.asarray(self.weights, dtype), self.floor[self.at].astype(dtype)
         # Each run of rows is overwritten while it is in the cache.
         scores, noise = counts[:, : len(self.at)], logs[:, : len(self.at)]
-        step = CACHED_CELLS // len(self.summed) + 1
-        for run in (slice(start, start + step) for start in range(0, len(counts), step)):
+        for run in cached_runs(len(counts), len(self.summed)):
             x, rates = counts[run], rates_of(logs[run].copy())
             depths = (x @ weights / (rates @ weights) if given is None else given[run])[:, None]
             x, rates = take(x, self.at), take(rates, self.at)

@@ -11,7 +11,7 @@ from scipy.special import xlogy
 
 from unbraid.base.arrays import Floats
 from unbraid.measure.regression import Regression
-from unbraid.measure.terms import CACHED_CELLS
+from unbraid.measure.terms import cached_runs
 
 TYPICAL = 0.25  # a dispersion, used only to weigh estimates before any is known
 UNLIKE = 0.5  # a context's dispersion may well differ from the gene's by this share
@@ -44,8 +44,7 @@ def dispersions(sums: Floats, pairs: Floats, regression: Regression, shares: Flo
     """
     own, (above, below) = np.empty(sums.shape, np.float32), np.zeros((2, sums.shape[1]))
     rows, spent = np.maximum(regression.totals[:, :1], 1), regression.spent
-    step = CACHED_CELLS // sums.shape[1] + 1
-    for at in (slice(start, start + step) for start in range(0, len(sums), step)):
+    for at in cached_runs(len(sums), sums.shape[1]):
         total = sums[at]
         information = (
             np.maximum(total - 1, 0) * np.maximum(1 - shares[at] - spent, 0) * (rows[at] > 1)

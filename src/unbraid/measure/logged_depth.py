@@ -12,7 +12,8 @@ from unbraid.base.arrays import Floats, Ints
 from unbraid.base.errors import InputError
 from unbraid.measure.counts import CountMeasurement
 from unbraid.measure.normalize import take
-from unbraid.measure.terms import GroupSums, one_hot, sums_by
+from unbraid.measure.terms import GroupSums, sums_by
+from unbraid.rows.design import one_hot
 from unbraid.rows.rows import Piece
 
 LARGEST_LOG_DEPTH = 40.0  # log2 of a trillion

@@ -14,7 +14,7 @@ from unbraid.base.omission import Omission
 from unbraid.measure.preparation import Preparation
 from unbraid.measure.regression import Regression
 from unbraid.measure.sparse_residuals import Lowered
-from unbraid.measure.terms import Layout, runs
+from unbraid.measure.terms import Layout, cached_runs
 from unbraid.measure.units import BetweenUnits
 from unbraid.numerics.contrasts import Contrasts
 from unbraid.rows import passes
@@ -107,7 +107,7 @@ class Measurement(ABC):
     def compared(self, control: int) -> Iterator[Compared]:
         """`Contrasts` a few contexts at a time: which, then estimates, variances and scores."""
         leverage = self.regression.leverage(control)
-        for contexts in runs(len(leverage), len(self.columns)):
+        for contexts in cached_runs(len(leverage), len(self.columns)):
             estimate, variance, z_scores = self._compare(contexts, control, leverage)
             yield contexts, estimate, variance, z_scores
 

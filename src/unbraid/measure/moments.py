@@ -12,16 +12,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from unbraid.base.arrays import Bools, Floats, Ints
+from unbraid.base.arrays import Bools, Floats, Ints, runs
 from unbraid.measure.counting import CountingNoise, CountResiduals
 from unbraid.measure.counts import CountMeasurement
 from unbraid.measure.measurement import Measurement, Residuals, changed, in_pieces
 from unbraid.measure.shifts import shift_p_values
 from unbraid.measure.sparse_residuals import Lowered, SparseResiduals
-from unbraid.measure.terms import Csr, Layout, one_hot, scatters_by, single_sum, sums_by
+from unbraid.measure.terms import Csr, Layout, scatters_by, single_sum, sums_by
 from unbraid.measure.values import ValueMeasurement
 from unbraid.numerics.contrasts import Contrasts
 from unbraid.rows import passes
+from unbraid.rows.design import one_hot
 from unbraid.rows.rows import ChosenRows, Piece
 
 KEPT_COVARIANCE_CELLS = 8_000_000  # 64 MB; past this, `covariances` takes a pass
@@ -204,7 +205,7 @@ class RowMoments:
         if len(contexts) < len(places):
             held, codes = held[codes >= 0], codes[codes >= 0]
         step = max(HELD_BLOCK_CELLS // held.shape[1], held.shape[1])
-        for run in (slice(start, start + step) for start in range(0, len(codes), step)):
+        for run in runs(len(codes), step):
             yield held[run], one_hot(codes[run], len(contexts))
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from unbraid.base.arrays import Floats
+from unbraid.base.arrays import Floats, runs
 from unbraid.measure.regression import Regression
 from unbraid.measure.terms import Csr
 
@@ -74,13 +74,12 @@ def expected_sums(regression: Regression, coefficients: Floats, groups: Csr) -> 
     """The fitted counts, summed over `groups` of the patterns."""
     used = np.flatnonzero(np.diff(groups.indptr))
     matrix, depths = regression.matrix[used], (groups[used] * regression.weights[used, None]).T
-    runs = _runs(coefficients.shape[1], len(used))
-    return np.hstack([depths @ np.exp(matrix @ coefficients[:, genes]) for genes in runs])
+    by_gene = _runs(coefficients.shape[1], len(used))
+    return np.hstack([depths @ np.exp(matrix @ coefficients[:, genes]) for genes in by_gene])
 
 
 def _runs(n_genes: int, n_patterns: int) -> Iterator[slice]:
-    step = HELD_CELLS // n_patterns + 1
-    return (slice(start, start + step) for start in range(0, n_genes, step))
+    return runs(n_genes, HELD_CELLS // n_patterns + 1)
 
 
 @dataclass(frozen=True, eq=False)

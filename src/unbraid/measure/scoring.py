@@ -19,9 +19,10 @@ from unbraid.measure.matching import (
 from unbraid.measure.normalize import take
 from unbraid.measure.preparation import Preparation
 from unbraid.measure.readout import LogReadout
-from unbraid.measure.terms import CACHED_CELLS, Csr, one_hot
+from unbraid.measure.terms import Csr, cached_runs
 from unbraid.measure.variability import Spread, spread_of
 from unbraid.rows.covariates import covariates_of, role_of
+from unbraid.rows.design import one_hot
 from unbraid.rows.survey import describe
 from unbraid.sources.source import Block, Matrix, Source, is_sparse, row_run
 
@@ -109,8 +110,7 @@ class Scorer:
 
     def _of_counts(self, raw: Matrix, depths: Floats, covariates: Csr) -> Floats:
         chosen, scores = take(raw, self.normalizer.columns), []
-        step = CACHED_CELLS // len(self.mean) + 1
-        for run in (slice(start, start + step) for start in range(0, len(depths), step)):
+        for run in cached_runs(len(depths), len(self.mean)):
             own = row_run(chosen, run.start, run.stop)
             counts = np.asarray(own.toarray() if is_sparse(own) else own, float)
             shifts = covariates[run] @ self.slopes if covariates.nnz else None

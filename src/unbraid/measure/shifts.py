@@ -10,9 +10,10 @@ from scipy.sparse.linalg import eigsh
 from scipy.special import chdtrc, ndtr
 
 from unbraid.base.arrays import Floats
-from unbraid.measure.terms import CACHED_CELLS
+from unbraid.measure.terms import cached_runs
 from unbraid.measure.units import BetweenUnits, normal_scores
 from unbraid.numerics.contrasts import Contrasts
+from unbraid.numerics.fdr import simes
 
 MOST_DIRECTIONS = 30
 DIRECT_WIDTH = 300  # up to this many features, all eigenvectors cost less than a few
@@ -39,8 +40,8 @@ def shift_p_values(
         by_units = np.square(strays @ vectors).mean(axis=0)
         rest = max(rest, _sum_of_squares(strays - strays @ vectors @ vectors.T, degrees))
     largest = 1 + np.sqrt(max(rest - width + len(values), 0))
-    found, step = np.empty(len(shares)), CACHED_CELLS // width + 1
-    for at in (slice(start, start + step) for start in range(0, len(found), step)):
+    found = np.empty(len(shares))
+    for at in cached_runs(len(found), width):
         scores = np.clip(contrasts.z_scores[at], -LARGEST_SCORE, LARGEST_SCORE)
         total = np.maximum(contrasts.variance[at] + contrasts.variance[control], 1e-300)
         # In a shallow context more of a score is counting noise, and scores are less correlated.
@@ -51,7 +52,7 @@ def shift_p_values(
         excess = np.vecdot(scores, scores) - np.vecdot(along, along)
         excess -= np.maximum(expected, 0) + SCORE_SLACK * width
         tests = [
-            simes(scores),
+            any_score_p_values(scores),
             chdtrc(rest / largest**2, np.maximum(excess / largest + rest / largest**2, 0)),
         ]
         if len(values):
@@ -64,6 +65,11 @@ def shift_p_values(
         found[at] = np.minimum(len(tests) * np.min(tests, axis=0), 1)
     found[control] = np.nan
     return found
+
+
+def any_score_p_values(scores: Floats) -> Floats:
+    """For each row of standard normal scores, that a few of them are real."""
+    return simes(np.sort(2 * ndtr(-np.abs(scores)), axis=1), scores.shape[1])
 
 
 def _directions(correlation: Floats, n_rows: float) -> tuple[Floats, Floats, float]:
@@ -86,8 +92,3 @@ def _sum_of_squares(strays: Floats, degrees: float) -> float:
     gram = strays @ strays.T / len(strays)
     biased = np.vdot(gram, gram) - np.trace(gram) ** 2 / degrees
     return float(biased * degrees**2 / ((degrees + 2) * (degrees - 1)))
-
-
-def simes(scores: Floats) -> Floats:
-    ranked = np.sort(2 * ndtr(-np.abs(scores)), axis=1)
-    return np.min(ranked * (scores.shape[1] / np.arange(1, scores.shape[1] + 1)), axis=1)

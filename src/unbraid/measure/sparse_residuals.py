@@ -14,7 +14,7 @@ from scipy import sparse
 from unbraid.base.arrays import Floats, Ints
 from unbraid.measure.counting import CountResiduals, Depth, rates_of
 from unbraid.measure.normalize import take
-from unbraid.measure.terms import Csr, along_rows, runs, with_entries
+from unbraid.measure.terms import Csr, along_rows, cached_runs, with_entries
 from unbraid.rows.rows import Piece
 
 SPARSE_WORK = 6.0  # density times dimensions, past which BLAS on the dense rows is faster
@@ -66,7 +66,7 @@ class SparseResiduals:
         logs, floor = dense.predictor.coefficients, dense.floor[dense.at].astype(depth.dtype)
         scales, totals = np.empty((len(logs), len(floor)), depth.dtype), np.ones(len(logs))
         damping = []
-        for run in runs(*logs.shape):
+        for run in cached_runs(*logs.shape):
             rates = rates_of(logs[run].astype(depth.dtype))
             if dense.weights is not None:
                 totals[run] = rates @ dense.weights

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from unbraid.base.arrays import Floats, Ints
-from unbraid.rows.design import Design, RowDesign
+from unbraid.base.arrays import Floats, Ints, runs
+from unbraid.rows.design import Design, RowDesign, one_hot
 from unbraid.sources.source import Matrix, is_sparse
 
 Csr = Any
@@ -17,10 +17,9 @@ Csr = Any
 CACHED_CELLS = 60_000  # of an array that is worked on a run at a time, to stay within the cache
 
 
-def runs(size: int, width: int) -> Iterator[slice]:
+def cached_runs(size: int, width: int) -> Iterator[slice]:
     """Of the rows of a (size, width) array, each of which stays within the cache."""
-    step = CACHED_CELLS // max(width, 1) + 1
-    return (slice(start, min(start + step, size)) for start in range(0, size, step))
+    return runs(size, CACHED_CELLS // max(width, 1) + 1)
 
 
 def along_rows(matrix: Csr, values: Any) -> Any:
@@ -105,13 +104,6 @@ class Terms(NamedTuple):
     members: Csr  # (n, K)
     covariates: Csr
     units: Csr
-
-
-def one_hot(codes: Ints, size: int) -> Csr:
-    """(n, size), with an empty row for a code that is out of range."""
-    marked = (codes >= 0) & (codes < size)
-    starts = np.append(0, np.cumsum(marked))
-    return sparse.csr_array((np.ones(starts[-1]), codes[marked], starts), (len(codes), size))
 
 
 def terms_of(layout: Layout, rows: RowDesign) -> Terms:
@@ -203,13 +195,13 @@ class GroupSums:
     def _add_to(self, total: Floats, places: Ints) -> None:
         if is_sparse(self.sums):
             starts, terms = places * total.shape[1], self.sums
-            for run in runs(terms.nnz, 1):
+            for run in cached_runs(terms.nnz, 1):
                 cells = starts.take(terms.row[run]) + terms.col[run]
                 np.add.at(total.reshape(-1), cells, terms.data[run].astype(float))
         elif len(places) == len(total):
             total += self.sums
         else:
-            for run in runs(len(places), self.sums[:1].size):
+            for run in cached_runs(len(places), self.sums[:1].size):
                 total[places[run]] += self.sums[run]
 
     def of(self, keys: Ints) -> Floats:

@@ -17,18 +17,17 @@ def edge_table(
     weights: Floats,
     errors: Floats,
     identified: Bools,
-    n_tests: int | None = None,
     z_scores: Floats | None = None,
 ) -> pd.DataFrame:
     """Tabulate the `listed` entries of square arrays in which row causes column.
 
     `errors` is NaN where a method gives none, and 0 for exact moments. The q-values answer for
-    `n_tests` tests: by default every ordered pair, since the listed ones were chosen among them.
+    every ordered pair, since the listed ones were chosen among them.
     `z_scores` replaces weight over error, where a test is better made on another scale.
     """
     at = np.nonzero(listed)
     scores = None if z_scores is None else z_scores[at]
-    n_tests = n_tests or len(names) * (len(names) - 1)
+    n_tests = len(names) * (len(names) - 1)
     return pair_table(
         names, at, weights[at], errors[at], scores, n_tests, identified=identified[at]
     )
@@ -45,7 +44,7 @@ def pair_table(
 ) -> pd.DataFrame:
     """The same from an entry for each of the `pairs` of cause and effect, findings first.
 
-    `columns` are `identified` and any others.
+    The q-values answer for `n_tests` tests. `columns` are `identified` and any others.
     """
     if z_scores is None:
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -8,7 +8,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from unbraid.base.arrays import Floats, Ints
+from unbraid.base.arrays import Floats, Ints, runs
 
 # Sums a function of blocks over all rows, in one pass.
 Summarize = Callable[[Callable[[Floats, Ints], tuple[Floats, ...]]], tuple[Floats, ...]]
@@ -38,8 +38,8 @@ def product_scatter(rows: Floats) -> Floats:
     first, second, weight, _ = pairs(rows.shape[1])
     scatter = np.zeros((len(weight), len(weight)))
     step = max(PRODUCTS_AT_ONCE // max(len(weight), 1), 1)
-    for start in range(0, len(rows), step):
-        columns = np.ascontiguousarray(rows[start : start + step].T)
+    for run in runs(len(rows), step):
+        columns = np.ascontiguousarray(rows[run].T)
         entries = columns[first] * columns[second]
         scatter += entries @ entries.T
     return scatter * weight * weight[:, None]

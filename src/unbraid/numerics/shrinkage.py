@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unbraid.base.arrays import Floats
+from unbraid.base.arrays import Floats, runs
 
 MOST_SCALES = 12  # past a range of 2^11 between noise and signal, the steps between scales grow
 NULL_PRIOR = 5.0  # effects counted as zero beforehand, which settles what the data cannot
@@ -37,8 +37,7 @@ def shrink(estimate: Floats, variance: Floats) -> Posterior:
     scales = scale_grid(estimate, variance)
     found = Posterior(*(np.empty(estimate.shape) for _ in range(3)))
     step = max(HELD_ENTRIES // max(len(scales) * estimate.shape[1], 1), 1)
-    for start in range(0, len(estimate), step):
-        rows = slice(start, start + step)
+    for rows in runs(len(estimate), step):
         density = densities(estimate[rows], variance[rows], scales)[0]
         shares = responsibilities(density, fitted_weights(density))
         part = posterior(estimate[rows], variance[rows], scales, shares)

@@ -130,8 +130,9 @@ def padded(drawing: Drawing, margin: float) -> Drawing:
     return Drawing(*size, [drawing.at(margin, margin)])
 
 
-def paragraph(text: str, width: float = 480.0, size: float = SMALL_FONT_SIZE) -> Drawing:
+def paragraph(text: str, width: float = 480.0) -> Drawing:
     """A note in grey, wrapped to about `width`."""
+    size = SMALL_FONT_SIZE
     letters = int(len(text) * width / text_width(text, size)) if text else 1
     lines = textwrap.wrap(text, letters)
     marks = [Text(0, (k + 0.5) * LINE_HEIGHT, row, MUTED, size=size) for k, row in enumerate(lines)]

@@ -63,7 +63,7 @@ class RowDesign:
     @cached_property
     def membership(self) -> Matrix:
         """(n, K) sparse: 1 where a row is in a context. The control's rows are in no other."""
-        return self.guides if self.contexts is None else _indicator(self.contexts, self.size)
+        return self.guides if self.contexts is None else one_hot(self.contexts, self.size)
 
     def take(self, rows: Any) -> "RowDesign":
         by_row = ("contexts", "guides", "categories", "numbers", "replicates", "depth", "controls")
@@ -146,22 +146,20 @@ class Design:
         """Whether all of a row's guides are contexts, its contexts, and its one control guide."""
         contexts, controls = self._guide_indices
         size, is_control = len(self.labels), (controls >= 0).astype(int)
-        active = calls @ _indicator(np.where(is_control, -1, contexts), size)
+        active = calls @ one_hot(np.where(is_control, -1, contexts), size)
         idle = np.diff(active.indptr) == 0
-        baseline = _indicator(np.where(idle, self.labels.index(str(self.control)), -1), size)
+        baseline = one_hot(np.where(idle, self.labels.index(str(self.control)), -1), size)
         membership = (active + baseline).sign()
         membership.sort_indices()
         own = np.where(idle & (calls @ is_control == 1), calls @ (controls * is_control), -1)
         return calls @ (contexts < 0).astype(int) == 0, membership, own
 
 
-def _indicator(columns: Ints, width: int) -> Matrix:
-    """A row for each of `columns` with a 1 there, or empty where it is -1."""
-    filled = columns >= 0
-    pointers = np.concatenate([[0], np.cumsum(filled)])
-    return sparse.csr_array(
-        (np.ones(pointers[-1]), columns[filled], pointers), (len(columns), width)
-    )
+def one_hot(codes: Ints, size: int) -> Matrix:
+    """Sparse, (n, size), with an empty row for a code that is out of range."""
+    marked = (codes >= 0) & (codes < size)
+    starts = np.append(0, np.cumsum(marked))
+    return sparse.csr_array((np.ones(starts[-1]), codes[marked], starts), (len(codes), size))
 
 
 def design_of(survey: Survey, plan: Plan, source: Source) -> Design:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from unbraid.base.arrays import Bools, Floats
+from unbraid.base.arrays import Bools, Floats, runs
 
 MAX_STEPS = 50  # Newton's method needs about five; more means that the maximum is at infinity
 STEP_TOLERANCE = 1e-8  # in standard deviations of a predictor, far below any standard error
@@ -37,7 +37,7 @@ def fit_cox(own: Floats, shared: Floats, time: Floats, event: Bools) -> CoxFit:
     count, n, width = own.shape
     coefficients, errors = np.empty((2, count, width))
     size = max(1, BLOCK_VALUES // (n * (width + shared.shape[1])))
-    for block in (slice(start, start + size) for start in range(0, count, size)):
+    for block in runs(count, size):
         beside = np.broadcast_to(shared, (len(own[block]), *shared.shape))
         designs = np.concatenate([own[block], beside], axis=2)[:, order]
         designs -= designs.mean(axis=1, keepdims=True)

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
-from unbraid.base.arrays import Bools, Floats
+from unbraid.base.arrays import Bools, Floats, runs
 from unbraid.numerics.fdr import simes
 
 NEIGHBOURS = 2  # features that a guide may move only because they lie beside its own
 LEAST_FEATURES = NEIGHBOURS + 1  # of a programme
 RANKS = 50  # of the largest scores; a programme with more shows in the shared factors
-RUN = 500  # contexts that are worked on at once: a table of them all is large
+CONTEXTS_AT_ONCE = 500  # contexts that are worked on at once: a table of them all is large
 BOUND = 3.0  # standard errors: no one feature may count for more in a test of many
 
 
@@ -42,16 +42,12 @@ class Movement:
 def movement(scores: Floats, aimed: Bools, factors: Floats) -> Movement:
     """`aimed` marks each context's own features, and `factors` is `F`, (p, m)."""
     found = np.empty((3, len(scores)))
-    for run in runs(len(scores)):
+    for run in runs(len(scores), CONTEXTS_AT_ONCE):
         largest = np.max(np.abs(scores[run]), axis=1, where=aimed[run], initial=0)
         own = np.minimum(2 * ndtr(-largest) * np.maximum(aimed[run].sum(axis=1), 1), 1)
         rest = np.where(aimed[run], np.nan, scores[run])
         found[:, run] = own, by_rank(rest, 1), programme_p_values(rest, factors)
     return Movement(*found)
-
-
-def runs(contexts: int) -> list[slice]:
-    return [slice(start, start + RUN) for start in range(0, contexts, RUN)]
 
 
 def programme_p_values(scores: Floats, factors: Floats) -> Floats:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import chdtri
 
-from unbraid.base.arrays import Bools, Floats, Ints
+from unbraid.base.arrays import Bools, Floats, Ints, runs
 from unbraid.latent.programmes import cuts, dense
-from unbraid.latent.programmes.detect import LEAST_FEATURES, by_rank, runs
+from unbraid.latent.programmes.detect import CONTEXTS_AT_ONCE, LEAST_FEATURES, by_rank
 from unbraid.latent.programmes.find import Programmes, ScreenEffects, find_programmes
 from unbraid.latent.programmes.noise import Noise, shared_noise, solved
 from unbraid.latent.programmes.readoff import noise_terms, read_off
@@ -178,7 +178,7 @@ def _judged(
     own_moved = q_values(np.where(aimed.any(axis=1), moved.own, np.nan)) < fdr
     left = effects - found.strengths @ (graph.total.mean * found.unit)
     squares, widths = np.empty((3, 1, len(hit))), np.empty(len(hit))
-    for run in runs(len(hit)):
+    for run in runs(len(hit), CONTEXTS_AT_ONCE):
         errors = np.sqrt(contrasts.variance[run] + found.rebased.variance)
         moves = scores[run] * ~(hit[run, None] & (aimed[run] | found.strays[run]))
         precision = ~screen.left_out[run] / errors

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unbraid.base.arrays import Floats
+from unbraid.latent.likelihood.noise import LEAST_RELIABILITY
 from unbraid.latent.programmes.cuts import Cuts
 from unbraid.latent.programmes.edges import judged_edges
 from unbraid.latent.programmes.noise import Noise, solved
@@ -13,9 +14,6 @@ from unbraid.latent.programmes.search import Graph
 from unbraid.latent.result.solution import Mechanism, Solution
 from unbraid.numerics.equations import equilibrium
 
-# A programme that hardly varies in the control has no scale of its own, and weights on it would
-# explode. It is given at least this share of its score's variance.
-LEAST_RELIABILITY = 0.1
 LEAST_VARIANCE = 0.02  # of a hit latent's noise term, as a share of that in the control
 LEAST_KEPT = 0.1  # of the loadings beyond the shared factors, so that none is lost altogether
 

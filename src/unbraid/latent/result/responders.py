@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy.special import softmax
 
-from unbraid.base.arrays import Floats, Ints
+from unbraid.base.arrays import Floats, Ints, runs
 from unbraid.numerics.fourth import by_context
 from unbraid.numerics.measured import Measured
 
@@ -104,12 +104,11 @@ def _share_posterior(
     shares = SHARES[:, None]
     own_mean, own_variance = _responders_law(shares, mean, variance)
     spread = np.sqrt(np.maximum(own_variance, 0) + widths**2 / 12)
-    for first in range(0, len(mean), CONTEXTS_AT_ONCE):
-        run = slice(first, first + CONTEXTS_AT_ONCE)
+    for run in runs(len(mean), CONTEXTS_AT_ONCE):
         context, filled = np.nonzero(tallies[run])
         sums = np.zeros((len(context), len(mean[run])), np.float32)
         sums[np.arange(len(context)), context] = tallies[run][context, filled]
-        at, context = places[run][context, filled], context + first
+        at, context = places[run][context, filled], context + run.start
         scale = spread[:, context]
         standard = ((at - own_mean[:, context]) / scale).astype(np.float32)
         height = (shares / scale).astype(np.float32)
@@ -142,8 +141,8 @@ class _Tally:
 
     def of_scores(self, scores: Floats, membership: Any, _depths: Floats) -> tuple[Floats, ...]:
         rows, contexts = membership[:, self.hit].nonzero()
-        runs = (slice(start, start + RUN) for start in range(0, len(rows) + 1, RUN))
-        places = [np.vecdot(scores[rows[run]], self.axes[contexts[run]]) for run in runs]
+        each = runs(len(rows) + 1, RUN)  # at least one, so that there is something to join
+        places = [np.vecdot(scores[rows[run]], self.axes[contexts[run]]) for run in each]
         others = scores[np.bincount(rows, minlength=len(scores)) == 0]
         return self._sums(np.concatenate(places), contexts, others)
 

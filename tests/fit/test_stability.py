@@ -6,7 +6,7 @@ import pytest
 
 import unbraid as ub
 from unbraid.fit import stability
-from unbraid.fit.stability import match_latents, with_stability
+from unbraid.fit.stability import match_refit_latents, with_stability
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,7 @@ def assert_same_frequencies(found, expected):
 def scripted(model, experiment, refits):
     answers = iter(refits)
     return with_stability(
-        model, experiment, lambda _: next(answers), match_latents, n=len(refits), seed=0
+        model, experiment, lambda _: next(answers), match_refit_latents, n=len(refits), seed=0
     )
 
 
@@ -88,7 +88,7 @@ def test_a_context_that_changes_its_group_is_unstable(model, experiment):
 def test_latents_match_through_contexts_whatever_their_names(model, table):
     other = ub.fit_latent(read(table, exclude=model.nodes))
     assert not set(other.nodes) & set(model.nodes)
-    assert match_latents(model, other) == {name: model.targets[name] for name in other.nodes}
+    assert match_refit_latents(model, other) == {name: model.targets[name] for name in other.nodes}
 
 
 def test_a_context_too_small_to_halve_has_no_frequency(truth, table):
@@ -100,7 +100,7 @@ def test_a_context_too_small_to_halve_has_no_frequency(truth, table):
 
 def test_a_refused_refit_finds_nothing_and_is_reported(model, experiment):
     stable = with_stability(
-        model, experiment, partial(ub.fit_latent, method="?"), match_latents, n=2, seed=0
+        model, experiment, partial(ub.fit_latent, method="?"), match_refit_latents, n=2, seed=0
     )
     assert (stable.edges["frequency"] == 0).all()
     assert stable.cautions[-1].startswith("2 of 2 refits")
@@ -110,7 +110,9 @@ def test_the_answer_is_the_same_however_it_is_run(weak, monkeypatch):
     distributed = pytest.importorskip("distributed")
     experiment = read(weak)
     model = ub.fit_latent(experiment)
-    run = partial(with_stability, model, refit=ub.fit_latent, match=match_latents, n=5, seed=3)
+    run = partial(
+        with_stability, model, refit=ub.fit_latent, match=match_refit_latents, n=5, seed=3
+    )
     monkeypatch.setattr(stability, "WORTH_PROCESSES", float("inf"))
     serial = run(experiment)
     assert serial.edges["frequency"].between(0, 1, inclusive="neither").any()
@@ -129,7 +131,7 @@ def test_the_answer_is_the_same_however_it_is_run(weak, monkeypatch):
 @pytest.mark.parametrize("n", [-1, 2.5, True])
 def test_the_number_of_refits_is_checked(model, experiment, n):
     with pytest.raises(ub.InputError, match="number of refits"):
-        with_stability(model, experiment, ub.fit_latent, match_latents, n=n, seed=0)
+        with_stability(model, experiment, ub.fit_latent, match_refit_latents, n=n, seed=0)
 
 
 def test_moments_cannot_be_resampled(truth):

@@ -7,10 +7,10 @@ from unbraid.base.arrays import Floats
 from unbraid.base.errors import InputError
 from unbraid.experiment.experiment import Experiment, require_experiment
 from unbraid.fit.arguments import check_share, one_thread
-from unbraid.fit.latent.assembly import by_context
+from unbraid.fit.latent.assembly import context_frame
 from unbraid.fit.latent.by_covariances import scope_with_control
 from unbraid.fit.latent.by_programmes import by_programmes
-from unbraid.latent.check import check_contexts, one_programme_p_values
+from unbraid.latent.check import context_checks, one_programme_p_values
 from unbraid.latent.estimate import LatentOptions
 from unbraid.latent.programmes.noise import solved
 from unbraid.model.base import CONTROL, NO_EFFECT, TOO_FEW_ROWS
@@ -42,7 +42,7 @@ def check(experiment: Experiment, *, fdr: float = 0.01) -> pd.DataFrame:
     options = LatentOptions(interventions="soft", fdr=fdr)
     scope, _ = scope_with_control(experiment, experiment.control, options)
     with one_thread():
-        found = check_contexts(scope)
+        found = context_checks(scope)
     fit_p = found.single_target_p_values
     if experiment.is_counts:
         fit_p = np.where(
@@ -54,7 +54,7 @@ def check(experiment: Experiment, *, fdr: float = 0.01) -> pd.DataFrame:
         [CONTROL, TOO_FEW_ROWS, NO_EFFECT, UNTESTED, NOT_ONE_TARGET],
         ONE_TARGET,
     )
-    table = by_context(
+    table = context_frame(
         experiment,
         {
             "status": status,

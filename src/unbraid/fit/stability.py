@@ -90,7 +90,7 @@ def match_features(model: Model, other: Model) -> dict[str, str]:
     return {name: name for name in [*other.nodes, *other.contexts["target"].dropna()]}
 
 
-def match_latents(model: LatentModel, other: LatentModel) -> dict[str, str]:
+def match_refit_latents(model: LatentModel, other: LatentModel) -> dict[str, str]:
     """Pair latents of `other` with those of `model`, one to one, through shared contexts."""
     hits, other_hits = (_hits(fitted, model.contexts.index) for fitted in (model, other))
     shared = hits.astype(float) @ other_hits.T

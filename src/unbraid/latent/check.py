@@ -26,7 +26,7 @@ class Checks:
     single_target_p_values: Floats
 
 
-def check_contexts(scope: Scope) -> Checks:
+def context_checks(scope: Scope) -> Checks:
     """The covariances of counts move with their means, so they get no test of one target here."""
     found = np.full((4, len(scope.measured.counts)), np.nan)
     for lot in lots(scope):

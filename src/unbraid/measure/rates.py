@@ -26,7 +26,7 @@ MAX_GRADIENTS = 50
 SHARE_ROUNDS = 3
 STRAIGHT = 0.003  # root mean square change in log depth that is not worth another round
 TINY = 1e-200
-HELD_CELLS = 2_000_000  # patterns x genes that are fitted at once
+CELLS_AT_ONCE = 2_000_000  # patterns x genes that are fitted at once
 
 
 def fit_rates(regression: Regression, sums: Floats, start: Floats | None = None) -> Floats:
@@ -79,7 +79,7 @@ def expected_sums(regression: Regression, coefficients: Floats, groups: Csr) -> 
 
 
 def _runs(n_genes: int, n_patterns: int) -> Iterator[slice]:
-    return runs(n_genes, HELD_CELLS // n_patterns + 1)
+    return runs(n_genes, CELLS_AT_ONCE // n_patterns + 1)
 
 
 @dataclass(frozen=True, eq=False)

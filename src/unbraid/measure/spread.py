@@ -26,7 +26,7 @@ DIRECTIONS = 40
 SPANNED = 1e-9  # share of the largest eigenvalue below which a direction is rounding
 UNEVEN_ROWS = 3.0  # rows of unequal spread that tell as much as one would of equal spread
 ROUNDS = 3  # the fit is additive and spread multiplies, so each round mends the last
-BY_CHANCE = 0.01  # a difference in spread that is likelier than this is left alone
+SPREAD_LEVEL = 0.01  # a difference in spread that is likelier than this is left alone
 LEAST_VARIANCE = 0.1  # that one round may find in a batch, beside the average
 LEAST_LOG_VARIANCE = ROUNDS * np.log(LEAST_VARIANCE)
 
@@ -177,7 +177,7 @@ def _trust(shifts: Floats, rows: Floats) -> Floats:
     noise = 2 * np.maximum(1 + size, LEAST_VARIANCE) ** 2 / np.maximum(rows, 1)[:, None, None]
     squares = np.array([width * size**2, np.square(shape).sum(axis=(1, 2), keepdims=True)]) / noise
     degrees = np.array([1, max(width * (width + 1) / 2 - 1, 1)]).reshape(2, 1, 1, 1)
-    return (squares > chdtri(degrees, BY_CHANCE)) * (1 - degrees / np.maximum(squares, degrees))
+    return (squares > chdtri(degrees, SPREAD_LEVEL)) * (1 - degrees / np.maximum(squares, degrees))
 
 
 def _whitening(shifts: Floats, trust: Floats) -> Floats:

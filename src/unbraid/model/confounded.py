@@ -19,7 +19,7 @@ from unbraid.numerics.inverses import positive_inverse
 # One more value of `contexts["status"]`: the context names no measured feature, and is left out.
 NO_TARGET = "target not measured"
 
-OFF_TARGET = ["context", "feature", "change", "std_error"]
+OFF_TARGET_COLUMNS = ["context", "feature", "change", "std_error"]
 
 # Below this share of its variance in the control, a feature is clamped and has no density.
 CLAMPED = 1e-6
@@ -78,7 +78,9 @@ class ConfoundedModel(Model):
     mechanisms: pd.DataFrame  # context, target, gain, intercept, added_variance, unseen
     # Contexts that move the confounders x confounders: the shift of each one's mean.
     confounder_moves: pd.DataFrame = field(default_factory=pd.DataFrame)
-    off_targets: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=OFF_TARGET))
+    off_targets: pd.DataFrame = field(
+        default_factory=lambda: pd.DataFrame(columns=OFF_TARGET_COLUMNS)
+    )
     knockouts: tuple[str, ...] = ()
     misfit: float | None = None
 

@@ -21,7 +21,7 @@ from unbraid.numerics.equations import equilibrium, peaks
 # More values of `contexts["status"]`, for contexts that move features but no programme.
 OWN_FEATURE = "own feature only"
 SINGLE_FEATURES = "single features only"  # one or two that it is not known to aim at
-LEFT_OUT = "latent left out"  # it moves a programme that `n_latents` had no room for
+LATENT_LEFT_OUT = "latent left out"  # it moves a programme that `n_latents` had no room for
 
 
 class PaperMatrices(NamedTuple):

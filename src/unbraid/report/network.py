@@ -12,7 +12,7 @@ from unbraid.base.plaintext import some_names
 from unbraid.base.vocabulary import Vocabulary
 from unbraid.report.layout import columns_crossed
 
-MOST_EDGES = 160  # past this the eye can no longer follow a line
+MOST_DRAWN_EDGES = 160  # past this the eye can no longer follow a line
 MOST_COLUMNS_CROSSED = 420  # past this long edges bury the nodes, and the layout grows slow
 MOST_LOOSE_FEATURES = 40
 MOST_LOADINGS = 3  # drawn for each confounder
@@ -148,7 +148,7 @@ def _edges(findings: Findings) -> tuple[list[Link], list[str]]:
 
 def _readable(links: Sequence[Link]) -> int:
     """How many of the first links one picture can hold."""
-    pairs = [(link.cause, link.effect) for link in links[:MOST_EDGES]]
+    pairs = [(link.cause, link.effect) for link in links[:MOST_DRAWN_EDGES]]
     while columns_crossed(pairs) > MOST_COLUMNS_CROSSED:
         del pairs[-5:]
     return len(pairs)

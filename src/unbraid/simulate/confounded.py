@@ -9,7 +9,7 @@ import pandas as pd
 from unbraid.base.arrays import Floats
 from unbraid.base.errors import InputError, listing
 from unbraid.experiment.experiment import Experiment
-from unbraid.simulate.rows import CONTEXT, CONTROL, Rows
+from unbraid.simulate.rows import CONTEXT, CONTROL_LABEL, Rows
 
 # The gain on the target's usual mechanism, and its fresh noise in control standard deviations.
 KINDS = {"do": (0.0, 0.0), "stochastic": (0.0, 1.0), "knock-down": (0.4, 0.0), "shift": (1.0, 0.0)}
@@ -33,7 +33,7 @@ class ConfoundedTruth:
     targets: Mapping[str, tuple[str, ...]]  # by label, for each context but the control
     interventions: str = "do"  # a key of KINDS
     shift: float = 2.0  # added to each target, in control standard deviations
-    control: str = CONTROL
+    control: str = CONTROL_LABEL
 
     @property
     def adjacency(self) -> pd.DataFrame:

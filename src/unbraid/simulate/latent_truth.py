@@ -9,7 +9,7 @@ import pandas as pd
 from unbraid.base.arrays import Floats
 from unbraid.base.errors import InputError, listing
 from unbraid.experiment.experiment import Experiment
-from unbraid.simulate.rows import CONTEXT, CONTROL, Rows
+from unbraid.simulate.rows import CONTEXT, CONTROL_LABEL, Rows
 
 NOISE_DEGREES = 5  # of the features' Student-t noise: the heaviest tails with a fourth moment
 
@@ -25,7 +25,7 @@ class LatentTruth:
     B0: Floats  # (d, d)
     Bk: Mapping[str, Floats]  # for each context but the control
     intercepts: Mapping[str, Floats] = field(default_factory=dict)  # b_k, 0 if absent
-    control: str = CONTROL
+    control: str = CONTROL_LABEL
     noise_sd: Floats | None = None  # (p,)
     heavy_tails: bool = True  # whether that noise is Student's t, or Gaussian
     nuisance: Floats | None = None  # (p, f) loadings of Gaussian factors that no context moves

@@ -9,7 +9,7 @@ from unbraid.experiment.experiment import Experiment
 from unbraid.experiment.read import read
 
 CONTEXT = "context"
-CONTROL = "control"
+CONTROL_LABEL = "control"
 MISFIT_SHIFT_SD = 0.5
 MISFIT_CURVATURE = 0.1
 

@@ -15,7 +15,7 @@ from unbraid.base.errors import InputError
 from unbraid.base.files import atomic
 from unbraid.experiment.experiment import Experiment
 from unbraid.experiment.read import read
-from unbraid.simulate.rows import CONTEXT, CONTROL
+from unbraid.simulate.rows import CONTEXT, CONTROL_LABEL
 
 BLOCK_ENTRIES = 2**21  # cells x genes drawn at once: 16 MB a dense copy
 H5_CHUNK = 2**16
@@ -36,7 +36,7 @@ class Screen(ABC):
     n_cells: int  # a guide; in all, if the screen is pooled
     control_ratio: float = CONTROL_RATIO
     guide_rate: float | None = None  # pooled: the chance that a cell holds any one guide
-    control: str = CONTROL
+    control: str = CONTROL_LABEL
 
     @property
     @abstractmethod

@@ -83,7 +83,7 @@ def assemble(
     return replace(model, combinations=combination_table(experiment, model))
 
 
-def by_context(experiment: Experiment, columns: Mapping[str, object]) -> pd.DataFrame:
+def context_frame(experiment: Experiment, columns: Mapping[str, object]) -> pd.DataFrame:
     """A table with a row for each context, and its number of rows first."""
     rows = experiment.counts.astype(int if np.isfinite(experiment.counts).all() else float)
     return pd.DataFrame({"rows": rows, **columns}, pd.Index(experiment.contexts, name="context"))
@@ -132,7 +132,7 @@ def _context_table(
         results.control: CONTROL,
     }
     by_hits = (NO_EFFECT, FITTED, SEVERAL_TARGETS)
-    return by_context(
+    return context_frame(
         experiment,
         {
             "status": [known.get(k, by_hits[min(len(hit), 2)]) for k, hit in enumerate(hits)],

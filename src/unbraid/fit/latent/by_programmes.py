@@ -16,7 +16,7 @@ from unbraid.fit.latent.notes import control_cautions, small_contexts
 from unbraid.latent.estimate import LatentOptions
 from unbraid.latent.programmes.dense import Counts
 from unbraid.latent.programmes.estimate import (
-    FEW_FEATURES,
+    FEWEST_FOR_GENE_SETS,
     ProgrammeEstimate,
     Within,
     are_sparse,
@@ -25,7 +25,7 @@ from unbraid.latent.programmes.estimate import (
 from unbraid.latent.result.canonical import namesakes
 from unbraid.latent.result.solution import ContextResults
 from unbraid.limits import MIN_ROWS
-from unbraid.model.latent import LEFT_OUT, OWN_FEATURE, SINGLE_FEATURES, LatentModel
+from unbraid.model.latent import LATENT_LEFT_OUT, OWN_FEATURE, SINGLE_FEATURES, LatentModel
 from unbraid.numerics.central import most_central
 from unbraid.numerics.contrasts import Contrasts
 
@@ -43,7 +43,7 @@ def by_programmes(
             "The projection method needs a covariance for each context, which effects alone and "
             "rows with several guides do not give. Use the default `method`."
         )
-    if experiment.exact or (values and len(experiment.features) < FEW_FEATURES):
+    if experiment.exact or (values and len(experiment.features) < FEWEST_FOR_GENE_SETS):
         return None
     experiment = experiment.against(control or _central(experiment))
     small = experiment.counts < MIN_ROWS
@@ -136,7 +136,7 @@ def _model(
         int(k): OWN_FEATURE if found.own_moved[k] else SINGLE_FEATURES
         for k in np.flatnonzero(single)
     }
-    statuses |= dict.fromkeys(np.flatnonzero(unhit & found.beyond).tolist(), LEFT_OUT)
+    statuses |= dict.fromkeys(np.flatnonzero(unhit & found.beyond).tolist(), LATENT_LEFT_OUT)
     model = assemble(
         experiment,
         found.solution,

@@ -9,7 +9,7 @@ from unbraid.fit.arguments import check_share, whole_seed
 from unbraid.fit.latent.by_covariances import by_covariances, require_rows
 from unbraid.fit.latent.by_programmes import by_programmes
 from unbraid.fit.latent.responding import with_responders
-from unbraid.fit.stability import check_bootstrap, match_latents, with_stability
+from unbraid.fit.stability import check_bootstrap, match_refit_latents, with_stability
 from unbraid.latent.estimate import LatentOptions
 from unbraid.limits import MAX_LATENTS
 from unbraid.model.findings.measured import with_measured
@@ -61,7 +61,7 @@ def fit_latent(
     model = _fit(experiment, options)
     refit = partial(_fit, options=options, control=model.control)
     model = with_measured(with_responders(model, experiment), experiment)
-    return with_stability(model, experiment, refit, match_latents, n=bootstrap, seed=seed)
+    return with_stability(model, experiment, refit, match_refit_latents, n=bootstrap, seed=seed)
 
 
 def _fit(experiment: Experiment, options: LatentOptions, control: str | None = None) -> LatentModel:

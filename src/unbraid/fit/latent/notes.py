@@ -16,7 +16,7 @@ from unbraid.model.base import NO_EFFECT, SEVERAL_TARGETS
 from unbraid.model.latent import LatentModel
 from unbraid.numerics.misfit import verdict
 
-FAINT = 0.5  # reliability below which a row's score is more noise than signal
+UNRELIABLE = 0.5  # reliability below which a row's score is more noise than signal
 
 
 def latent_verdict(labels: Sequence[str], results: ContextResults, fdr: float) -> str:
@@ -76,7 +76,7 @@ def latent_cautions(
         )
     if len(several := contexts.index[contexts["status"] == SEVERAL_TARGETS]):
         notes.append(f"More than one latent is hit by {listing(several)}.")
-    if len(faint := names[latents["reliability"] < FAINT]):
+    if len(faint := names[latents["reliability"] < UNRELIABLE]):
         notes.append(
             f"In a single control row, the score of {listing(faint)} is more noise than signal. "
             "Compare groups of rows, and expect edges at these latents to be missed."

@@ -39,7 +39,7 @@ def blind_unmixing(effects: Floats, noise: Noise, used: Bools) -> Floats | None:
     return unmixing / noise.spread
 
 
-def measure_change(counts: Counts, unmixing: Floats, node_of: Ints, control: int) -> cuts.Change:
+def change_in_counts(counts: Counts, unmixing: Floats, node_of: Ints, control: int) -> cuts.Change:
     """Against the control, and without the counting noise that a context adds by lowering genes."""
     hit = np.flatnonzero(node_of >= 0)
     found = counts.covariances(unmixing.T, np.append(hit, control))

@@ -20,9 +20,9 @@ from unbraid.numerics.misfit import Departure
 
 # Effects are sparse if the median feature's, net of noise, is less than this share of
 # what dense Gaussian effects of the same size would give. Laplace effects give 0.53.
-SPARSE = 0.45
-FEW_FEATURES = 24  # among fewer, the median says little, and there is no room for gene sets
-LEAST_VARIANCE = 1e-4  # of an effect, over its feature's typical one
+SPARSE_EFFECTS = 0.45
+FEWEST_FOR_GENE_SETS = 24  # among fewer, the median says little, and there is no room for gene sets
+LEAST_EFFECT_VARIANCE = 1e-4  # of an effect, over its feature's typical one
 SPARE_FACTORS = 20  # for what varies between rows but no context moves
 FORCED = "{} moves no programme of its own, and has a latent only because one was asked for."
 SUM = (
@@ -61,7 +61,7 @@ def are_sparse(contrasts: Contrasts, fdr: float) -> bool:
         return False
     squares = scores[by_rank(scores, 1) * len(scores) < fdr] ** 2
     typical = np.median(squares, axis=1) / chdtri(1, 0.5) - 1
-    return bool(typical.sum() < SPARSE * np.sum(squares.mean(axis=1) - 1))
+    return bool(typical.sum() < SPARSE_EFFECTS * np.sum(squares.mean(axis=1) - 1))
 
 
 def estimate_programmes(
@@ -133,7 +133,7 @@ def _with_dense_children(
     unmixing = dense.blind_unmixing(found.profiles.values * found.unit, noise, used)
     if unmixing is None:
         return graph
-    change = dense.measure_change(counts, unmixing, node_of, control)
+    change = dense.change_in_counts(counts, unmixing, node_of, control)
     return dense.with_cut_edges(graph, change, edge_charge(found.profiles))
 
 
@@ -149,7 +149,7 @@ def _with_finite_errors(contrasts: Contrasts) -> Contrasts:
     known = np.isfinite(contrasts.variance) & (contrasts.variance > 0)
     logs = np.log(contrasts.variance, out=np.zeros(known.shape), where=known)
     typical = np.exp(logs.sum(axis=0) / np.maximum(known.sum(axis=0), 1))
-    variance = np.maximum(contrasts.variance, LEAST_VARIANCE * typical)
+    variance = np.maximum(contrasts.variance, LEAST_EFFECT_VARIANCE * typical)
     return replace(contrasts, variance=np.where(np.isinf(variance), typical, variance))
 
 

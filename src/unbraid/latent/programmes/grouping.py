@@ -24,7 +24,7 @@ from unbraid.limits import MAX_LATENTS
 # Guides of different strength move a programme's features in slightly different proportions,
 # since effects are not linear. This is the relative error that is put down to that.
 DISTORTION = 0.2
-OFF_TARGET = 5  # features that one guide may move apart from its programme
+MOST_OFF_TARGET = 5  # features that one guide may move apart from its programme
 FEATURES_A_STRAY = 8  # in a small panel, more than that would be much of a programme
 STRAY = 4.0  # standard errors from which a feature is taken to be one of those
 CLEAR = 4.0  # standard errors at which a context is said to move a pattern
@@ -127,7 +127,7 @@ def group(scores: Floats, level: float, factors: Floats) -> Grouping:
     for g, found in enumerate(groups):
         hit = parts.get(g, [g])
         for k in found.members:
-            fit = match(each[k], [groups[h].pattern for h in hit], factors, OFF_TARGET)
+            fit = match(each[k], [groups[h].pattern for h in hit], factors, MOST_OFF_TARGET)
             slopes[k, hit], strays[k] = fit.slopes, fit.strays
     return Grouping(slopes[:, basic], strays, [groups[g].pattern for g in basic])
 
@@ -225,7 +225,7 @@ def _absorbed(new: Cluster, groups: list[Cluster], factors: Floats, *, loosely: 
     for g in _likeliest(new.pattern, [group.pattern for group in groups]):
         alone = loosely and min(len(new.members), len(groups[g].members)) == 1
         found = match(
-            new.pattern, [groups[g].pattern], factors, OFF_TARGET if alone else NEIGHBOURS
+            new.pattern, [groups[g].pattern], factors, MOST_OFF_TARGET if alone else NEIGHBOURS
         )
         if found.whole or (loosely and found.clear and found.left < COPY):
             options.append((found.has_more, found.left, g, found))

@@ -131,7 +131,7 @@ def own_effects(profiles: Profiles, family: Family) -> Posterior:
     return shrinkage.posterior(family.residual, family.noise, profiles.scales, family.shares)
 
 
-def total_effects(profiles: Profiles, node: int, family: Family, known: Posterior) -> Posterior:
+def with_children(profiles: Profiles, node: int, family: Family, known: Posterior) -> Posterior:
     """The programme's own effects, its children's, and what its data say of the errors in those."""
     own, children = own_effects(profiles, family), list(family.children)
     measured = np.isfinite(family.noise)

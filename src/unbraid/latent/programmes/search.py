@@ -17,7 +17,7 @@ WORTH_FITTING = 3.0  # the rough z-score that earns a child a fit
 MOST_FAILURES = 2  # children that are tried in vain before a programme's search ends
 # A programme has a gene set if its median feature moves less than this share of the root mean
 # square. The share is 0.67 for Gaussian loadings, 0.49 for Laplace's, and 0 for sparse ones.
-SPARSE = 0.25
+SPARSE_LOADINGS = 0.25
 RULED_OUT = -3.0  # log odds of nesting; below them an edge needs most features to follow
 
 
@@ -92,7 +92,7 @@ def unlinked(profiles: Profiles) -> tuple[list[Family], Posterior]:
 def has_gene_set(profiles: Profiles, family: Family) -> bool:
     """Whether its own effects leave most features alone, and fit better than Gaussian ones."""
     size, measured = np.abs(nesting.own_effects(profiles, family).mean), np.isfinite(family.noise)
-    if not measured.any() or np.median(size) >= SPARSE * np.sqrt(np.mean(size**2)):
+    if not measured.any() or np.median(size) >= SPARSE_LOADINGS * np.sqrt(np.mean(size**2)):
         return False
     square, noise = family.residual[measured] ** 2, family.noise[measured]
     spread = noise + max(float(np.mean(square - noise)), 0.0)
@@ -179,7 +179,7 @@ def _updated(
 ) -> Posterior:
     new = Posterior(known.mean.copy(), known.variance.copy(), known.null.copy())
     for j in nodes:
-        found = nesting.total_effects(profiles, j, families[j], new)
+        found = nesting.with_children(profiles, j, families[j], new)
         new.mean[j], new.variance[j], new.null[j] = found.mean, found.variance, found.null
     return new
 

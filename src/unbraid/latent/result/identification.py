@@ -15,7 +15,7 @@ ANCHORING = 0.5  # a mean shift, in its target's noise, that tells the target fr
 
 FINDING = "Hitting {effect} loosens its tie to {cause}, and no other path or direction explains it."
 ANCESTRY = "Hitting {effect} changes its tie to {cause}, which is upstream, directly or not."
-FAINT = "Among so many pairs, noise could give one an edge this strong."
+BY_NOISE = "Among so many pairs, noise could give one an edge this strong."
 NOT_ISOLATED = "No context with a detectable effect hits {other} alone."
 THROUGH_UNSETTLED = "It may run through {other}, which no context hits alone."
 REVERSIBLE = "The reverse, from {effect} to {cause}, fits almost as well."
@@ -49,7 +49,7 @@ def identified(
         # A parent that is unsettled or uncut may stand between its child and any other parent.
         hiding = others & uncut & ~upstream[j] & partial
         doubts = [
-            (cause & (abs(edge.z_score) < sure), FAINT),
+            (cause & (abs(edge.z_score) < sure), BY_NOISE),
             (~sound & (cause | (nodes == i)), NOT_ISOLATED),
             (others & ~sound, THROUGH_UNSETTLED),
             (doubtful[i] & cause, REVERSIBLE),

@@ -17,7 +17,7 @@ from unbraid.latent.search.structure import Structure
 from unbraid.latent.start.active import Active
 from unbraid.numerics.moments import Moments
 
-LEAST_VARIANCE = 1e-12  # of an intervened latent, so that a clamped one still has a `B_k`
+CLAMPED_VARIANCE = 1e-12  # of an intervened latent, so that a clamped one still has a `B_k`
 UNDETERMINED = 1e-10  # share of a link's information below which its error is simply huge
 
 
@@ -107,7 +107,7 @@ class ReadOff:
         mean, readouts = state.whitening @ moments.means[0] + state.offset, b @ state.whitening
         means = self.total[:, nodes] @ np.linalg.lstsq(b @ loadings[nodes].T, b @ mean)[0]
         left = dots(readouts @ spread, readouts) + dots(pull, pull) - lengthwise**2 + 2 * lengthwise
-        variances = np.maximum(1 - dots(cut, cut) + (left - 1) / lengths**2, LEAST_VARIANCE)
+        variances = np.maximum(1 - dots(cut, cut) + (left - 1) / lengths**2, CLAMPED_VARIANCE)
         return [
             Mechanism(label, node, float(means[node] - row @ means), float(variance), row)
             for node, variance, row in zip(nodes, variances, weights, strict=True)

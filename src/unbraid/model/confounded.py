@@ -37,7 +37,8 @@ class ConfoundedModel(Model):
         nodes, features, control: The features, twice, and the control's label.
         edges: A row an edge. One that is `identified` is a finding, and any other a lead;
             `reason` says why.
-        adjacency, weights: Features x features, row causes column: with and without the cut.
+        adjacency, weights: Features x features, row causes column: the listed edges, and every
+            direct effect, however weak.
         identified: Like `adjacency`: whether the interventions alone settle each entry.
         total_effects: Like `edges`, over all paths, for each cause that was intervened on.
             `change` is what the intervention did, in the units of `effects`.
@@ -67,7 +68,7 @@ class ConfoundedModel(Model):
     # a row's score has), `identified` (told apart from the others, not just up to a rotation).
     confounders: pd.DataFrame
     confounder_loadings: pd.DataFrame  # features x confounders: A, also known as `loadings`
-    weights: pd.DataFrame  # features x features, row causes column: `adjacency` before any cut
+    weights: pd.DataFrame  # features x features, row causes column: even those too weak to list
     identified: pd.DataFrame  # like `adjacency`: whether the interventions alone settle the entry
     total_effects: pd.DataFrame  # like `edges`, for each intervened cause and every other feature
     next_interventions: pd.DataFrame  # feature, settles: how many unidentified edges; best first

@@ -48,7 +48,8 @@ class LatentModel(Model):
         nodes, features, control: The latents' names, the features used, and the control's label.
         edges: A row an edge, with its `evidence`. One that is `identified` is a finding, and any
             other a lead; `reason` says why.
-        adjacency, weights: Latents x latents, row causes column: with and without the cut.
+        adjacency, weights: Latents x latents, row causes column: the listed edges, and every
+            direct effect, however weak.
         contexts: A row a context: its `status`, `target`, `effect_size`, `q_value` and `fit`.
         targets: The latent that each context mainly hits, or None.
         latents: A row a latent: `intervened`, `identified` and `reliability`.
@@ -79,7 +80,7 @@ class LatentModel(Model):
     unmixing: pd.DataFrame  # latents x features: H, with H @ G = I
     unmixing_noise: pd.DataFrame  # latents x latents: the covariance of H @ noise
     mixing: pd.DataFrame  # features x latents: G
-    weights: pd.DataFrame  # latents x latents, row causes column: `adjacency` before any cut
+    weights: pd.DataFrame  # latents x latents, row causes column: even those too weak to list
     noise_variance: pd.Series
     # A row for each context and latent that it hits: the latent's new `intercept`, `variance`, and
     # its weights on the other latents in `mechanism_weights`, all 0 if the intervention is perfect.
@@ -193,7 +194,7 @@ class LatentModel(Model):
         )
 
     def paper_matrices(self) -> PaperMatrices:
-        """`H`, `B_0` and each `B_k`, in the paper's order and scaling, with no cut on weights."""
+        """`H`, `B_0` and each `B_k`, in the paper's order and scaling, with no weight dropped."""
         unmixing, order = self.unmixing.to_numpy(), self.nodes[::-1]
         peak = peaks(unmixing)
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import unbraid as ub
+from unbraid.confounded.search import descent
 from unbraid.metrics import confounded_errors
 from unbraid.simulate import confounded
 
@@ -75,17 +76,54 @@ def test_misfit_becomes_neither_confounders_nor_findings(size, count, models):
     assert true > 0 or count == 0
 
 
+def drifting(truth, rows, seed=0):
+    """An experiment in which each context also moves each confounder by N(0, 1)."""
+    rng, table = np.random.default_rng(seed), truth.sample(rows, seed).table
+    moves = [truth.response(hit)[1] @ rng.standard_normal(3) for hit in truth.targets.values()]
+    table.iloc[rows:, 1:] += np.repeat(moves, rows, axis=0)
+    return ub.read(table, context="context", control="control")
+
+
+def with_hubs(truth, seed=0):
+    """Three features without causes each act on a quarter of the others."""
+    rng, B = np.random.default_rng(seed), truth.B.copy()
+    hubs = np.flatnonzero(~B.any(axis=1))[:3]
+    for hub in hubs:
+        heads = rng.choice(np.setdiff1d(np.arange(len(B)), hubs), len(B) // 4, replace=False)
+        B[heads, hub] = rng.uniform(0.25, 1, len(heads)) * rng.choice([-1, 1], len(heads))
+    return replace(truth, B=B)
+
+
 def test_gaussian_contexts_may_move_the_confounders():
-    truth, rng = confounded(30, seed=2), np.random.default_rng(2)
-    rows = truth.sample(1000)
-    for label, hit in truth.targets.items():
-        moved = truth.response(hit)[1] @ rng.standard_normal(3)
-        rows.table.loc[rows.table["context"] == label, list(truth.features)] += moved
-    model = ub.fit_confounded(rows.experiment())
+    counts = []
+    for seed in range(6):
+        model = ub.fit_confounded(drifting(truth := confounded(30, seed=seed), 500, seed))
+        counts.append(ub.metrics.edge_counts(model, truth))
+        assert len(model.confounder_moves) >= 27
+    true, false, planted = np.sum(counts, axis=0)
+    assert true >= 0.9 * planted
+    assert false <= 0.02 * true  # as edges, the moves would make hundreds
+
+
+def test_hubs_are_told_from_confounders_that_contexts_move():
+    truth = with_hubs(confounded(100, interventions="knock-down", seed=2), 2)
+    model = ub.fit_confounded(drifting(truth, 200, 2))
     true, false, planted = ub.metrics.edge_counts(model, truth)
-    assert true >= 0.8 * planted
-    assert false <= 0.25 * planted  # as edges, the moves would make hundreds
-    assert len(model.confounder_moves) >= 28
+    assert len(model.confounders) == 3
+    assert true >= 0.95 * planted
+    assert false <= 2
+
+
+@pytest.mark.parametrize(("count", "n_intervened", "most"), [(0, None, 0), (3, 8, 6)])
+def test_the_search_gives_up_on_means_that_no_graph_explains(
+    count, n_intervened, most, monkeypatch
+):
+    rounds, proposals = [], descent._proposals
+    monkeypatch.setattr(descent, "_proposals", lambda *a: rounds.append(1) or proposals(*a))
+    rows = confounded(30, count, n_intervened=n_intervened, seed=501).sample(500, 501)
+    model = ub.fit_confounded(ub.simulate.misfit(rows, 501).experiment())
+    assert model.residual_covariance is None
+    assert len(rounds) <= most
 
 
 def test_past_the_size_for_covariances_the_means_give_the_graph(monkeypatch):

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 import unbraid as ub
 from tests.confounded.models import SEVERAL, in_standard_units
 from unbraid.confounded.likelihood.objective import evaluate
-from unbraid.confounded.likelihood.optimum import FINE, refine
+from unbraid.confounded.likelihood.optimum import FINE, moved, refine
 
 KINDS = ["do", "stochastic", "knock-down", "shift"]
 
@@ -77,3 +77,54 @@ def test_standard_errors_match_the_curvature_of_the_profile_likelihood(kind):
         held = refine(replace(fit.at, B=B), graph, data, FINE)
         distance = np.sqrt(2 * data.rows * (held.found.value - fit.found.value))
         assert distance == pytest.approx(3, rel=0.08)
+
+
+def optimum(rows=1000, **protocol):
+    truth = ub.simulate.confounded(**protocol)
+    _, data, at = in_standard_units(truth, rows)
+    return refine(at, truth.B != 0, data, FINE)
+
+
+@pytest.mark.parametrize("kind", ["do", "stochastic"])
+def test_edges_that_only_covariances_show_have_the_errors_of_the_profile_likelihood(kind):
+    fit = optimum(5000, n_features=7, n_confounders=1, interventions=kind, n_intervened=2, seed=1)
+    for effect, cause in np.argwhere(fit.graph):
+        B, graph = fit.at.B.copy(), fit.graph.copy()
+        B[effect, cause] += 2 * fit.edge_errors()[effect, cause]
+        graph[effect, cause] = False
+        held = refine(replace(fit.at, B=B), graph, fit.data, FINE)
+        distance = np.sqrt(2 * fit.data.rows * (held.found.value - fit.found.value))
+        assert distance == pytest.approx(2, rel=0.15)
+
+
+def test_the_score_does_not_blame_edges_for_loadings_that_are_off():
+    fit = optimum()
+    at = replace(fit.at, A=fit.at.A + 0.003 * np.random.default_rng(0).standard_normal((10, 3)))
+    off = replace(fit, at=at, found=evaluate(at, fit.data))
+    profiled, plain = off.score()[:, :10][fit.graph], off.found.by_B[fit.graph]
+    assert np.linalg.norm(profiled) < 0.3 * np.linalg.norm(plain)
+
+
+def test_the_loadings_absorb_a_change_of_weights_as_a_refit_would():
+    fit, step = optimum(), np.zeros((10, 21))
+    step[:, :10] = 0.01 * fit.graph
+    rises = [
+        evaluate(moved(fit.at, step, A), fit.data).value - fit.found.value
+        for A in (fit.information.absorbed(step), 0 * fit.at.A)
+    ]
+    assert 0 < rises[0] < 0.8 * rises[1]
+
+
+def test_a_fit_without_confounders_imputes_the_covariance_that_they_make():
+    fit = optimum()
+    at = replace(fit.at, A=fit.at.A[:, :0], d=fit.at.Psi.diagonal())
+    bare = replace(fit, at=at, found=evaluate(at, fit.data))
+    assert ub.metrics.relative_error(bare.imputed, fit.at.Psi) < 0.3
+
+
+def test_a_context_that_reverses_a_mechanism_has_gain_0():
+    truth = ub.simulate.confounded(6, 1, degree=0, interventions="shift")
+    table = truth.sample(500).table
+    table.loc[table["context"] == "x1", "x1"] *= -1
+    model = ub.fit_confounded(ub.read(table, context="context", control="control"))
+    assert model.contexts.loc["x1", "gain"] == 0

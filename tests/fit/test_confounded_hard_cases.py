@@ -100,6 +100,7 @@ def test_gaussian_contexts_may_move_the_confounders():
         model = ub.fit_confounded(drifting(truth := confounded(30, seed=seed), 500, seed))
         counts.append(ub.metrics.edge_counts(model, truth))
         assert len(model.confounder_moves) >= 27
+        assert model.contexts["gain"].median() < 0.1  # which only covariances show
     true, false, planted = np.sum(counts, axis=0)
     assert true >= 0.9 * planted
     assert false <= 0.02 * true  # as edges, the moves would make hundreds
@@ -151,3 +152,47 @@ def test_a_total_effect_never_restates_an_edge_that_is_not_identified():
     leads = model.edges[~model.edges["identified"]]
     assert len(leads)
     assert leads.merge(model.total_effects, on=["cause", "effect"]).empty
+
+
+def strayed(truth, rows, seed):
+    """An experiment in which each context's means stray by N(0, 0.12^2)."""
+    table = truth.sample(rows, seed).table
+    shifts = np.random.default_rng(seed).normal(0, 0.12, (len(truth.contexts), len(truth.B)))
+    table.iloc[:, 1:] += np.repeat(shifts, rows, axis=0)
+    return ub.read(table, context="context", control="control")
+
+
+@pytest.mark.parametrize(
+    ("protocol", "rows", "seed"),
+    [
+        pytest.param({"degree": 7}, 500, 2, id="means that first look like misfit"),
+        pytest.param({"shift": 0.0}, 1000, 6, id="clamps at the mean"),
+        pytest.param(
+            {"n_features": 7, "n_confounders": 2, "n_intervened": 3}, 1000, 3, id="minima"
+        ),
+        pytest.param(
+            {"n_features": 7, "n_confounders": 2, "n_intervened": 3}, 1000, 7, id="shapes"
+        ),
+    ],
+)
+def test_a_graph_that_the_first_start_misses_is_found(protocol, rows, seed):
+    truth = confounded(seed=seed, **protocol)
+    model = ub.fit_confounded(truth.sample(rows, seed).experiment())
+    assert confounded_errors(model, truth).shd == 0
+
+
+@pytest.mark.parametrize(
+    ("distorted", "size", "seed"), [(strayed, 10, 7), (drifting, 10, 3), (drifting, 30, 8)]
+)
+def test_an_edge_that_misfit_or_a_misjudged_move_could_make_is_no_finding(distorted, size, seed):
+    truth = confounded(size, seed=seed)
+    model = ub.fit_confounded(distorted(truth, 500, seed))
+    assert ub.metrics.edge_counts(model, truth).false == 0
+    assert ub.metrics.edge_counts(model, truth, leads=True).true >= 5
+
+
+def test_a_clamp_at_its_targets_mean_settles_no_edge():
+    """The covariances then give its effects only as one of two roots."""
+    edges = fitted(confounded(shift=0.0)).edges
+    assert len(edges)
+    assert not edges["identified"].any()

@@ -61,6 +61,20 @@ def test_counts_give_the_edges_and_escaping_cells_do_not_inflate_them(n_cells):
         assert model.noise_variance[:16].median() < 0.15  # the Poisson part is about 0.4
 
 
+def test_intervals_on_counts_cover():
+    scores = []
+    for truth, model in (fitted(v, seed) for v in ("drift", "off target") for seed in range(2)):
+        edges, ratio = model.edges, ratios(model, truth)
+        scores += list((edges["weight"] * (1 - 1 / ratio) / edges["std_error"]).dropna())
+    assert np.mean(np.abs(scores) < 1.96) >= 0.85
+
+
+def test_escaping_cells_add_to_the_variance_of_a_target():
+    truth, model = fitted(n_cells=2000)
+    real = truth.shares * (1 - truth.shares) * 1.6**2
+    assert model.mechanisms["added_variance"].mean() == pytest.approx(real.mean(), rel=0.3)
+
+
 def test_moves_of_the_confounders_are_reported_and_are_no_edges():
     fits = [fitted("drift", seed) for seed in range(3)]
     assert_found(fits, 0.88)
@@ -101,18 +115,34 @@ def test_what_one_guide_does_and_its_sibling_does_not_is_off_target():
         assert model.off_targets["change"].median() < -0.5
 
 
-def test_a_knockout_that_leaves_its_transcript_has_edges_that_are_not_inflated():
-    truth, cells, _ = screen()
+def knocked_out(**changes):
+    """Each target keeps 85% of its transcript."""
+    truth, cells, _ = screen(**changes)
     table, rng = table_of(truth, cells), np.random.default_rng(0)
     controls = table[table["guide"] == truth.control]
     for gene in truth.guides:
         table.loc[table["guide"] == gene, gene] = rng.binomial(
             rng.choice(controls[gene], 300), 0.85
         )
+    return truth, table
+
+
+def test_an_edge_beside_a_path_through_a_knockout_is_a_lead():
+    truth, table = knocked_out(degree=5)
+    edges = ub.fit_confounded(read(table, truth)).edges
+    beside = edges[edges["reason"].str.contains("knockout was not measured")]
+    assert len(beside)
+    assert not beside["identified"].any()
+
+
+def test_a_knockout_that_leaves_its_transcript_has_edges_that_are_not_inflated():
+    truth, table = knocked_out()
     model = ub.fit_confounded(experiment := read(table, truth))
     assert_found([(truth, model)], 0.4)
     assert ratios(model, truth).median() == pytest.approx(1, abs=0.25)
     assert set(model.edges["cause"]) <= set(model.knockouts)
+    gene = model.knockouts[0]
+    assert (model.predict(gene).mean - model.mean)[gene] == pytest.approx(np.log(0.85), abs=0.2)
     assert any("Cas9" in caution for caution in model.cautions)
     totals, effects = model.total_effects.dropna(subset="change"), ub.effects(experiment).estimate
     assert set(model.knockouts) <= set(totals["cause"])

@@ -118,6 +118,70 @@ def test_gaussian_confounders_are_known_only_by_their_span():
     assert ub.metrics.relative_error(A @ A.T, truth.A @ truth.A.T) < 0.06
 
 
+def test_a_lone_gaussian_confounder_is_what_the_others_leave():
+    model = fit(confounded(laws=["gaussian", "uniform", "laplace"]).sample(1000).table)
+    assert model.confounders["identified"].all()
+
+
+def test_confounders_that_only_covariances_show_have_principal_axes_strongest_first():
+    model = ub.fit_confounded((truth := confounded()).exact(cumulants=False))
+    A = model.loadings.to_numpy()
+    strengths = A.T @ np.linalg.solve(model.residual_covariance, A)
+    np.testing.assert_allclose(strengths, np.diag(strengths.diagonal()), atol=1e-8)
+    standard = A / np.sqrt(truth.exact().variances[0])[:, None]
+    assert (np.diff(np.sum(standard**2, axis=0)) < 0).all()
+    assert (standard.max(axis=0) > -standard.min(axis=0)).all()
+
+
+def test_exact_total_effects_are_0_where_no_path_leads():
+    effects = ub.fit_confounded((truth := confounded()).exact()).total_effects
+    total = pd.DataFrame(np.linalg.inv(np.eye(10) - truth.B).T, truth.features, truth.features)
+    assert ((effects["weight"] == 0) == (true_weights(effects, total).round(9) == 0)).all()
+
+
+def test_the_error_of_a_total_effect_leaves_out_the_noise_that_its_cause_passes_on():
+    rng = np.random.default_rng(0)
+    cause = np.repeat([0, 2], 500) + rng.standard_normal(1000)
+    table = pd.DataFrame({"a": cause, "b": cause + 0.2 * rng.standard_normal(1000)})
+    effects = fit(table.assign(context=np.repeat(["control", "a"], 500))).total_effects
+    assert effects["std_error"].item() == pytest.approx(0.2 * np.sqrt(2 / 500) / 2, rel=0.15)
+
+
+def test_total_effects_are_no_ratios_to_a_mean_that_did_not_move():
+    truth = confounded(interventions="stochastic", shift=0.0)
+    effects = fit(truth.sample(1000).table).total_effects
+    total = pd.DataFrame(np.linalg.inv(np.eye(10) - truth.B).T, truth.features, truth.features)
+    assert len(effects) > 20
+    np.testing.assert_allclose(effects["weight"], true_weights(effects, total), atol=0.15)
+
+
+def test_if_no_intervention_acts_covariances_alone_give_no_graph():
+    truth = confounded(6, 0)
+    idle = replace(truth, targets=dict.fromkeys(truth.targets, ()))
+    assert fit(idle.sample(300).table).edges.empty
+
+
+def test_a_context_of_two_rows_is_left_out_however_far_they_lie():
+    table = confounded(6, 1, shift=10.0).sample(200).table
+    model = fit(pd.concat([table.query("context != 'x2'"), table.query("context == 'x2'").head(2)]))
+    assert model.contexts.loc["x2", "status"] == "too few rows"
+
+
+def test_of_contexts_without_a_target_the_most_central_is_the_control():
+    table = confounded(6, 1).sample(200).table
+    table["context"] = table["context"].replace({"control": "mock", "x1": "drug", "x2": "toxin"})
+    assert ub.fit_confounded(ub.read(table.iloc[::-1], context="context")).control == "mock"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_among_graphs_that_tie_neither_names_nor_units_nor_order_choose(seed):
+    table = confounded(5, 0, n_intervened=1, seed=seed).sample(300).table
+    names = dict(zip(table.columns[1:], "edcba", strict=True))
+    changed = (table[list(names)] * 7.3 + 100).assign(context=table["context"].replace(names))
+    other = fit(changed.rename(columns=names).iloc[::-1]).adjacency
+    np.testing.assert_allclose(other, fit(table).adjacency, atol=1e-3)
+
+
 def test_an_intervention_that_failed_is_reported_and_settles_nothing():
     truth = confounded()
     failed = replace(truth, targets={**truth.targets, "x1": ()})

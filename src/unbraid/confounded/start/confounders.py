@@ -87,7 +87,7 @@ def _shown(covariance: Floats, rows: float, misfit: MisfitBeside) -> int:
     size, own = len(covariance), covariance.diagonal()
     values, loadings = _spectrum(covariance, rows)
     # Errors in the strong confounders' part would otherwise count as weak ones.
-    squares = max(covariance**2 @ (1 / own) @ (1 / own) - size, 0) / size**2
+    squares = max(float(covariance**2 @ (1 / own) @ (1 / own)) - size, 0) / size**2
     worth = float(effective_rows(np.asarray(rows), 2 * LOADINGS_DOUBT * np.sqrt(squares)))
     A = loadings[:, : _paying(values[:-1], size, worth)]
     least = misfit(A * np.sqrt(own)[:, None]) ** 2 / np.median(own)

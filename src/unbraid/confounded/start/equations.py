@@ -26,6 +26,7 @@ NEARLY = 0.9  # the same, to be the first in its equation
 # may cancel, but more often it only moves along with the true cause.
 SEEN, UNSEEN = 2.0, 3.0
 EXCHANGES = 3
+EQUATIONS_AT_ONCE = 256  # so that their candidates are ranked in little memory
 DENSE = 10_000_000  # multiplications that take less time than setting up a sparse product
 
 
@@ -76,16 +77,17 @@ def selected(
     """
     spare = np.bincount(shifts.aims) // 2 * guides
     causes, effects = shifts.causes, shifts.estimate
+    instruments = as_factor(moves[:, causes].T, shifts.size)
+    own = as_factor((moves * shifts.hit)[:, causes].T, shifts.size)
+    unseen = _promise(own, effects - last.baseline, weights) < SEEN**2
     outcomes = effects - through(effects - moves, last.B)
     left = outcomes - through(moves, last.B) - last.off_target
     left -= np.einsum("kj,kj->j", weights, left) / weights.sum(axis=0)
-    instruments = np.ascontiguousarray(moves[:, causes].T)
-    promise = _promise(as_factor(instruments, shifts.size), left, weights)
+    promise = _promise(instruments, left, weights)
     promise[np.arange(len(causes)), causes] = 0.0
-    strays = (weights * left**2) * (spare[shifts.aims] > 0)[:, None]
-    del left
-    own = as_factor(instruments * shifts.hit[:, causes].T, shifts.size)
-    unseen = _promise(own, effects - last.baseline, weights) < SEEN**2
+    strays = np.square(left, out=left)
+    strays *= weights
+    strays *= (spare[shifts.aims] > 0)[:, None]
     found = Equations.empty(shifts)
     found.baseline[:] = np.einsum("kj,kj->j", weights, outcomes) / weights.sum(axis=0)
     busy = last.B.any(axis=1) | last.off_target.any(axis=0)
@@ -93,7 +95,7 @@ def selected(
     for j in np.flatnonzero(busy):
         parents, had = _candidates(promise[:, j], last.B[j, causes] != 0, charge)
         strayed, had_strayed = _candidates(strays[:, j], last.off_target[:, j] != 0, charge)
-        terms = _terms(instruments[parents], strayed)
+        terms = _terms(moves.T[causes[parents]], strayed)
         weighted = terms * weights[:, j]
         curvature, pull = weighted @ terms.T, weighted @ outcomes[:, j]
         chosen = np.concatenate([had, had_strayed, [True]])
@@ -130,9 +132,14 @@ def standard_errors(found: Equations, moves: Floats, weights: Floats, variances:
 
 def _promise(instruments: Floats | sparse.csr_array, left: Floats, weights: Floats) -> Floats:
     """(causes, n): what each cause alone would take off each equation's sum of squares."""
-    squares = instruments**2 @ weights
-    squares -= (instruments @ weights) ** 2 / weights.sum(axis=0)
-    return (instruments @ (weights * left)) ** 2 / np.where(squares > 0, squares, np.inf)
+    squared, found = instruments**2, np.empty((instruments.shape[0], left.shape[1]), left.dtype)
+    for start in range(0, left.shape[1], EQUATIONS_AT_ONCE):
+        some = np.s_[:, start : start + EQUATIONS_AT_ONCE]
+        own = np.ascontiguousarray(weights[some])
+        squares = squared @ own - (instruments @ own) ** 2 / own.sum(axis=0)
+        pulls = instruments @ (own * left[some])
+        found[some] = pulls**2 / np.where(squares > 0, squares, np.inf)
+    return found
 
 
 def _candidates(promise: Floats, present: Bools, charge: float) -> tuple[Ints, Bools]:

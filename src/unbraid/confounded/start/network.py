@@ -105,9 +105,11 @@ class Network:
     def doubt(self) -> Floats:
         """(K, n) the variances that misfit adds. A context on a cause defines that cause's weight,
         so only other contexts can show that it bends."""
-        shares = self.bend**2 + KNOCKOUT_DOUBT**2 * self.knocked
-        passed = through(self.moves**2 * ~self.direct.hit, self.equations.B**2 * shares)
-        return passed + self.direct.like_effects(self.misfit**2 + self.unsteadiness)
+        shares = self.direct.like_effects(self.bend**2 + KNOCKOUT_DOUBT**2 * self.knocked)
+        squares = self.direct.like_effects(self.equations.B) ** 2
+        passed = through(np.where(self.direct.hit, 0, self.moves) ** 2 * shares, squares)
+        passed += self.direct.like_effects(self.misfit**2 + self.unsteadiness)
+        return passed
 
     def weights(self) -> Floats:
         return ~self.direct.hit / (self.sampling() + self.doubt())

@@ -77,7 +77,6 @@ def with_unsteady(network: Network, shifts: Shifts, cycles: bool) -> Network:
     """`network`, in which each feature that most targets seem to act on has a misfit of its own.
 
     A sensor that drifts between runs looks like that, and only covariances could tell otherwise.
-    Where misfit outweighs sampling, every feature gets its own.
     """
     first = np.unique(shifts.aims, return_index=True)[1]
     first = first[first != shifts.control]
@@ -86,7 +85,6 @@ def with_unsteady(network: Network, shifts: Shifts, cycles: bool) -> Network:
     ] ** 2
     outlying = np.sum(squares * network.weights()[first] > OUTLYING**2, axis=0)
     unsteady = outlying > max(len(first) / 2, FEW_PARENTS)
-    unsteady |= network.misfit**2 > np.median(shifts.by_chance)
     if not unsteady.any():
         return network
     own = (np.median(squares, axis=0) / chdtri(1, 0.5) - network.misfit**2).clip(0)

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from zipfile import ZipFile
@@ -57,9 +57,9 @@ def fits(count, rows=1000, options=None, **protocol):
     options, records = {"cycles": protocol.get("cycles", False)} | (options or {}), []
     for truth, sample in draws(count, rows, **protocol):
         experiment = sample.experiment() if sample else truth.exact()
-        start = time.perf_counter()
+        start = time.process_time()
         model = ub.fit_confounded(experiment, **options)
-        seconds = time.perf_counter() - start
+        seconds = time.process_time() - start
         real, settled = looked_up(model.edges, truth.adjacency), model.edges["identified"]
         missed = np.abs(model.edges["weight"] - real)
         records.append(
@@ -168,23 +168,66 @@ def miscounted(setup):
 
 
 def misfit(setup):
-    """The "misfit" protocol beside the same rows undistorted: seconds, confounders and findings."""
+    """The "misfit" protocol beside the same rows undistorted: time, confounders and edges."""
     results = {}
-    for size, count in ((10, setup.share(5)), (30, setup.share(20)), (100, setup.share(100))):
+    for size, m, divisor in ((10, 3, 2), (30, 3, 5), (30, 0, 10), (100, 3, 20)):
         records = []
-        for seed, (truth, rows) in enumerate(draws(count, n_features=size)):
+        for seed, (truth, rows) in enumerate(
+            draws(setup.share(divisor), n_features=size, n_confounders=m)
+        ):
             seconds = []
             for experiment in (rows.experiment(), ub.simulate.misfit(rows, seed).experiment()):
                 start = time.process_time()
                 model = ub.fit_confounded(experiment)
                 seconds.append(time.process_time() - start)
-            found = ub.metrics.edge_counts(model, truth)._asdict()
-            records.append(
-                {"well": seconds[0], "misfit": seconds[1], "m": len(model.confounders)} | found
-            )
+            records.append({"time": seconds[1] / seconds[0]} | counted(model, truth))
         table = pd.DataFrame(records)
-        results[size] = table.drop(columns="m").sum().to_dict() | {"most m": table["m"].max()}
+        results[f"n {size}, m {m}"] = summed(table) | {"most time": table["time"].max()}
     return results
+
+
+def moves(setup):
+    """Knock-downs where each context moves each confounder by N(0, 1), and three hubs each act on
+    a quarter of the features. 400 features are past the size for covariances."""
+    results = {}
+    for size, rows, divisor in ((30, 300, 2), (100, 300, 10), (400, 100, 20)):
+        records = []
+        for truth, _ in draws(
+            setup.share(divisor), None, n_features=size, interventions="knock-down"
+        ):
+            rng, B = np.random.default_rng(FIRST_SEED + len(records)), truth.B.copy()
+            hubs = np.flatnonzero(~B.any(axis=1))[:3]
+            for hub in hubs:
+                heads = rng.choice(np.setdiff1d(np.arange(size), hubs), size // 4, replace=False)
+                B[heads, hub] = rng.uniform(0.25, 1, len(heads)) * rng.choice([-1, 1], len(heads))
+            truth = replace(truth, B=B)
+            table = truth.sample(rows, seed=len(records)).table
+            moved = [truth.response(hit)[1] @ rng.normal(size=3) for hit in truth.targets.values()]
+            table.iloc[rows:, 1:] += np.repeat(moved, rows, axis=0)
+            model = ub.fit_confounded(ub.read(table, context="context", control=truth.control))
+            records.append(counted(model, truth))
+        results[size] = summed(pd.DataFrame(records))
+    return results
+
+
+def means_alone(setup):
+    """400 features, which are past the size for covariances, and 10 confounders."""
+    return {400: headline(fits(setup.share(100), n_features=400, n_confounders=10))}
+
+
+def counted(model, truth):
+    found, listed = (ub.metrics.edge_counts(model, truth, leads=leads) for leads in (False, True))
+    leads = {"true leads": listed.true - found.true, "false leads": listed.false - found.false}
+    return found._asdict() | leads | {"m": len(model.confounders)}
+
+
+def summed(table):
+    counts = table.drop(columns=["m", "time"], errors="ignore").sum().to_dict()
+    return (
+        {"models": len(table)}
+        | counts
+        | table["m"].agg(["min", "median", "max"]).add_prefix("m ").to_dict()
+    )
 
 
 def doubles(setup):
@@ -289,7 +332,20 @@ def sachs(setup):
     return against_truth(setup, tables, "1", INHIBITED, truth)
 
 
-SIMULATED = [exact, accuracy, speed, large, half, sizes, fewer, miscounted, misfit, doubles]
+SIMULATED = [
+    exact,
+    accuracy,
+    speed,
+    large,
+    means_alone,
+    half,
+    sizes,
+    fewer,
+    miscounted,
+    misfit,
+    moves,
+    doubles,
+]
 PARTS = {part.__name__: part for part in [*SIMULATED, peers, tunnel, sachs]}
 NEEDS = {"peers": "peers", "tunnel": "data", "sachs": "data"}
 
@@ -306,7 +362,7 @@ def main(parts, **options):
             continue
         click.echo(f"\n{name}: {PARTS[name].__doc__}")
         table = pd.DataFrame.from_dict(PARTS[name](Setup(**options)), orient="index")
-        click.echo(table.to_string(float_format="{:.3g}".format, na_rep=""))
+        click.echo(table.to_string(float_format="{:.4g}".format, na_rep=""))
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ def test_the_covariance_is_that_of_log_rates():
     rates = np.exp(truth.A[4:] @ np.random.default_rng(0).laplace(0, 0.5**0.5, (1, 20_000)))
     strong = 4 + np.argsort(-rates.std(axis=1) * (np.abs(truth.A[4:, 0]) < 0.7))[:4]
     own = (shifts.spread - shifts.counting)[strong]
-    assert np.median(own / (truth.A[strong, 0] ** 2 + 0.25**2)) == pytest.approx(1, abs=0.3)
+    assert np.median(own / (truth.A[strong, 0] ** 2 + 0.25**2)) == pytest.approx(1, abs=0.15)
 
 
 def test_straightening_scales_a_variance_by_its_squared_slope():

@@ -53,6 +53,10 @@ def test_a_change_that_the_graph_misses_withdraws_the_ruling():
     assert not settled(moves_of(CHAIN, on(2), scores), False, np.arange(4)).ruled_out[0, 3]
 
 
+def test_a_context_that_shifts_no_mean_is_believed_to_move_what_the_graph_says():
+    assert moves_of(CHAIN, on(2), np.zeros((1, 4))).moved[0].tolist() == [False, False, True, True]
+
+
 def test_the_next_intervention_counts_what_it_would_settle():
     known = moves_of(CHAIN, on(0, 2))
     now = settled(known, False, np.arange(4))

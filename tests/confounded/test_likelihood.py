@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 import unbraid as ub
 from tests.confounded.models import SEVERAL, in_standard_units
 from unbraid.confounded.likelihood.objective import evaluate
-from unbraid.confounded.likelihood.optimum import FINE, moved, refine
+from unbraid.confounded.likelihood.optimum import FINE, around, moved, refine, unrestricted
 
 KINDS = ["do", "stochastic", "knock-down", "shift"]
 
@@ -85,16 +85,22 @@ def optimum(rows=1000, **protocol):
     return refine(at, truth.B != 0, data, FINE)
 
 
-@pytest.mark.parametrize("kind", ["do", "stochastic"])
-def test_edges_that_only_covariances_show_have_the_errors_of_the_profile_likelihood(kind):
-    fit = optimum(5000, n_features=7, n_confounders=1, interventions=kind, n_intervened=2, seed=1)
+@pytest.mark.parametrize(
+    "protocol",
+    [
+        {"n_confounders": 0, "n_intervened": 1, "seed": 2},
+        {"n_confounders": 1, "interventions": "knock-down", "shift": 0.5, "seed": 3},
+    ],
+)
+def test_errors_that_rest_on_covariances_match_the_profile_likelihood(protocol):
+    fit = optimum(50_000, n_features=5, **protocol)
     for effect, cause in np.argwhere(fit.graph):
         B, graph = fit.at.B.copy(), fit.graph.copy()
         B[effect, cause] += 2 * fit.edge_errors()[effect, cause]
         graph[effect, cause] = False
         held = refine(replace(fit.at, B=B), graph, fit.data, FINE)
         distance = np.sqrt(2 * fit.data.rows * (held.found.value - fit.found.value))
-        assert distance == pytest.approx(2, rel=0.15)
+        assert 0.9 < distance / 2 < 1.04
 
 
 def test_the_score_does_not_blame_edges_for_loadings_that_are_off():
@@ -128,3 +134,18 @@ def test_a_context_that_reverses_a_mechanism_has_gain_0():
     table.loc[table["context"] == "x1", "x1"] *= -1
     model = ub.fit_confounded(ub.read(table, context="context", control="control"))
     assert model.contexts.loc["x1", "gain"] == 0
+
+
+def test_a_noise_variance_that_the_data_would_put_at_0_stays_off_it():
+    truth = ub.simulate.confounded(6, 1, degree=0, interventions="shift")
+    _, data, at = in_standard_units(replace(truth, noise_sd=np.array([1e-3, *[1.0] * 5])), 100)
+    assert refine(at, truth.B != 0, data, FINE).at.d.min() > 1e-4
+
+
+def test_a_weight_that_nothing_identifies_is_drawn_to_0():
+    truth = ub.simulate.confounded(4, 1, degree=0, targets={"x4": "x4"})
+    data, B = in_standard_units(truth, 300)[1], np.zeros((4, 4))
+    B[1, 0] = 3.0
+    start, fit = around(B, data), refine(unrestricted(B, data), B != 0, data, FINE)
+    assert abs(fit.at.B[1, 0]) < 1.5
+    assert fit.criterion < replace(start, graph=B != 0).criterion - 5

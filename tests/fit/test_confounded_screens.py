@@ -61,6 +61,22 @@ def test_counts_give_the_edges_and_escaping_cells_do_not_inflate_them(n_cells):
         assert model.noise_variance[:16].median() < 0.15  # the Poisson part is about 0.4
 
 
+@pytest.mark.parametrize(
+    ("variant", "seed", "changes", "missed", "wrong"),
+    [
+        ("plain", 1, {"degree": 7, "n_bystanders": 5}, 10, 6),  # parents that resemble each other
+        ("plain", 2, {"degree": 7, "n_bystanders": 5}, 4, 5),  # most genes move
+        ("drift", 701, {}, 3, 3),  # causes with few counts
+        ("drift", 704, {}, 2, 2),  # an effect that its other causes hide
+        ("plain", 703, {}, 1, 1),  # rare genes
+    ],
+)
+def test_hard_screens_give_their_edges(variant, seed, changes, missed, wrong):
+    truth, model = fitted(variant, seed, **{"n_genes": 30, "n_bystanders": 300} | changes)
+    assert np.count_nonzero(truth.B) - edge_counts(model, truth).true <= missed
+    assert ub.metrics.shd(model.adjacency, truth.adjacency) <= wrong
+
+
 def test_intervals_on_counts_cover():
     scores = []
     for truth, model in (fitted(v, seed) for v in ("drift", "off target") for seed in range(2)):
@@ -125,6 +141,13 @@ def knocked_out(**changes):
             rng.choice(controls[gene], 300), 0.85
         )
     return truth, table
+
+
+def test_the_assumed_size_of_a_knockout_makes_no_shortcut():
+    truth, table = knocked_out(degree=4, seed=2)
+    true, false, _ = edge_counts(ub.fit_confounded(read(table, truth)), truth, leads=True)
+    assert true >= 25
+    assert false == 0
 
 
 def test_an_edge_beside_a_path_through_a_knockout_is_a_lead():

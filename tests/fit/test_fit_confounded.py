@@ -133,10 +133,11 @@ def test_confounders_that_only_covariances_show_have_principal_axes_strongest_fi
     assert (standard.max(axis=0) > -standard.min(axis=0)).all()
 
 
-def test_exact_total_effects_are_0_where_no_path_leads():
-    effects = ub.fit_confounded((truth := confounded()).exact()).total_effects
-    total = pd.DataFrame(np.linalg.inv(np.eye(10) - truth.B).T, truth.features, truth.features)
-    assert ((effects["weight"] == 0) == (true_weights(effects, total).round(9) == 0)).all()
+def test_exact_total_effects_are_0_where_only_rounding_moves_a_mean():
+    covariances = dict.fromkeys(["control", "a"], pd.DataFrame(np.eye(2), [*"ab"], [*"ab"]))
+    means = {"control": [0, 0.3], "a": [2, 0.1 + 0.2]}
+    experiment = ub.Experiment.from_moments(covariances, means=means, control="control")
+    assert ub.fit_confounded(experiment).total_effects["weight"].tolist() == [0]
 
 
 def test_the_error_of_a_total_effect_leaves_out_the_noise_that_its_cause_passes_on():
@@ -156,7 +157,7 @@ def test_total_effects_are_no_ratios_to_a_mean_that_did_not_move():
 
 
 def test_if_no_intervention_acts_covariances_alone_give_no_graph():
-    truth = confounded(6, 0)
+    truth = confounded(14, 0)
     idle = replace(truth, targets=dict.fromkeys(truth.targets, ()))
     assert fit(idle.sample(300).table).edges.empty
 
@@ -173,13 +174,29 @@ def test_of_contexts_without_a_target_the_most_central_is_the_control():
     assert ub.fit_confounded(ub.read(table.iloc[::-1], context="context")).control == "mock"
 
 
+def tied(seed, size):
+    """A chain that the one intervention does not reach, so that it could point either way."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.standard_normal((600, size)).cumsum(axis=1), columns=[*"abc"[:size]])
+    table["t"] = np.repeat([0, 3], 300) + rng.standard_normal(600)
+    return table, np.repeat(["control", "t"], 300)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_among_graphs_that_tie_neither_units_nor_order_choose(seed):
+    table, labels = tied(seed, 2)
+    one = fit(table.assign(context=labels), n_confounders=0).adjacency
+    other = fit((7.3 * table + 100).assign(context=labels).iloc[::-1, ::-1], n_confounders=0)
+    assert len(other.edges) == 1
+    np.testing.assert_allclose(other.adjacency.loc[one.index, one.index], one, atol=1e-3)
+
+
 @pytest.mark.parametrize("seed", range(3))
-def test_among_graphs_that_tie_neither_names_nor_units_nor_order_choose(seed):
-    table = confounded(5, 0, n_intervened=1, seed=seed).sample(300).table
-    names = dict(zip(table.columns[1:], "edcba", strict=True))
-    changed = (table[list(names)] * 7.3 + 100).assign(context=table["context"].replace(names))
-    other = fit(changed.rename(columns=names).iloc[::-1]).adjacency
-    np.testing.assert_allclose(other, fit(table).adjacency, atol=1e-3)
+def test_among_graphs_that_tie_the_names_do_not_choose(seed):
+    table, labels = tied(seed, 3)
+    one = fit(table.assign(context=labels), n_confounders=0)
+    other = fit(table.set_axis([*"cbat"], axis=1).assign(context=labels), n_confounders=0)
+    np.testing.assert_allclose(other.adjacency, one.adjacency, atol=1e-3)
 
 
 def test_an_intervention_that_failed_is_reported_and_settles_nothing():

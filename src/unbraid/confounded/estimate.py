@@ -21,13 +21,13 @@ from unbraid.confounded.search.search import without_confounders
 from unbraid.confounded.search.sharpen import sharpened
 from unbraid.confounded.start.implied import first_graphs
 from unbraid.confounded.start.network import Network
-from unbraid.confounded.start.rounds import exact_network, from_effects, most_edges, with_unsteady
+from unbraid.confounded.start.rounds import exact_network, from_effects, with_unsteady
 from unbraid.confounded.start.targets import candidate_targets
 from unbraid.limits import MAX_COVARIANCE_WORK
 from unbraid.numerics.fdr import q_values
 from unbraid.numerics.misfit import Grade, grade
 
-CLUSTERED = 1.5  # times the variance of independent rows: means past it also vary by well or guide
+CLUSTERED = 0.5  # how much wells or guides may add to the variance of independent rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +76,7 @@ def estimate_network(observed: Observed, options: NetworkOptions) -> NetworkEsti
     solution, data = None, None
     if options.method == "tensor":
         solution = by_tensor(observed, options)
-    elif (data := _moments(observed, shifts)) is not None:
+    elif (data := _moments(observed, shifts, network)) is not None:
         solution, network = _by_likelihood(data, observed, shifts, network, options)
     if solution is None:
         network = with_unsteady(network, shifts, options.cycles)
@@ -99,14 +99,16 @@ def estimate_network(observed: Observed, options: NetworkOptions) -> NetworkEsti
     )
 
 
-def _moments(observed: Observed, shifts: Shifts) -> Standardised | None:
+def _moments(observed: Observed, shifts: Shifts, network: Network) -> Standardised | None:
     """Each context's covariance, if its rows are independent and free of counting noise, and if
     that does not cost far more than the effects."""
     work = (len(observed.contexts) + shifts.size) * shifts.size**2
     if not observed.whole.like_covariances or work > MAX_COVARIANCE_WORK:
         return None
     by_rows = np.maximum(observed.variances / shifts.scale**2, shifts.spread)
-    if np.median(shifts.variance / by_rows * shifts.counts[:, None]) > CLUSTERED:
+    # The likelihood is as sharp as the residuals' noise, which may be a small part of a variance.
+    between = (shifts.variance * shifts.counts[:, None] - by_rows) / network.residuals.noise
+    if np.median(between) > CLUSTERED:
         return None
     return standardised(observed.counts, observed.means, observed.covariances(), observed.hit)
 
@@ -125,10 +127,9 @@ def _by_likelihood(
         return None, network
     starts = first_graphs(exact.B, shifts, data, options.cycles)
     free = without_confounders(starts, data, options.cycles)
-    too_many = exact is not network and free.graph.sum() > most_edges(network, shifts)
     # The rows' tails can only excuse a misfit, so they are read only if there is one.
     within = (of_moments(free, tails).is_within_sampling for tails in (None, observed.summarize))
-    if too_many or not any(within):
+    if not any(within):
         return None, network
     fits = sharpened(free, options.n_confounders, options.cycles, observed.summarize)
     return beyond_covariances(of_sharpened(fits, observed), observed, options), exact

@@ -87,8 +87,6 @@ def judged(
     p_values = np.where(determined, solution.p_values, np.nan)
     weak = q_values(p_values, len(network.direct.causes) * (size - 1)) > FINDING_LEVEL
     weak |= np.abs(solution.B[heads, tails]) < SURE_SIGN * solution.errors[heads, tails]
-    if solution.fit is None:  # other contexts may add to the evidence, but not supply it
-        weak |= network.own_scores(heads, tails) < CHANGED
     faults = [
         ~determined & (rivals < 0),
         ~determined,

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from unbraid.base.arrays import Bools, Floats, Ints
-from unbraid.confounded.likelihood.objective import Parameters, evaluate
 from unbraid.confounded.likelihood.optimum import (
     NetworkFit,
     as_table,
@@ -15,7 +14,6 @@ from unbraid.confounded.likelihood.optimum import (
     moved,
     refine,
 )
-from unbraid.confounded.likelihood.standardised import Standardised
 from unbraid.numerics.closure import closes_cycle
 from unbraid.numerics.stepwise import stepwise
 
@@ -29,12 +27,10 @@ SHUFFLE = (10, 3.0)
 PROGRESS = 0.2
 
 
-def descend(
-    fit: NetworkFit, cycles: bool, among: Bools | None = None, rounds: int = MAX_ROUNDS
-) -> NetworkFit:
-    """Add and drop edges until that no longer helps. New ones are taken from `among`, if given."""
+def descend(fit: NetworkFit, cycles: bool, rounds: int = MAX_ROUNDS) -> NetworkFit:
+    """Add and drop edges until that no longer helps."""
     real = fit.data.real
-    among = (np.outer(real, real) if among is None else among) & ~np.eye(len(real), dtype=bool)
+    among = np.outer(real, real) & ~np.eye(len(real), dtype=bool)
     # With no intervention at all, any graph would be a guess.
     for _ in range(rounds if fit.data.groups else 0):
         trials = (_refit(fit, *proposal) for proposal in _proposals(fit, cycles, among))
@@ -88,16 +84,8 @@ def _candidates(fit: NetworkFit, score: Floats, among: Bools) -> Bools:
 
 
 def _refit(fit: NetworkFit, graph: Bools, step: Floats) -> NetworkFit:
-    """Start from the whole `step`, or, if that overshoots, from just losing the dropped edges."""
-    dropped = np.zeros_like(step)
-    dropped[:, : len(graph)] = -fit.at.B * ~graph
-    starts = [moved(fit.at, table, fit.information.absorbed(table)) for table in (step, dropped)]
-    start = min((replace(at, B=at.B * graph) for at in starts), key=lambda at: _value(at, fit.data))
-    return refine(start, graph, fit.data) if np.isfinite(_value(start, fit.data)) else fit
-
-
-def _value(at: Parameters, data: Standardised) -> float:
+    at = moved(fit.at, step, fit.information.absorbed(step))
     try:
-        return evaluate(at, data).value
-    except np.linalg.LinAlgError:
-        return np.inf
+        return refine(replace(at, B=at.B * graph), graph, fit.data)
+    except np.linalg.LinAlgError:  # the step went too far
+        return fit

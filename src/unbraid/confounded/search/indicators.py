@@ -28,8 +28,6 @@ from unbraid.confounded.search.scores import (
 )
 from unbraid.numerics.fourth import Summarize, by_context
 
-LEAST_NOISE = 0.3  # of an indicator, against its confounder's 1; no estimated one is better
-
 
 def with_indicators(fit: NetworkFit, summarize: Summarize) -> Standardised:
     """`fit.data`, and an indicator for each of its confounders that is clearly not Gaussian."""
@@ -53,7 +51,7 @@ def with_indicators(fit: NetworkFit, summarize: Summarize) -> Standardised:
     rescale = np.linalg.pinv(with_x @ readouts.mT)
     with_x = rescale @ with_x / data.scale
     variances = data.shares @ (rescale**2 @ variances[:, :, None])[:, :, 0]
-    own = np.diag(np.maximum(variances, 1 + LEAST_NOISE))
+    own = np.diag(variances)
     covariances = np.array([block_diag(covariance, own) for covariance in data.covariances])
     covariances[:, -m:, :-m], covariances[:, :-m, -m:] = with_x, with_x.mT
     if np.linalg.eigvalsh(covariances).min() <= 0:  # contexts too small to measure w

@@ -13,7 +13,6 @@ from unbraid.confounded.likelihood.optimum import ROUGH, NetworkFit, refine, unr
 from unbraid.confounded.likelihood.standardised import Standardised
 from unbraid.confounded.search.descent import GAIN, descend
 from unbraid.confounded.start.confounders import dominant_count, factored, most_confounders
-from unbraid.confounded.start.implied import disturbed
 from unbraid.numerics.closure import closes_cycle
 
 # In `explore`, up to TYPICAL_SIZE features; with more, as many as take the same work.
@@ -22,7 +21,6 @@ TYPICAL_SIZE = 10
 TURNS = 3  # in `settle`; data that the model fits need one or two
 FEW_MORE = 5  # so many confounders too many are soon dropped, one at a time
 FIRST_ROUNDS = 4  # enough to find most edges; with too few confounders they would never end
-DISTINCT = 3.0  # a known graph that fits this much better has found other loadings
 CLOSING = 50  # a step that promises less than one part in so many of a gap will not close it
 SLACK = 30.0  # minima this close to the best in the criterion, about two edges, are explored too
 
@@ -32,13 +30,8 @@ def without_confounders(starts: Sequence[Floats], data: Standardised, cycles: bo
 
     It comes first, since errors in a graph look like confounders.
     """
-
-    def descended(B: Floats) -> NetworkFit:
-        # Where means say little, an edge could be added backwards and then block the true one.
-        plausible = descend(refine(unrestricted(B, data), B != 0, data), cycles, disturbed(data))
-        return descend(plausible, cycles)
-
-    return min(map(descended, starts), key=lambda fit: fit.criterion)
+    fits = (descend(refine(unrestricted(B, data), B != 0, data), cycles) for B in starts)
+    return min(fits, key=lambda fit: fit.criterion)
 
 
 def with_confounders(fit: NetworkFit, count: int | None) -> NetworkFit:
@@ -78,7 +71,7 @@ def explore(starts: Sequence[NetworkFit], recount: bool, cycles: bool) -> Networ
 
     `recount` lets the number of confounders change.
     """
-    seen: dict[tuple[bytes, int], float] = {}
+    seen: set[tuple[bytes, int]] = set()
     untried: list[tuple[float, Iterator[NetworkFit]]] = []
     best = starts[0]
 
@@ -93,8 +86,8 @@ def explore(starts: Sequence[NetworkFit], recount: bool, cycles: bool) -> Networ
     for _, start in zip(tracked(range(budget), "Searching"), chain(starts, trials()), strict=False):
         fit = descend(start, cycles)
         key = fit.graph.tobytes(), fit.at.A.shape[1]
-        if fit.criterion < seen.get(key, np.inf) - DISTINCT:
-            seen[key] = fit.criterion
+        if key not in seen:
+            seen.add(key)
             untried.append((fit.criterion, _neighbours(fit, recount, cycles)))
             untried.sort(key=lambda pair: pair[0])
         best = min(best, fit, key=lambda found: found.criterion)

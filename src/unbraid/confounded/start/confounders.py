@@ -21,7 +21,6 @@ LOADINGS_DOUBT = 0.1
 ROWS_A_FACTOR = 3  # with fewer, the rank of the covariance would pass for factors
 INVERTED = 400  # with more features, confounders stand out even if all variance starts as noise
 FAINT = 0.01  # the strength against the noise with which a factor that is asked for starts
-STEEP = 1.65  # a ratio of neighbouring eigenvalues that sparse edges alone seldom make
 
 # From loadings to the misfit of the means that no move of those confounders could explain.
 MisfitBeside = Callable[[Floats], float]
@@ -76,7 +75,7 @@ def dominant_count(covariance: Floats, rows: float) -> int:
     values = leading(covariance / sd / sd[:, None], _most(size, rows) + 1)[0]
     plain = values[: _paying(values[:-1], size, rows) + 1]
     falls = plain[:-1] / plain[1:].clip(FLATTEST)
-    return int(falls.argmax()) + 1 if falls.max(initial=0) > STEEP else 0
+    return int(falls.argmax()) + 1 if len(falls) else 0
 
 
 def _shown(covariance: Floats, rows: float, misfit: MisfitBeside) -> int:
@@ -111,7 +110,7 @@ def _first_noise(covariance: Floats, rows: float) -> tuple[Floats, Floats]:
     """The correlations, and the share of each variance that the other features do not predict."""
     size, sd = len(covariance), np.sqrt(covariance.diagonal())
     correlation = covariance / sd / sd[:, None]
-    if size > min(INVERTED, rows):
+    if size > min(INVERTED, rows / ROWS_A_FACTOR):
         return correlation, np.ones(size)
     return correlation, 1 / np.linalg.inv(correlation + FLATTEST * np.eye(size)).diagonal().clip(1)
 

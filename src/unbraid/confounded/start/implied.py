@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from unbraid.base.arrays import Bools, Floats
+from unbraid.base.arrays import Floats
 from unbraid.confounded.detect.moved import contrast
 from unbraid.confounded.detect.shifts import PLAIN, Shifts, rescaled
 from unbraid.confounded.likelihood.standardised import Standardised
@@ -21,18 +21,13 @@ def first_graphs(B: Floats, shifts: Shifts, data: Standardised, cycles: bool) ->
     return [rescaled(start, shifts.scale, data.scale) for start in starts]
 
 
-def disturbed(data: Standardised) -> Bools:
-    """Laid out as `B`: whether a context on the cause changes the effect's mean or variance."""
-    spreads = contrast(data.variances, 2 * data.variances**2, data.counts, data.control)
-    return (np.hypot(_shift_scores(data), spreads) > PLAIN).T @ data.hit
-
-
 def _implied_shifts(data: Standardised) -> Floats:
     """(K, n): for a context that did not shift its one target, a shift along the total effects
     that its covariance shows if it cut the target off from its causes. For the others, 0.
     """
     shifts = np.zeros_like(data.means)
-    silent = data.hit & (np.abs(_shift_scores(data)) < PLAIN)
+    scores = contrast(data.means, data.variances, data.counts, data.control)
+    silent = data.hit & (np.abs(scores) < PLAIN)
     for k, t in np.argwhere(silent & (data.hit.sum(axis=1) == 1)[:, None]):
         own, usual = data.covariances[k], data.covariances[data.control]
         if data.clamped[k, t]:
@@ -44,7 +39,3 @@ def _implied_shifts(data: Standardised) -> Floats:
         else:
             shifts[k] = own[t] / np.sqrt(own[t, t])
     return shifts
-
-
-def _shift_scores(data: Standardised) -> Floats:
-    return contrast(data.means, data.variances, data.counts, data.control)

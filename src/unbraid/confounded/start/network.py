@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 from scipy.special import chdtri, stdtr
 
 from unbraid.base.arrays import Bools, Floats, Ints
@@ -123,13 +122,6 @@ class Network:
         shares = 1 - sampling / (sampling + misfit) / excess
         degrees = MISFIT_DEGREES / np.maximum(shares[heads] ** 2, np.finfo(float).eps)
         return 2 * stdtr(degrees, -np.sqrt(self.equations.scores[heads, tails] / excess))
-
-    def own_scores(self, heads: Ints, tails: Ints) -> Floats:
-        """z-scores of these edges from the contexts on their causes alone."""
-        own, weights = sparse.csr_array((self.moves * self.direct.hit).T), self.weights()
-        root = np.sqrt(np.asarray(own.power(2) @ weights)[tails, heads] + np.finfo(np.float32).tiny)
-        pulls = np.asarray(own @ (weights * self.left()))[tails, heads]
-        return np.abs(pulls / root + self.equations.B[heads, tails] * root)
 
     def errors(self) -> Floats:
         """Of the edges' weights, which also answer for the bend and the noise of a cause's move."""

@@ -54,12 +54,12 @@ def exact_network(
     """
     if found.is_exact:
         return found
-    most = NEARLY * most_edges(found, shifts) + shifts.size
+    most = NEARLY * _most_edges(found, shifts) + shifts.size
     network = _rounds(shifts, count, cycles, exact=True, most=NEARLY * most)
-    return network if most_edges(network, shifts) <= most else None
+    return network if _most_edges(network, shifts) <= most else None
 
 
-def most_edges(found: Network, shifts: Shifts) -> float:
+def _most_edges(found: Network, shifts: Shifts) -> float:
     """How many edges would be as short an account of the means as `found` is, by the BIC.
 
     A true move of the confounders takes an edge to most features, so half as many are to spare.
@@ -99,8 +99,6 @@ def without_drift(shifts: Shifts) -> Shifts:
     """The effects less what the plainest confounders carry, with no graph."""
     network = Network.empty(shifts, 0.0)
     network = replace(network, residuals=residuals_of(shifts, network.B, None, None))
-    if network.has_few_features:
-        return shifts
     return _with_drift(network, shifts, charge_for(1, shifts.estimate.size)).direct
 
 
@@ -144,10 +142,8 @@ def _with_drift(network: Network, shifts: Shifts, charge: float | None) -> Netwo
         left -= network.equations.baseline
         weights = network.noise()
         weights = ~shifts.hit / (weights + weights[shifts.control] + network.doubt())
-        # Chance moves no confounder by more than accounts for the features' whole variance.
-        sampling = shifts.by_chance / max(np.mean(np.vecdot(A, A) / shifts.spread), 1)
         total = as_factor(total_effects(B), count)
-        drift = drift_of(left, weights, A, sampling, charge)
+        drift = drift_of(left, weights, A, shifts.by_chance, charge)
         driven = network.driven | _driven(drift, total @ A, shifts)
         network, drift = replace(network, driven=driven), drift.without(drift.moved & driven)
         if charge is not None and drift.moved.any():

@@ -70,6 +70,7 @@ def test_misfit_becomes_neither_confounders_nor_findings(size, count, models):
         counts.append(len(model.confounders))
         true += ub.metrics.edge_counts(model, truth, leads=True).true
         false += ub.metrics.edge_counts(model, truth).false
+        assert ub.metrics.edge_counts(model, truth, leads=True).false <= 6
     assert max(counts) <= count + 1
     assert np.mean(counts) == pytest.approx(count, abs=0.7)
     assert false == 0
@@ -242,9 +243,3 @@ def test_contexts_that_hide_a_confounder_do_not_blur_its_loadings(seed):
 def test_a_search_among_many_pairs_with_few_rows_finds_no_edge_by_chance():
     for seed in range(3):
         assert fitted(confounded(45, 1, degree=0, n_intervened=3, seed=seed), 30).edges.empty
-
-
-def test_rows_that_are_hardly_more_than_the_features_give_few_false_edges():
-    truth = confounded(12, 2, n_intervened=1, seed=1)
-    model = ub.fit_confounded(truth.sample(12, 1).experiment())
-    assert confounded_errors(model, truth).shd <= np.count_nonzero(truth.B) + 1

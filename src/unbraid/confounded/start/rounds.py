@@ -77,6 +77,7 @@ def with_unsteady(network: Network, shifts: Shifts, cycles: bool) -> Network:
     """`network`, in which each feature that most targets seem to act on has a misfit of its own.
 
     A sensor that drifts between runs looks like that, and only covariances could tell otherwise.
+    Where misfit outweighs sampling, every feature gets its own.
     """
     first = np.unique(shifts.aims, return_index=True)[1]
     first = first[first != shifts.control]
@@ -85,6 +86,7 @@ def with_unsteady(network: Network, shifts: Shifts, cycles: bool) -> Network:
     ] ** 2
     outlying = np.sum(squares * network.weights()[first] > OUTLYING**2, axis=0)
     unsteady = outlying > max(len(first) / 2, FEW_PARENTS)
+    unsteady |= network.misfit**2 > np.median(shifts.by_chance)
     if not unsteady.any():
         return network
     own = (np.median(squares, axis=0) / chdtri(1, 0.5) - network.misfit**2).clip(0)
@@ -99,6 +101,8 @@ def without_drift(shifts: Shifts) -> Shifts:
     """The effects less what the plainest confounders carry, with no graph."""
     network = Network.empty(shifts, 0.0)
     network = replace(network, residuals=residuals_of(shifts, network.B, None, None))
+    if network.has_few_features:
+        return shifts
     return _with_drift(network, shifts, charge_for(1, shifts.estimate.size)).direct
 
 

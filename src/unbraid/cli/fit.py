@@ -123,7 +123,7 @@ def confounded(
 def check(output: Path | None, reading: dict[str, Any], **options: Any) -> None:
     """Test each context for an effect, and for having one target.
 
-    No graph is fitted. DATA is as for `unbraid screen`.
+    No graph is reported. DATA is as for `unbraid screen`.
     """
     if output is not None:
         check_file(output, inputs_of(reading))

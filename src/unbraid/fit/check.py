@@ -20,7 +20,7 @@ ONE_TARGET, NOT_ONE_TARGET, UNTESTED = "one target", "not one target", "too few 
 
 
 def check(experiment: Experiment, *, fdr: float = 0.01) -> pd.DataFrame:
-    """Examine each context against the control, without fitting a graph.
+    """Examine each context against the control. No graph is reported.
 
     Returns a row a context:
 

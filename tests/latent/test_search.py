@@ -167,3 +167,10 @@ def test_obvious_edges_are_added_before_any_is_scored_exactly(work):
 def test_an_order_that_noise_misled_is_read_again():
     truth = ub.simulate.latent(density=0.5, shift=2, noise=1.0, seed=10_013)
     assert shd(truth, truth.sample(2500, seed=1_010_013).experiment()) == 0
+
+
+def test_the_noise_of_many_latents_makes_no_hidden_one_and_is_not_reread_in_vain(work):
+    shape = {"n_latents": 60, "n_features": 150, "density": 1 / 30, "guides": 1, "n_inert": 0}
+    truth = ub.simulate.latent("screen", seed=0, **shape)
+    assert len(ub.fit_latent(truth.sample_moments(1000, 1, n_control=8000)).nodes) == 60
+    assert sum(edges > 150 for edges in work["edges"]) <= 12

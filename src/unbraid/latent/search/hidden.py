@@ -10,6 +10,8 @@ from unbraid.latent.directions import changes, pooled, shrunk
 from unbraid.latent.likelihood.objective import Problem, geometry
 from unbraid.latent.likelihood.optimum import Optimum, link_charge, optimise
 from unbraid.latent.search.links import select_links
+from unbraid.latent.search.refine import calibrated
+from unbraid.latent.start.active import Active
 from unbraid.numerics.moments import joined
 
 VISIBLE = 0.1  # a smaller effect, in the child's noise, is within the misfit of any real data
@@ -35,7 +37,7 @@ def next_hidden(problem: Problem, fit: Optimum, misfit_share: float) -> tuple[Fl
     return unit(np.where(others, 0, parent[best]) @ state.whitening), bool(worth)
 
 
-def is_supported(problem: Problem, fit: Optimum, misfit_share: float) -> bool:
+def is_supported(active: Active, problem: Problem, fit: Optimum, misfit_share: float) -> bool:
     """Whether the last node visibly drives another, and pays for its direction."""
     state = fit.state
     if np.abs(geometry(problem, state).coupling[:, -1]).max() < VISIBLE:
@@ -51,7 +53,8 @@ def is_supported(problem: Problem, fit: Optimum, misfit_share: float) -> bool:
         resting_overlap=state.resting_overlap[:-1, :-1],
         reliability=state.reliability[:-1],
     )
-    without = select_links(fewer, optimise(fewer, others))
+    # The last node has taken some of the others' noise, which they need back.
+    without = calibrated(active, fewer, select_links(fewer, optimise(fewer, others)))[1]
     return bool(fit.criterion < without.criterion - price)
 
 

@@ -32,12 +32,12 @@ def searched(
     if noise is not None:
         fit = optimise(problem, with_noise(problem, fit, noise))
     if too_faint(problem).all():
-        return _calibrated(active, problem, fit)
+        return calibrated(active, problem, fit)
     problem, fit = _reweighed(active, problem, select_links(problem, fit), members, 1)
     if noise is None and fit.state.overlapping.any():
         # An edge that points the wrong way shows as an overlap, which would pass for noise.
         fit = reorder(problem, fit)[0]
-    return _calibrated(active, problem, fit)
+    return calibrated(active, problem, fit)
 
 
 def finished(
@@ -50,7 +50,7 @@ def finished(
     problem, fit = _reweighed(active, problem, fit, members, ROUNDS)
     moved, doubtful = reorder(problem, fit)
     if (moved.state.edges != fit.state.edges).any():
-        problem, again = _calibrated(active, problem, moved)
+        problem, again = calibrated(active, problem, moved)
         if again is not moved:
             moved, doubtful = reorder(problem, again)
     return problem, _converged(problem, moved), doubtful
@@ -69,9 +69,9 @@ def _reweighed(
     return problem, fit
 
 
-def _calibrated(active: Active, problem: Problem, fit: Optimum) -> tuple[Problem, Optimum]:
+def calibrated(active: Active, problem: Problem, fit: Optimum) -> tuple[Problem, Optimum]:
     """Noise and cuts are read from a fit, which they move in turn."""
-    rough = True
+    rough, rereading = True, not problem.soft
     for left in reversed(range(ROUNDS)):
         before, rough = fit.state, rough and left > 0
         noise = active.noise_model.covariance(problem, before, rough=rough)
@@ -87,8 +87,9 @@ def _calibrated(active: Active, problem: Problem, fit: Optimum) -> tuple[Problem
             problem = replace(problem, cuts=cuts)
             # Overlaps are chosen again for the edges' sake.
             fit = select_links(problem, optimise(problem, state), overlaps=bool(state.edges.any()))
-            if not problem.soft and fit.state.reliability.min() < NOISY:
-                fit = reread(problem, fit)
+            if rereading and fit.state.reliability.min() < NOISY:
+                again = reread(problem, fit)
+                fit, rereading = again, again is not fit
         elif rough and active.noise_model.features is not None:
             rough = False
         else:

@@ -54,7 +54,7 @@ def find_structure(active: Active, *, interventions: str, n_latents: int | None)
         d = problem.n_nodes
         known = np.vstack([fit.state.whitening[d - len(hidden) : d], direction])
         trial = _fit_groups(active, groups, polar(known), interventions, n_latents)
-        if trial[0].n_nodes <= d or not is_supported(trial[0], trial[1], misfit_share):
+        if trial[0].n_nodes <= d or not is_supported(active, trial[0], trial[1], misfit_share):
             break
         hidden, (problem, fit, members) = known, trial
     # Now that all the nodes are known, contexts may change theirs.

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtri
 
-from unbraid.base.arrays import Floats, Ints
+from unbraid.base.arrays import Floats, Ints, groups
 from unbraid.measure.measurement import Measurement
 from unbraid.measure.rates import fit_rates
 from unbraid.measure.regression import Regression
 from unbraid.measure.terms import Layout, scatters_by, sums_by
 from unbraid.numerics.factors import factor_analysis, identifiable_factors
 from unbraid.rows.design import RowDesign
-from unbraid.rows.rows import Piece, groups
+from unbraid.rows.rows import Piece
 
 DIRECTIONS = 40
 SPANNED = 1e-9  # share of the largest eigenvalue below which a direction is rounding

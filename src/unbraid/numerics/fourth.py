@@ -8,7 +8,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from unbraid.base.arrays import Floats, Ints, runs
+from unbraid.base.arrays import Floats, Ints, groups, runs
 
 # Sums a function of blocks over all rows, in one pass.
 Summarize = Callable[[Callable[[Floats, Ints], tuple[Floats, ...]]], tuple[Floats, ...]]
@@ -29,8 +29,7 @@ def form_sums(summarize: Summarize, forms: Forms, n_contexts: int) -> tuple[Floa
 
 def by_context(rows: Floats, contexts: Ints) -> Iterator[tuple[int, Floats]]:
     """Each context that a block has, with its rows."""
-    labels, starts = np.unique(contexts, return_index=True)
-    return zip(labels.tolist(), np.split(rows, starts[1:]), strict=False)
+    return ((k, rows[at]) for k, at in groups(contexts))
 
 
 def product_scatter(rows: Floats) -> Floats:

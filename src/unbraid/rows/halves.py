@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from unbraid.base.arrays import Bools, Ints
+from unbraid.base.arrays import Bools, Ints, groups
 from unbraid.rows import passes
 from unbraid.rows.design import Design
-from unbraid.rows.rows import ChosenRows, groups
+from unbraid.rows.rows import ChosenRows
 from unbraid.sources.source import Block, Tags
 
 RUN = 4096  # a context's rows are halved this many at a time, so that no list of all is kept
@@ -57,7 +57,7 @@ def _draw(
         contexts = _strata(design, block)
         codes, names = block.tags["context"]
         codes, used = codes.copy(), np.flatnonzero(contexts >= 0)
-        for context, at in groups(contexts[used]) if len(used) else ():
+        for context, at in groups(contexts[used]):
             rows, start = used[at], seen[context]
             seen[context] += len(rows)
             runs = range(start // RUN, (seen[context] - 1) // RUN + 1)

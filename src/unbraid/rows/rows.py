@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from unbraid.base.arrays import Bools, Ints
+from unbraid.base.arrays import Bools
 from unbraid.rows import passes
 from unbraid.rows.design import Design, RowDesign
 from unbraid.sources.source import Block, Matrix, Source, Tags, row_run
@@ -67,12 +66,3 @@ def _unlabelled(design: Design, picked: Callable[[Piece], Bools], block: Block) 
 def _apply(design: Design, function: Callable[[Piece], Any], block: Block) -> Any:
     piece = piece_of(design, block)
     return None if piece is None else function(piece)
-
-
-def groups(contexts: Ints) -> Iterator[tuple[int, slice | Ints]]:
-    """Each context that is present, with its rows: a slice if `contexts` is ascending."""
-    order = None if (np.diff(contexts) >= 0).all() else np.argsort(contexts, kind="stable")
-    ascending = contexts if order is None else contexts[order]
-    bounds = [0, *(np.flatnonzero(np.diff(ascending)) + 1).tolist(), len(contexts)]
-    for start, stop in pairwise(bounds):
-        yield int(ascending[start]), slice(start, stop) if order is None else order[start:stop]

@@ -15,7 +15,6 @@ function element(tag, properties = {}, ...children) {
 }
 
 const folded = (text) => text.trim().normalize("NFKC").toLowerCase();
-const capital = (text) => text[0].toUpperCase() + text.slice(1);
 const counted = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 const address = (kind, name) => `#${kind}/${encodeURIComponent(name)}`;
 

@@ -167,7 +167,7 @@ def test_deep_counts_are_counts_and_an_instruments_integers_are_not():
     assert normalize(rng.poisson(depth * rng.lognormal(4, 1, 40))) == "counts"
     assert normalize(sparse.csr_array(rng.poisson(depth * np.full(40, 80)))) == "counts"
     assert normalize(rng.poisson(np.ones_like(depth) * rng.lognormal(5, 1, 40))) == "counts"
-    few = rng.poisson(depth * np.full(6, 3000))
+    few = rng.poisson(depth * np.full(4, 3000))
     assert normalize(few) == "none"
     assert normalize(few, depth=few.sum(axis=1) * 9) == "counts"
     assert normalize(rng.normal(2000, 100, (400, 64)).round()) == "none"

@@ -16,6 +16,7 @@ from unbraid.rows import passes, selection
 from unbraid.rows.design import Plan, design_of
 from unbraid.rows.guards import completed, guarded
 from unbraid.rows.labels import LEFT_OUT, NOT_FINITE, matching
+from unbraid.rows.panel import varies_as_counts
 from unbraid.rows.rows import ChosenRows
 from unbraid.rows.selection import Selection, Wanted, left_out, named_columns
 from unbraid.rows.survey import Columns, merge_surveys, survey_block
@@ -43,7 +44,7 @@ class Intake(NamedTuple):
 
 
 def take_in(source: Source, choices: Choices, client: Any) -> Intake:
-    """One pass."""
+    """One pass, and another if a few columns of whole numbers may be a panel of genes."""
     available, chosen, omissions = _candidates(source, choices)
     if chosen is not None or choices.n_variable:
         size = int(available.sum()) if chosen is None else len(chosen)
@@ -91,8 +92,9 @@ def _surveyed(
         needed: Ints = np.flatnonzero(available & ~excluded) if usable is None else usable
         finite = np.isfinite(facts.low) & np.isfinite(facts.high)
         if finite[needed].all():
+            is_panel = partial(varies_as_counts, ChosenRows(safe, design, client))
             selected, notes = selection.select(
-                source, facts, available & ~excluded, usable, choices.normalize
+                source, facts, available & ~excluded, usable, choices.normalize, is_panel
             )
             if finite[needed := selected.inputs].all():
                 # A file may change between passes, so it stays guarded.

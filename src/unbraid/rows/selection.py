@@ -73,7 +73,12 @@ def named_columns(patterns: Sequence[str], source: Source) -> Bools:
 
 
 def select(
-    source: Source, facts: Columns, available: Bools, wanted: Ints | None, normalize: str
+    source: Source,
+    facts: Columns,
+    available: Bools,
+    wanted: Ints | None,
+    normalize: str,
+    is_panel: counts.PanelTest,
 ) -> tuple[Selection, list[Omission]]:
     """The `available` or `wanted` columns that vary, less any that are plainly metadata."""
     names = np.array(source.columns, dtype=object)
@@ -81,7 +86,7 @@ def select(
     counting = available & (facts.steps >= COUNTING_SHARE * max(facts.rows, COUNTING_ROWS))
     counting &= True if chosen is None else ~chosen
     available = available & ~counting
-    how, metadata = counts.choose(normalize, facts, source.columns, available, chosen)
+    how, metadata = counts.choose(normalize, facts, source.columns, available, chosen, is_panel)
     if how == "counts":
         unchosen = available if chosen is None else available & ~chosen
         metadata = metadata | unchosen & counts.totals(source.columns)

@@ -165,6 +165,19 @@ def test_a_counter_does_not_stand_in_for_ids_that_one_table_lacks(study, tables,
         study.analyze(genes.drop(columns="patient_id"), outcomes)
 
 
+def test_a_counter_with_rows_removed_does_not_win_over_ids(study, tables):
+    genes, outcomes = counted_apart(tables, "ID")
+    genes, outcomes = genes.drop([0, 5]), outcomes.drop([7])
+    with pytest.raises(ub.InputError, match=r"'ID'.*one way.*'case'.*another"):
+        study.analyze(genes, outcomes.rename(columns={"patient_id": "case"}))
+    genes, outcomes = (
+        table.assign(MRN=500 + table["patient_id"].str[2:].astype(int)).drop(columns="patient_id")
+        for table in (genes, outcomes)
+    )
+    with pytest.raises(ub.InputError, match=r"'ID'.*one way.*'MRN'.*another"):
+        study.analyze(genes, outcomes)
+
+
 def test_ids_that_pair_the_rows_in_two_ways_are_refused(study, tables, clean):
     genes, outcomes = (
         t.assign(sample="S" + t["sample"].astype(str)) for t in counted_apart(tables, "sample")

@@ -156,6 +156,11 @@ def _is_rival(other: Join, first: Join, joins: list[Join]) -> bool:
     """Whether a join that contradicts the most trusted one is good enough to put it in doubt."""
     if first.trust == _Trust.NAMED or 2 * other.shared < first.shared:
         return False
+    # A counter with rows since removed no longer counts, but it still rises in both tables.
+    if _rises(first.samples) and _rises(first.outcomes) and not _names_patient(first):
+        worded = not other.samples.dropna().str.isdecimal().all()
+        if worded or other.trust == _Trust.NUMBERS:
+            return True
     if other.trust != _Trust.SAME_VALUES or first.trust != _Trust.SAME_HEADING:
         return other.trust == first.trust
     # Numbers of samples may overlap numbers of patients, where each has its own counterpart.
@@ -196,6 +201,10 @@ def _keys(column: pd.Series) -> pd.Series:
 
 def _counts(keys: pd.Series) -> bool:
     return any(keys.tolist() == [str(start + i) for i in range(len(keys))] for start in (0, 1))
+
+
+def _rises(keys: pd.Series) -> bool:
+    return bool(pd.to_numeric(keys, errors="coerce").is_monotonic_increasing and keys.is_unique)
 
 
 def _is_row_numbers(column: pd.Series) -> bool:

@@ -45,6 +45,10 @@ NAME_FILES = {
     "numbers without a heading": lambda names: pd.Series(names).to_csv(header=False),
     "R": lambda names: pd.Series(names, 1 + np.arange(len(names)), name="x").to_csv(quoting=1),
     "R, a field short": lambda names: pd.Series(names, name="x").to_csv(index_label=False),
+    "filtered": lambda names: pd.Series(names, 2 * np.arange(len(names))).to_csv(),
+    "sorted": lambda names: pd.Series(names, np.arange(len(names))[::-1], name="id").to_csv(
+        index_label="index"
+    ),
     "headed": lambda names: pd.Series(names, name="Cell IDs").to_csv(index=False),
 }
 
@@ -54,6 +58,14 @@ def test_a_row_number_is_never_a_name(way, tmp_path):
     cells, genes = NAME_FILES[way](FRAME.index), NAME_FILES[way](GENES.columns)
     market(tmp_path, ("s_cellnames.csv", cells), ("s_genenames.csv", genes), "s.mtx.txt")
     check(tmp_path, labels=SORTED)
+
+
+@pytest.mark.parametrize("mark", [" ", ";", ","])
+def test_row_numbers_before_another_delimiter_are_refused(mark, tmp_path):
+    genes = pd.Series(GENES.columns, name="x").to_csv(sep=mark, index_label=False, quoting=2)
+    market(tmp_path, ("barcodes.txt", "\n".join(FRAME.index)), ("genes.txt", genes))
+    with pytest.raises(ub.InputError, match=r"genes.txt starts each line with a row number"):
+        ub.read(tmp_path, context="label", labels=SORTED)
 
 
 @pytest.mark.parametrize(
@@ -119,6 +131,9 @@ def test_every_genome_is_read(tmp_path):
         ("Feature Types", ["GEX"], "Custom"),
         ("feature_type", ["protein_coding", "lncRNA"], "sgRNA"),
         ("modality", ["rna"], "ADT"),
+        ("feature_types-0", ["Gene Expression", None], "CRISPR Guide Capture"),
+        ("kind", ["Gene Expression"], "Antibody Capture"),
+        ("gene_type", ["protein_coding", "RNA"], "gRNA"),
     ],
 )
 def test_features_of_another_type_are_no_genes(heading, genes, others):
@@ -166,6 +181,11 @@ def test_the_newest_layout_and_unused_columns_of_any_type(tmp_path):
     check(tmp_path / "new.zarr", labels=SORTED)
     check(shutil.make_archive(tmp_path / "flat", "zip", tmp_path / "new.zarr"))
     check(shutil.make_archive(tmp_path / "nested", "zip", tmp_path, "new.zarr"))
+
+
+def test_a_zipped_folder_of_zarr_that_is_stored_by_column(tmp_path):
+    annotated(FRAME, sparse.csc_matrix).write_zarr(tmp_path / "cells.zarr")
+    check(shutil.make_archive(tmp_path / "nested", "zip", tmp_path, "cells.zarr"))
 
 
 @pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_matrix])

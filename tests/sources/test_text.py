@@ -95,6 +95,16 @@ def test_points_beside_bare_numbers_mark_thousands(tmp_path):
         assert_moments(read(tmp_path, content), decimals)
 
 
+def test_commas_beside_bare_numbers_are_in_doubt_even_among_semicolons(tmp_path):
+    values = np.random.default_rng(0).integers(500, 3000, (len(FRAME), 2))
+    frame = pd.DataFrame(values, columns=["a", "b"]).join(FRAME["label"])
+    grouped = frame.assign(**{k: [f"{v:,}" for v in frame[k]] for k in "ab"})
+    content = grouped.to_csv(sep=";", index=False)
+    with pytest.raises(ub.InputError, match=r"comma in '\d,\d+' could mark decimals or thous"):
+        read(tmp_path, content)
+    assert_moments(read(tmp_path, content, decimal="."), frame)
+
+
 def test_what_is_no_text_is_not_blamed_on_the_encoding(tmp_path):
     archive, array = io.BytesIO(), io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w:gz") as tar:

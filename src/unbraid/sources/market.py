@@ -21,6 +21,7 @@ CELL_FILES = (r"(barcode|cell|cell_?name|obs|obs_name)s?", r"meta_?data")
 GENE_FILES = (r"(feature|gene|gene_?name|var|var_name)s?",)
 _WORD = r"barcode|bc|cell|obs|sample|well|gene|feature|var|symbol|ensembl|name|id|index|row|col"
 HEADING = re.compile(rf"|0|x|v1|unnamed: 0|([\W_]?({_WORD})s?)+", re.IGNORECASE)
+INDEX_HEADING = re.compile(r"|index|unnamed: 0|x|\.\.\.1", re.IGNORECASE)  # by pandas and R
 SYMBOLS = re.compile(r"(gene|feature)?.?(short.)?(name|symbol)s?", re.IGNORECASE)
 CHUNK_ENTRIES = 1_000_000
 
@@ -80,13 +81,27 @@ def _names(file: Location, request: Request) -> pd.DataFrame:
         raise InputError(f"{file.origin} is empty. List a name on each line.")
     table = pd.DataFrame(rows or [first]).fillna("")
     first = [""] * (table.shape[1] - len(first)) + first[: table.shape[1]]  # as R heads row names
+    if len(rows) > 1 and _counts_up(table[0].str.extract(r"^(\d+)[ \t,;]+\S")[0].fillna("")):
+        raise InputError(
+            f"{file.origin} starts each line with a row number, as in {table[0][0]!r}. Write the "
+            "names alone, or in a .csv with commas or a .tsv with tabs."
+        )
     counting = [j for j in table if len(rows) > 1 and _counts_up(table[j])]
+    counting += [0] * _is_old_index(table, first[0])
     kept = [j for j in range(table.shape[1]) if j not in counting] or [0]
     # A list that is nothing but numbers starts with 0, which is also pandas' heading.
     numbered = kept[0] in counting and _counts_up(pd.Series([first[0], table[0][0]]))
     if rows and not numbered and (not first[0] or HEADING.fullmatch(first[kept[0]].strip())):
         return table[kept].set_axis([first[j].strip() for j in kept], axis=1)
     return pd.DataFrame([first, *rows]).fillna("")[kept].set_axis(range(len(kept)), axis=1)
+
+
+def _is_old_index(table: pd.DataFrame, heading: str) -> bool:
+    """Whether the names follow row numbers that filtering or sorting has left out of step."""
+    if table.shape[1] < 2 or not INDEX_HEADING.fullmatch(heading.strip()):
+        return False
+    names = table[1][~table[1].str.fullmatch(r"[-+.\deE]*")]
+    return bool(table[0].str.isdecimal().all() and 2 * names.nunique() > len(table))
 
 
 def _counts_up(column: "pd.Series[str]") -> bool:

@@ -33,6 +33,9 @@ MIN_SPARSE_BLOCKS = 8  # so that a sparse matrix is not dense all at once, unles
 MIN_PARTS = 16  # to keep several workers busy
 MAX_BLOCKS_IN_A_PART = 32  # to lose little with a worker
 TYPE_COLUMN = re.compile(r"(feature[ _.]?)?types?|modality|assay", re.IGNORECASE)
+# Other columns of types may hold biotypes or gaps, so they set apart only the kinds in OTHER_TYPE.
+CLASS_COLUMN = re.compile(r"(feature|library|gene|bio)[ _.]?(type|class)", re.IGNORECASE)
+CELL_RANGER_GENES = "Gene Expression"  # marks a column of types, whatever its heading
 GENE_TYPE = re.compile(r"gene[ _]?expression|gex|rna", re.IGNORECASE)
 GUIDE_TYPE = re.compile(r"crispr|guide|(?<![a-z])s?grna|gdo", re.IGNORECASE)
 OTHER_TYPE = re.compile(
@@ -178,11 +181,13 @@ def _listed_names(request: Request, width: int) -> tuple[str, ...] | None:
 
 def _auxiliary(var: pd.DataFrame) -> dict[int, str]:
     """The features that a column of types sets apart from the genes, and their types."""
-    for heading in var.columns:
-        if TYPE_COLUMN.fullmatch(text(heading)):
-            kinds = [text(kind) for kind in var[heading]]
-            genes = set(filter(GENE_TYPE.fullmatch, set(kinds)))
-            # CELLxGENE's column of this name holds biotypes, such as lncRNA, which are all genes.
+    for heading, values in var.items():
+        worded = values.dtype.kind not in "biuf" and CELL_RANGER_GENES in map(str, values.tolist())
+        typed = TYPE_COLUMN.fullmatch(text(heading))
+        if typed or worded or CLASS_COLUMN.search(text(heading)):
+            kinds = [text(kind) for kind in values]
+            genes = set(filter(GENE_TYPE.fullmatch, set(kinds))) if typed else set()
+            # CELLxGENE's `feature_type` holds biotypes, such as lncRNA, which are all genes.
             genes = genes or {kind for kind in set(kinds) if not OTHER_TYPE.search(kind)}
             others = {i: kind for i, kind in enumerate(kinds) if kind not in genes}
             if 0 < len(others) < len(kinds):
@@ -223,7 +228,8 @@ def _disk_spans(matrix: DiskMatrix) -> Spans:
         stored = None if layout is None else _stored_entries(dataset)
         if layout == "csc":
             if (stored or 0) <= 2 * BLOCK_VALUES:  # no more than regrouping would hold
-                return _spans(_checked_entries(dataset[:, :]))
+                # On `[:, :]` anndata reopens Zarr at the root, where an archive may have no store.
+                return _spans(_checked_entries(dataset[:, 0:width]))
             return _spans(regroup(_column_entries(dataset), (rows, width), stored or 0))
     step = _block_rows((rows, width), stored)
     size = step * min(max(rows // (step * MIN_PARTS), 1), MAX_BLOCKS_IN_A_PART)

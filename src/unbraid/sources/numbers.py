@@ -105,13 +105,22 @@ class TextCells(NamedTuple):
             doubtful := commas if len(commas) else plain.filter(self._doubtful_points(plain, marks))
         ):
             return None
-        if marks.delimiter != ";":
+        if marks.delimiter != ";" or self._padded_commas(plain):
             raise InputError(
                 f"In {origin}, the {'comma' if len(commas) else 'point'} in "
                 f"{doubtful[0].as_py()!r} could mark decimals or thousands. "
                 "Say which mark is for decimals with `decimal`: ',' or '.'."
             )
         return ","
+
+    def _padded_commas(self, plain: Any) -> bool:
+        """Whether a column has 1,230 beside 567. What wrote 567 for 567,000 would write 1,23."""
+        padded = self._table(_matches(plain, r"^[+-]?[1-9]\d{0,2},\d\d0$")).any(axis=0)
+        return bool((padded & self._has_bare(plain)).any())
+
+    def _has_bare(self, strings: Any) -> Bools:
+        """For each column, whether it has a whole number under 1,000."""
+        return np.asarray(self._table(_matches(strings, r"^[+-]?[1-9]\d{0,2}$")).any(axis=0))
 
     def _doubtful_points(self, strings: Any, marks: Marks) -> Bools:
         """Cells such as 1.234 in a column with 567 too, if no point plainly marks decimals.
@@ -122,7 +131,7 @@ class TextCells(NamedTuple):
             return np.zeros(len(strings), dtype=bool)
         pointed = pc.match_substring(strings, ".").to_numpy(zero_copy_only=False)
         grouped = _matches(strings, r"^[+-]?[1-9]\d{0,2}\.\d{3}$")
-        bare = self._table(_matches(strings, r"^[+-]?[1-9]\d{0,2}$")).any(axis=0)
+        bare = self._has_bare(strings)
         return np.asarray(grouped & np.repeat(bare, self.shape[0]) & (pointed == grouped).all())
 
     def first_words(self, stray: Bools | None) -> dict[int, tuple[int, str]]:

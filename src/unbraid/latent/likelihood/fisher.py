@@ -20,7 +20,7 @@ class Fisher:
 
     target: Ints  # (M,)
     own: Floats  # (M, r) the target's axis
-    coupling: Floats  # (M, r) K
+    coupling: Floats  # (M, r) L
     readouts: Floats  # (M, r) b
     rows: Floats  # (M,)
     precision: Floats  # (M,) of b' u

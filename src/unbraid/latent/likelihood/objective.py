@@ -2,14 +2,14 @@
 
 `u = V x + offset` is standard normal in the control. Node `t` has a unit direction `q_t`, along
 which its own noise term moves `u`. A context that hits `t` leaves everything orthogonal to `q_t`
-alone, and gives `b' u` a new mean and variance, where `b = q_t + c_k (sum_j K_tj q_j, less its
-part along q_t)`, `c_k` is the context's cut and `K` holds the total effects on `t`. With that mean
+alone, and gives `b' u` a new mean and variance, where `b = q_t + c_k (sum_j L_tj q_j, less its
+part along q_t)`, `c_k` is the context's cut and `L` holds the total effects on `t`. With that mean
 and variance profiled out, the objective is
 
     -N log|det V| + 1/2 sum |u|^2 + 1/2 sum_k n_k (log Var_k(b' u) - E_k (q_t' u)^2)
 
 Without measurement noise the directions are the first axes and `V` is the paper's `B_0 H`. Noise
-makes them overlap, and scales `K` by the nodes' reliabilities.
+makes them overlap, and scales `L` by the nodes' reliabilities.
 """
 
 from dataclasses import dataclass
@@ -71,7 +71,7 @@ class State:
 
     whitening: Floats  # (r, r) V
     offset: Floats  # (r,)
-    weights: Floats  # (M, d) a mechanism's direct effects; if soft, its row of K before scaling
+    weights: Floats  # (M, d) a mechanism's direct effects; if soft, its row of L before scaling
     edges: Bools  # (M, d) the free weights
     overlap: Floats  # (d, d) symmetric with a unit diagonal; its rows point along the q_t
     overlapping: Bools  # (d, d) the free entries above its diagonal
@@ -93,9 +93,9 @@ class Geometry:
     # A weight moves the total effects by an outer product of one row of each of these.
     reach: Floats  # (M, M)
     sources: Floats  # (d, d)
-    scale: Floats  # (M, d) turns total effects into K
-    coupling: Floats  # (M, d) K
-    pull: Floats  # (M, d) rows sum_j K_tj q_j
+    scale: Floats  # (M, d) turns total effects into L
+    coupling: Floats  # (M, d) L
+    pull: Floats  # (M, d) rows sum_j L_tj q_j
     readouts: Floats  # (M, d) rows b, for a whole cut
 
     def context_readouts(self, problem: Problem) -> Floats:

@@ -69,7 +69,7 @@ def too_faint(problem: Problem) -> Bools:
     return worth < np.minimum(link_charge(problem), given / 2)
 
 
-def ancestry(problem: Problem, edges: Bools) -> Bools:
+def ancestors_of(problem: Problem, edges: Bools) -> Bools:
     """(d, d): whether the column is an ancestor of the row."""
     graph = np.zeros((problem.n_nodes, problem.n_nodes), bool)
     np.logical_or.at(graph, problem.target, edges)

@@ -10,7 +10,7 @@ from unbraid.base.arrays import Bools, Floats
 # An energy that is updated by subtraction is known only to this share of its first value.
 CANCELLATION = 1e-12
 SQUARINGS = 3  # the bound is then within 1% unless two eigenvalues nearly tie
-SINGLE_PRECISION = 1e-5  # covers the rounding of that bound, which runs in float32
+BOUND_ROUNDING = 1e-5  # covers the rounding of that bound, which runs in float32
 SHRINK = 0.8  # the matrices are stored anew once the subspace is this share of their size
 TINY = float(np.finfo(float).tiny)
 
@@ -118,10 +118,10 @@ def _probe_bounds(probes: Floats, images: Floats, energy: Floats) -> Floats:
 def _top_bound(matrix: Floats) -> float:
     """An upper bound on the top squared eigenvalue: a Schatten norm, by repeated squaring."""
     norm = float(np.vdot(matrix, matrix)) ** 0.5
-    if norm < SINGLE_PRECISION:
-        return (norm + SINGLE_PRECISION) ** 2
+    if norm < BOUND_ROUNDING:
+        return (norm + BOUND_ROUNDING) ** 2
     power = matrix / norm  # its top eigenvalue is at least 1 / sqrt(m), so cannot underflow
     for _ in range(SQUARINGS):
         power = power @ power
     top = norm * float(np.vdot(power, power)) ** (0.5 ** (SQUARINGS + 1))
-    return (top + SINGLE_PRECISION) ** 2
+    return (top + BOUND_ROUNDING) ** 2

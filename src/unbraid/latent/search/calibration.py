@@ -6,7 +6,7 @@ from unbraid.base.arrays import Floats
 from unbraid.latent.algebra import TINY, applied, dots
 from unbraid.latent.directions import best_cuts
 from unbraid.latent.likelihood.objective import Problem, geometry
-from unbraid.latent.likelihood.optimum import Optimum, ancestry
+from unbraid.latent.likelihood.optimum import Optimum, ancestors_of
 from unbraid.latent.start.active import Active
 from unbraid.numerics.misfit import misfit_size
 
@@ -23,7 +23,7 @@ def context_misfits(active: Active, problem: Problem, fit: Optimum, members: lis
     cross = applied(problem.contexts.covariances, b) @ state.whitening.T
     cross[:, :d] -= fit.at.variances[:, None] * shape.directions[node]
     unrelated = np.ones(cross.shape, bool)
-    unrelated[:, :d] = ~(ancestry(problem, state.edges) | np.eye(d, dtype=bool))[node]
+    unrelated[:, :d] = ~(ancestors_of(problem, state.edges) | np.eye(d, dtype=bool))[node]
     counts, entries = active.contexts.counts[members], unrelated.sum(axis=1)
     squares = dots(cross * unrelated, cross) / fit.at.variances
     sampling, effects = active.noise[members] / counts, active.each.gains[members] / counts

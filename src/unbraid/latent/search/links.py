@@ -19,7 +19,7 @@ from unbraid.latent.likelihood.information import Links
 from unbraid.latent.likelihood.objective import Problem, State, geometry
 from unbraid.latent.likelihood.optimum import (
     Optimum,
-    ancestry,
+    ancestors_of,
     edge_charges,
     information_on,
     link_charge,
@@ -153,7 +153,7 @@ def _rough_scores(problem: Problem, fit: Optimum) -> tuple[Floats, Floats]:
     state, d = fit.state, problem.n_nodes
     information, turning = rough_information(fisher(problem, state, fit.at), state.edges)
     closed = (
-        state.edges | (ancestry(problem, state.edges).T | np.eye(d, dtype=bool))[problem.target]
+        state.edges | (ancestors_of(problem, state.edges).T | np.eye(d, dtype=bool))[problem.target]
     )
     closed[too_faint(problem)] = True
     open_pairs = overlappable(problem, fit) & ~state.overlapping
@@ -175,7 +175,7 @@ def _with_obvious(
 ) -> State:
     """Free each mechanism's best edge and the best overlaps, where even a rough score pays."""
     edges, bar = state.edges.copy(), link_charge(problem)
-    above = ancestry(problem, edges) | np.eye(problem.n_nodes, dtype=bool)
+    above = ancestors_of(problem, edges) | np.eye(problem.n_nodes, dtype=bool)
     for row in np.argsort(-edge_scores.max(axis=1)):
         child, parent = problem.target[row], edge_scores[row].argmax()
         if edge_scores[row, parent] > bar and not above[parent, child]:

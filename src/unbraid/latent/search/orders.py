@@ -8,13 +8,13 @@ from unbraid.base.arrays import Bools
 from unbraid.latent.algebra import dots
 from unbraid.latent.directions import LEAST_PRIOR
 from unbraid.latent.likelihood.objective import Problem, State, evaluate, geometry
-from unbraid.latent.likelihood.optimum import Optimum, ancestry, link_charge, optimise
+from unbraid.latent.likelihood.optimum import Optimum, ancestors_of, link_charge, optimise
 from unbraid.latent.search.links import select_links, shortlist
 
 ANGLES = np.linspace(-np.pi / 2, np.pi / 2, 360, endpoint=False)
 HOPELESS = 1.5  # charges that a reversal may lose on its own plane, since sparsity may repay them
 PINNED = 3.0  # times an edge's evidence: mean shifts this strong keep its plane from turning
-CLEAR = 4.0  # of the criterion: a reversal that loses less leaves the direction in doubt
+DECISIVE = 4.0  # of the criterion: a reversal that loses less leaves the direction in doubt
 SAME = 0.1  # of the criterion: the precision of a fit
 WEAKLY_HELD = 30  # charges of evidence for a node's parents
 MOST_PROMOTED = 30  # nodes; a promotion frees an edge to each, and a trial for each would take d^5
@@ -33,7 +33,7 @@ def reorder(problem: Problem, fit: Optimum) -> tuple[Optimum, Bools]:
         for child, parent in np.argwhere(_movable(problem, fit) & np.isinf(margins)).tolist():
             if fit is not before and not _movable(problem, fit)[child, parent]:
                 continue
-            margins[child, parent] = CLEAR
+            margins[child, parent] = DECISIVE
             if (start := _moved(problem, fit.state, child, parent)) is None:
                 continue
             trial = select_links(
@@ -43,11 +43,11 @@ def reorder(problem: Problem, fit: Optimum) -> tuple[Optimum, Bools]:
             if margin < -SAME:
                 fit = trial
                 margins[[child, parent]] = margins[:, [child, parent]] = np.inf
-            if ancestry(problem, trial.state.edges)[parent, child]:
+            if ancestors_of(problem, trial.state.edges)[parent, child]:
                 margins[child, parent] = margins[parent, child] = abs(margin)
         if fit is before:
             break
-    return fit if fit is first else select_links(problem, fit), margins < CLEAR
+    return fit if fit is first else select_links(problem, fit), margins < DECISIVE
 
 
 def _movable(problem: Problem, fit: Optimum) -> Bools:
@@ -56,7 +56,7 @@ def _movable(problem: Problem, fit: Optimum) -> Bools:
     The diagonal marks nodes that are held down so weakly that they might belong first.
     """
     state, d, charge = fit.state, problem.n_nodes, link_charge(problem)
-    above = ancestry(problem, state.edges)
+    above = ancestors_of(problem, state.edges)
     movable = above & (above.astype(float) @ above == 0) & np.isin(np.arange(d), problem.target)
     node = problem.target[problem.mechanism]
     evidence = np.zeros((d, d))
@@ -78,7 +78,7 @@ def _moved(problem: Problem, state: State, child: int, parent: int) -> State | N
             problem.target == parent
         ].any(axis=0)
         generous = shared.any() or problem.n_nodes <= MOST_PROMOTED
-        hopeless = loss > (HOPELESS * link_charge(problem) if generous else CLEAR)
+        hopeless = loss > (HOPELESS * link_charge(problem) if generous else DECISIVE)
         return None if hopeless else _reversed(problem, state, child, parent, angle)
     edges = state.edges.copy()
     edges[:, child] = True
@@ -88,7 +88,7 @@ def _moved(problem: Problem, state: State, child: int, parent: int) -> State | N
 
 def _plane_loss(problem: Problem, state: State, child: int, parent: int) -> tuple[float, float]:
     """The deviance lost by putting `child` first, if only their plane turns, and the best angle."""
-    above = ancestry(problem, state.edges)[child] & (np.arange(problem.n_nodes) != parent)
+    above = ancestors_of(problem, state.edges)[child] & (np.arange(problem.n_nodes) != parent)
     axes = [child, parent, *np.flatnonzero(above)]
     turned = {
         child: np.stack([np.cos(ANGLES), np.sin(ANGLES)], axis=1),

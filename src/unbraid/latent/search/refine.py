@@ -7,7 +7,7 @@ import numpy as np
 from unbraid.base.arrays import Bools
 from unbraid.latent.likelihood.noise import with_noise
 from unbraid.latent.likelihood.objective import Problem
-from unbraid.latent.likelihood.optimum import Optimum, ancestry, optimise, too_faint
+from unbraid.latent.likelihood.optimum import Optimum, ancestors_of, optimise, too_faint
 from unbraid.latent.search.calibration import context_cuts, context_misfits
 from unbraid.latent.search.links import select_links
 from unbraid.latent.search.orders import reorder, reread
@@ -101,7 +101,7 @@ def _converged(problem: Problem, fit: Optimum) -> Optimum:
     """Soft interventions identify only ancestry, so for them every ancestor gets a weight."""
     state = fit.state
     if problem.soft:
-        state = replace(state, edges=ancestry(problem, state.edges)[problem.target])
+        state = replace(state, edges=ancestors_of(problem, state.edges)[problem.target])
     fit = optimise(
         problem,
         state,

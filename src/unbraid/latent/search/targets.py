@@ -7,7 +7,7 @@ import numpy as np
 from unbraid.base.arrays import Bools, Floats
 from unbraid.latent.algebra import TINY, critical, dots, unit
 from unbraid.latent.likelihood.objective import Problem, geometry
-from unbraid.latent.likelihood.optimum import Optimum, ancestry
+from unbraid.latent.likelihood.optimum import Optimum, ancestors_of
 from unbraid.latent.start.active import Active
 
 # Share of the first target's evidence that another needs. Real contexts stray by less than this.
@@ -26,7 +26,7 @@ def find_targets(
     shape = geometry(problem, state)
     q, spread = shape.directions[:hit], whitened.covariances[:, :d, :d]
     if problem.soft:
-        variances = _given_ancestors(q, spread, ancestry(problem, state.edges)[:hit, :hit])
+        variances = _given_ancestors(q, spread, ancestors_of(problem, state.edges)[:hit, :hit])
     else:
         variances = _given_parents(q, shape.readouts, spread, problem.interventions == "auto")
     shifts, by_chance = whitened.means[:, :d], noise / whitened.counts

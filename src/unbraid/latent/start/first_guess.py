@@ -21,7 +21,7 @@ ASTRAY = 0.1
 LONGEST_SHIFT = 5.0
 LIKELY = 3.0  # standard errors: the search prunes more cheaply than it adds
 LEAST_VARIANCE = 0.02  # of a target's own noise in the control
-VISIBLE = 0.2  # a smaller cosine between shifts can be left to the search
+OBLIQUE = 0.2  # a smaller cosine between shifts can be left to the search
 
 
 def posed(active: Active, node_of: dict[int, int], n_nodes: int, interventions: str) -> Problem:
@@ -103,7 +103,7 @@ def _overlaps(directions: Floats, groups: Changes, noise: Floats) -> tuple[Float
     """A whitening and overlaps. Groups whose shifts are plainly not orthogonal keep their own."""
     cosines, moments, d = shift_cosines(groups, noise), groups.moments, len(directions)
     blur = noise / np.maximum(moments.counts * dots(moments.means, moments.means), 1)
-    clear = cosines**2 > np.maximum(critical(1) * (blur + blur[:, None]), VISIBLE**2)
+    clear = cosines**2 > np.maximum(critical(1) * (blur + blur[:, None]), OBLIQUE**2)
     oblique, free = np.flatnonzero(clear.any(axis=1)), np.zeros((d, d), bool)
     if not len(oblique):
         return completed(directions), np.eye(d), free

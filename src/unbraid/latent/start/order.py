@@ -17,7 +17,7 @@ SWEEPS = 2
 OVERLAP_CHARGE = 0.1  # a row, on shifts that resemble several others, as a double hit's does
 NOTHING_NEW = 0.1  # share of a double hit's change that may lie beyond its targets
 DISTINCT = 0.3  # cosine below which two groups cannot be one latent, or a double hit and its part
-LOOMING = 5  # variance, in units of the control's
+LOOMING_VARIANCE = 5  # variance, in units of the control's
 ERROR_ALLOWANCE = 2.0  # the chosen directions are as uncertain as the group's own
 
 
@@ -79,7 +79,7 @@ def causal_order(groups: Changes, noise: Floats, known: Floats, *, keep_all: boo
 def _axis(groups: Changes, g: int, direction: Floats) -> Floats:
     """Children are regressed on the latent itself. Where its parents loom large, the control's
     sampling error would swamp it in `direction`, but not in the group's own readout."""
-    if groups.values[g, -1] < LOOMING:
+    if groups.values[g, -1] < LOOMING_VARIANCE:
         return direction
     return groups.vectors[g] @ (direction @ groups.vectors[g] / groups.values[g])
 

@@ -174,3 +174,8 @@ def test_the_noise_of_many_latents_makes_no_hidden_one_and_is_not_reread_in_vain
     truth = ub.simulate.latent("screen", seed=0, **shape)
     assert len(ub.fit_latent(truth.sample_moments(1000, 1, n_control=8000)).nodes) == 60
     assert sum(edges > 150 for edges in work["edges"]) <= 12
+
+
+def test_rounding_in_a_dense_graph_does_not_stop_the_solver_short():
+    truth = ub.simulate.latent(n_latents=20, density=0.75, seed=10_001)
+    assert ub.metrics.latent_errors(ub.fit_latent(truth.exact()), truth).B0 < 2e-7

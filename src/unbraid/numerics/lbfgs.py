@@ -18,7 +18,7 @@ Preconditioner = Callable[[Floats], Floats]
 MEMORY = 10
 ARMIJO = 1e-4  # the usual share of the promised decrease that a step must deliver
 HALVINGS = 20
-ROUNDING = 1e-13  # relative changes in the objective below this are not resolved
+ROUNDING = 1e-11  # relative changes in the objective below this are not resolved
 
 
 @dataclass(frozen=True)

@@ -112,3 +112,19 @@ def test_wells_that_differ_along_a_programme_make_none():
 def test_a_double_s_own_genes_are_no_departure_from_its_parts():
     experiment = activated(80, n_double=2).sample().experiment()
     assert ub.fit_latent(experiment).combinations["from_predict"].max() < 0.5
+
+
+@pytest.mark.parametrize("genes", [2, 3])
+@pytest.mark.parametrize("guides", [1, 2, 5])
+def test_a_latent_for_each_guide_of_a_tiny_panel_is_fitted_or_refused(genes, guides):
+    labels = np.repeat(["control", *(f"x{k}" for k in range(guides))], 50)
+    for seed in range(4):
+        cells = np.random.default_rng(seed).poisson(5, (len(labels), genes))
+        experiment = ub.read(cells, context=labels, control="control", normalize="counts")
+        try:
+            model = ub.fit_latent(experiment, n_latents=guides)
+        except ub.InputError as error:
+            if "`n_latents`" not in str(error):
+                raise
+        else:
+            assert np.isfinite(model.unmixing.to_numpy()).all()

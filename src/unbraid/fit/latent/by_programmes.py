@@ -51,7 +51,9 @@ def by_programmes(
     if values and not are_sparse(contrasts, options.fdr):
         return None
     parts = numbered_parts(experiment, np.flatnonzero(~small))
-    within = _within(experiment)
+    within, size = _within(experiment), len(experiment.features)
+    if within is not None and (options.n_latents or 0) > size:
+        raise InputError(f"With {size} features, `n_latents` cannot be {options.n_latents}.")
     with one_thread():
         found = estimate_programmes(
             contrasts,
@@ -69,8 +71,6 @@ def by_programmes(
     if found is None:
         return None
     if within is not None and options.n_latents:
-        if options.n_latents > (size := len(experiment.features)):
-            raise InputError(f"With {size} features, `n_latents` cannot be {options.n_latents}.")
         found = replace(found, solution=found.solution.padded_to(options.n_latents))
     model = _model(experiment, found, aimed, small, options)
     return replace(

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from unbraid.base.arrays import Bools, Floats, Ints, runs
+from unbraid.base.errors import InputError
 from unbraid.latent.programmes import cuts, dense
 from unbraid.latent.programmes.detect import CONTEXTS_AT_ONCE, LEAST_FEATURES, by_rank
 from unbraid.latent.programmes.find import Programmes, ScreenEffects, find_programmes
@@ -95,6 +96,11 @@ def estimate_programmes(
         noise,
         within.pooled if within else None,
     )
+    if found.forced.any() and not np.all(terms.variances > 0):
+        raise InputError(
+            f"`n_latents` asks for {most}, one for each context, but beyond their own targets the "
+            "contexts move too few features to tell so many apart. Leave `n_latents` out."
+        )
     cut = cuts.whole_cuts(len(graph.weights))
     if within and within.summarize and graph.weights.size:
         change = cuts.measure_change(within.summarize, terms.unmixing, _node_of(found))

@@ -195,7 +195,10 @@ def _profiles(
     unit: Floats,
 ) -> Profiles:
     """Each programme's effects, as its strongest context has them, from those that hit it alone."""
-    errors = np.median(np.sqrt(units.variance + rebased.variance) / unit, axis=1)
+    errors = np.sqrt(units.variance + rebased.variance) / unit
+    # In a tiny panel half of the features may be a context's own, whose errors are infinite.
+    largest = errors.max(axis=1, keepdims=True, where=np.isfinite(errors), initial=0)
+    errors = np.median(np.minimum(errors, largest), axis=1)
     alone = np.count_nonzero(slopes, axis=1) == 1
     slopes = (slopes * np.where(alone, errors, 0)[:, None]).T
     if slopes.size:

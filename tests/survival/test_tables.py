@@ -287,3 +287,14 @@ def test_an_empty_model_has_nothing_to_score(study, tables):
     empty = ub.fit_latent(ub.read(halves, control="a"))
     with pytest.raises(ub.InputError, match="no hidden variable"):
         replace(study, model=empty).analyze(*tables)
+
+
+def test_a_filtered_counter_does_not_stand_in_for_patients_that_do_not_match(study, tables):
+    samples, outcomes = (
+        table.reset_index(drop=True).assign(
+            id=np.arange(len(table)) * 2, patient_id=[f"{site}{k}" for k in range(len(table))]
+        )
+        for table, site in zip(tables, ("north", "south"), strict=True)
+    )
+    with pytest.raises(ub.InputError, match="share 0 ids"):
+        study.analyze(samples, outcomes)

@@ -85,6 +85,10 @@ def join_keys(samples: pd.DataFrame, outcomes: pd.DataFrame, patient: str | None
         # Beside any id, or if the tables differ in length, two counters say nothing.
         if join.trust != _Trust.COUNTERS or (not (left or right) and len(a) == len(b)):
             joins.append(join)
+    # If the patients' own ids do not match, rising numbers that do are likely a filtered counter.
+    by_patient = [j for j in joins if j.trust == _Trust.SAME_HEADING and _names_patient(j)]
+    if by_patient and not any(join.shared for join in by_patient):
+        joins = [join for join in joins if join.trust == _Trust.NAMED or not _both_rise(join)]
     if not (left or right or joins):
         return _by_row_number(samples, outcomes)
     if (most := max((join.shared for join in joins), default=0)) < MIN_PATIENTS:
@@ -157,7 +161,7 @@ def _is_rival(other: Join, first: Join, joins: list[Join]) -> bool:
     if first.trust == _Trust.NAMED or 2 * other.shared < first.shared:
         return False
     # A counter with rows since removed no longer counts, but it still rises in both tables.
-    if _rises(first.samples) and _rises(first.outcomes) and not _names_patient(first):
+    if _both_rise(first) and not _names_patient(first):
         worded = not other.samples.dropna().str.isdecimal().all()
         if worded or other.trust == _Trust.NUMBERS:
             return True
@@ -203,8 +207,11 @@ def _counts(keys: pd.Series) -> bool:
     return any(keys.tolist() == [str(start + i) for i in range(len(keys))] for start in (0, 1))
 
 
-def _rises(keys: pd.Series) -> bool:
-    return bool(pd.to_numeric(keys, errors="coerce").is_monotonic_increasing and keys.is_unique)
+def _both_rise(join: Join) -> bool:
+    return all(
+        pd.to_numeric(keys, errors="coerce").is_monotonic_increasing and keys.is_unique
+        for keys in (join.samples, join.outcomes)
+    )
 
 
 def _is_row_numbers(column: pd.Series) -> bool:

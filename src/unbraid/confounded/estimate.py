@@ -108,7 +108,7 @@ def _moments(observed: Observed, shifts: Shifts, network: Network) -> Standardis
     by_rows = np.maximum(observed.variances / shifts.scale**2, shifts.spread)
     # The likelihood is as sharp as the residuals' noise, which may be a small part of a variance.
     between = (shifts.variance * shifts.counts[:, None] - by_rows) / network.residuals.noise
-    if np.median(between) > CLUSTERED:
+    if np.median(between) > CLUSTERED and not observed.whole.units_agree:
         return None
     return standardised(observed.counts, observed.means, observed.covariances(), observed.hit)
 

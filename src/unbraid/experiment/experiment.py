@@ -140,6 +140,11 @@ class Experiment:
         alike = isinstance(found, ValueMeasurement) and found.is_balanced
         return alike and self.like_covariances and not found.between.shares.any()
 
+    @property
+    def units_agree(self) -> bool:
+        """Whether there are replicates or control guides, and they differ only as by chance."""
+        return self.has_rows and self._rows().measurement.between.agree
+
     @cached_property
     def contrasts(self) -> Contrasts:
         return self._known.contrasts(self._control())

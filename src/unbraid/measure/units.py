@@ -30,6 +30,7 @@ class BetweenUnits:
     strays: Floats  # (U, p) some units' departures from their context, of mean square 1
     stray_degrees: float  # of freedom in those
     design_effect: Floats  # (p,) the factor by which units widen the error of a covariate's slope
+    agree: bool = False  # there are units, and they stray no more than their rows would by chance
 
     @classmethod
     def none(cls, n_contexts: int, width: int) -> "BetweenUnits":
@@ -80,6 +81,7 @@ def between_units(
     kept = np.flatnonzero(free > 0)
     kept, every = kept[:: 1 + len(kept) // KEPT_UNITS], len(kept)
     spread = np.sqrt(np.maximum(np.square(strays[kept]).mean(axis=0), np.finfo(float).tiny))
+    pooled = degrees * telling.sum()
     return BetweenUnits(
         shares,
         np.maximum(variance - typical, 0),
@@ -88,6 +90,7 @@ def between_units(
         strays[kept] / spread,
         min(degrees, len(kept) * (degrees / every) ** (len(kept) == every)),
         np.maximum(variance / typical, 1) ** replicated,
+        bool(np.mean((own / typical)[telling]) * pooled < chdtri(pooled, UNLIKE)),
     )
 
 

@@ -15,7 +15,7 @@ def in_standard_units(truth, rows=None):
     data = standardised(experiment.counts, experiment.means, experiment.covariances(), hit)
     scale = data.scale
     B = truth.B * scale / scale[:, None]
-    mu = (B - np.eye(len(B))) @ (data.centre / scale)
+    mu = (B - np.eye(len(B))) @ (data.shares @ experiment.means / scale)
     return (
         experiment,
         data,

@@ -9,9 +9,9 @@ from scipy.special import chdtri
 from unbraid.base.arrays import Bools, Floats, Ints
 from unbraid.confounded.observed import Observed
 
-# Exact moments count as this many rows in all: any weight above about 1e-3 is then an edge, and the
-# charge for one still exceeds the rounding error of the likelihood.
-EXACT_ROWS = 1e10
+# Exact moments count as this many rows, shared among the contexts. More would show fainter edges
+# than the 1e-3 or so that these do, but rounding in the likelihood would outweigh an edge's charge.
+ROWS_IF_EXACT = 1e10
 PLAIN = 4.0  # standard errors beyond which one move is taken as real
 UNKNOWN = 1e6  # times the largest variance, for an effect that was not given
 LEAST_COVARIANCE = -0.5  # of relative rates; only a rare gene's noise goes lower
@@ -137,7 +137,7 @@ def shifts_of(observed: Observed) -> Shifts:
     return Shifts(
         scale=scale,
         estimate=estimate,
-        variance=np.maximum(variance, 1 / EXACT_ROWS),
+        variance=np.maximum(variance, 1 / ROWS_IF_EXACT),
         hit=np.asfortranarray(observed.hit),
         counts=counts,
         variation=variation,
@@ -179,4 +179,4 @@ def rescaled(B: Floats, scale: Floats, new: Floats) -> Floats:
 
 
 def finite_counts(counts: Floats) -> Floats:
-    return np.where(np.isfinite(counts), counts, EXACT_ROWS / len(counts))
+    return np.where(np.isfinite(counts), counts, ROWS_IF_EXACT / len(counts))

@@ -27,9 +27,8 @@ class Alike:
 
 @dataclass(frozen=True)
 class Standardised:
-    """Moments of `(x - centre) / scale`, with mean 0 overall and variance 1 within contexts."""
+    """Moments of `x / scale`, centred: with mean 0 overall and variance 1 within contexts."""
 
-    centre: Floats  # (n,)
     scale: Floats  # (n,)
     rows: float
     ridge: float  # added to every variance
@@ -100,6 +99,4 @@ def standardised(counts: Floats, means: Floats, covariances: Floats, hit: Bools)
         k = np.flatnonzero(widths == width)
         targets = np.nonzero(hit[k])[1].reshape(-1, width)
         groups.append(Alike(k, targets, shares[k], means[k], covariances[k]))
-    return Standardised(
-        centre, scale, rows, ridge, shares, means, covariances, pooled, hit, tuple(groups)
-    )
+    return Standardised(scale, rows, ridge, shares, means, covariances, pooled, hit, tuple(groups))

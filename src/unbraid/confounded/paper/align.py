@@ -11,7 +11,7 @@ from unbraid.base.arrays import Bools, Floats
 
 ROUNDS = 3  # of assigning and solving in turn, which seldom changes anything after the second
 # With one confounder both signs of a column can fit exactly; the covariance then decides.
-TIE_BREAK = 1e-6
+COVARIANCE_WEIGHT = 1e-6
 
 
 def solve_response(
@@ -32,7 +32,7 @@ def solve_response(
             difference = control - match_columns(control - np.outer(response, row), columns)
             response = movable * (difference @ row) / (row @ row)
         misfit = np.sum((difference - np.outer(response, row)) ** 2)
-        misfit += TIE_BREAK * _change_beside(response, change)
+        misfit += COVARIANCE_WEIGHT * _change_beside(response, change)
         if misfit < least:
             best, least = response, misfit
     return best

@@ -26,11 +26,7 @@ class TensorFit:
 
     B: Floats  # (n, n): B[i, j] is the effect of j on i, with no cut on weight
     A: Floats  # (n, m), columns in no set order or sign
-    G: Floats  # (n, n): the inverse of I - B, so column t holds the total effects of t
-    noise_variance: Floats  # (n,), what A leaves of the control's residual variance, at least 0
     kurtosis: Floats  # (m,) excess
-    gains: Floats  # (K,) the share of its target's mechanism that each context keeps
-    order: Ints  # (n,) causes first
     # (n,) whether the feature's effects were estimated. If not, it is given none: it has no
     # context, no confounder reaches it, or its contexts only shift it.
     solved: Bools
@@ -171,10 +167,6 @@ def _in_own_units(
     return TensorFit(
         B=(np.eye(len(W)) - W) * units,
         A=A * sd[:, None],
-        G=point.G * units,
-        noise_variance=np.maximum(np.diag(residual) - np.sum(A**2, axis=1), 0) * sd**2,
         kurtosis=point.signs / squares**2,
-        gains=1 - point.removed,
-        order=order,
         solved=solved,
     )

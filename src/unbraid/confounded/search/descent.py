@@ -17,7 +17,7 @@ from unbraid.confounded.likelihood.optimum import (
 from unbraid.numerics.closure import closes_cycle
 from unbraid.numerics.stepwise import stepwise
 
-CANDIDATES = 600  # absent edges weighed jointly in one round: those with the largest scores
+NEW_EDGES = 600  # absent ones weighed jointly in one round: those with the largest scores
 MAX_ROUNDS = 30
 GAIN = 0.1  # a change in the criterion that the optimiser's tolerance cannot account for
 # A round that changes this many edges, and gains less than this for each, only trades them for
@@ -79,7 +79,7 @@ def _candidates(fit: NetworkFit, score: Floats, among: Bools) -> Bools:
     promise = (score**2 / fit.information.diagonal())[:, : len(among)]
     absent: Ints = np.flatnonzero(among & ~fit.graph)
     pool = fit.graph.copy()
-    pool.flat[absent[np.argsort(-promise.flat[absent], kind="stable")[:CANDIDATES]]] = True
+    pool.flat[absent[np.argsort(-promise.flat[absent], kind="stable")[:NEW_EDGES]]] = True
     return pool
 
 

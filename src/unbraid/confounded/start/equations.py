@@ -19,7 +19,7 @@ from unbraid.confounded.detect.shifts import Shifts
 from unbraid.numerics.inverses import positive_inverse
 from unbraid.numerics.stepwise import stepwise
 
-CANDIDATES = 20  # new terms weighed in one equation at once; later rounds bring more
+NEW_TERMS = 20  # weighed in one equation at once; later rounds bring more
 PROMISING = 0.5  # share of its charge that a term must earn alone, to be weighed with the others
 NEARLY = 0.9  # the same, to be the first in its equation
 # A cause whose own contexts move the effect by fewer standard errors pays this many charges. Paths
@@ -144,7 +144,7 @@ def _promise(instruments: Floats | sparse.csr_array, left: Floats, weights: Floa
 
 def _candidates(promise: Floats, present: Bools, charge: float) -> tuple[Ints, Bools]:
     new = np.flatnonzero((promise > PROMISING * charge) & ~present)
-    best = new[np.argsort(-promise[new], kind="stable")[:CANDIDATES]]
+    best = new[np.argsort(-promise[new], kind="stable")[:NEW_TERMS]]
     both = np.concatenate([np.flatnonzero(present), best])
     return both, present[both]
 

@@ -11,7 +11,7 @@ from unbraid.confounded.detect.shifts import PLAIN, Shifts
 from unbraid.confounded.start.rounds import without_drift
 from unbraid.numerics.fdr import q_values
 
-CANDIDATES = 6  # a context's largest moves, of which one is its target and the others rivals
+POSSIBLE_TARGETS = 6  # a context's largest moves, of which one is its target and the others rivals
 SURELY = 2.0  # standard errors taken off each move, so that a rare gene's noise does not win
 
 
@@ -27,7 +27,7 @@ def candidate_targets(shifts: Shifts, fdr: float) -> dict[int, Ints]:
     sizes = np.where(p_values < fdr, np.abs(effects) - SURELY * errors, 0.0)
     ranked = {}
     for k in np.flatnonzero(acting).tolist():
-        best = np.argsort(-sizes[k], kind="stable")[:CANDIDATES]
+        best = np.argsort(-sizes[k], kind="stable")[:POSSIBLE_TARGETS]
         ranked[k] = best[sizes[k, best] > 0]
     aimed = shifts.alone.copy()
     aimed[list(ranked), [best[0] for best in ranked.values()]] = True

@@ -20,6 +20,12 @@ def test_a_copied_feature_starts_with_some_noise():
     assert (factored(covariance, 1, 3)[1] > 1e-4).all()
 
 
+def test_features_that_are_all_confounder_start_with_a_thousandth_of_their_variance_as_noise():
+    A = np.random.default_rng(0).standard_normal((8, 1))
+    covariance = A @ A.T + 1e-8 * np.eye(8)
+    assert (factored(covariance, 1, 20)[1] / covariance.diagonal()).min() > 0.999e-3
+
+
 def test_the_rank_of_a_few_rows_is_not_taken_for_confounders():
     rows = np.random.default_rng(0).standard_normal((6, 3)) @ np.kron(np.eye(3), np.ones(20))
     assert factored(rows.T @ rows / 6 + 0.01 * np.eye(60), None, 6)[0].shape[1] <= 2

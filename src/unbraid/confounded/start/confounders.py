@@ -14,7 +14,8 @@ from unbraid.numerics.inverses import FLATTEST
 from unbraid.numerics.misfit import effective_rows
 
 FACTOR_STEPS = 4  # enough to tell a confounder's moves, and for a start of the likelihood
-LEAST_NOISE = 1e-3  # of a residual's variance, so that a start is interior
+LEAST_NOISE = 1e-3  # of a residual's first noise, so that a start is interior
+LEAST_RESIDUAL = 1e-6  # of a feature's variance, so that one that its causes fix has correlations
 # Relative error of loadings from a pooled covariance. That of counts is linear only to first order,
 # and that of any data includes the rows in which a residual was overwritten.
 LOADINGS_DOUBT = 0.1
@@ -55,7 +56,7 @@ def residuals_of(
     covariance.flat[:: size + 1] -= shifts.counting
     covariance = W @ covariance
     covariance = W @ np.ascontiguousarray(covariance.T)
-    own = np.maximum(covariance.diagonal(), LEAST_NOISE**2 * shifts.spread) + shifts.counting
+    own = np.maximum(covariance.diagonal(), LEAST_RESIDUAL * shifts.spread) + shifts.counting
     covariance.flat[:: size + 1] = own
     if count is None:
         count = (

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import anndata
@@ -69,6 +70,21 @@ def edges(models, data):
         name: scored((truth, ub.fit_confounded(cells.experiment())) for truth, cells in drawn)
         for name, drawn in cases.items()
     }
+
+
+def panels(models, data):
+    """16 genes and no others, with 20 times the counts. One target may move most of them."""
+    results = {}
+    for degree in (2.5, 4):
+        fits = []
+        for seed in range(FIRST_SEED, FIRST_SEED + 3 * models):
+            truth = ub.simulate.network(
+                n_genes=16, n_bystanders=0, n_confounders=1, degree=degree, seed=seed
+            )
+            truth = replace(truth, levels=truth.levels + 3)
+            fits.append((truth, ub.fit_confounded(truth.sample(seed=seed).experiment())))
+        results[f"degree {degree}"] = scored(fits)
+    return results
 
 
 def unknowns(models, data):
@@ -194,7 +210,7 @@ def unseen(models, data):
     return results
 
 
-PARTS = {part.__name__: part for part in [edges, unknowns, thousand, held_out, unseen]}
+PARTS = {part.__name__: part for part in [edges, panels, unknowns, thousand, held_out, unseen]}
 
 
 @click.command(help=__doc__)

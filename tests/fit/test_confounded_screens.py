@@ -77,6 +77,31 @@ def test_hard_screens_give_their_edges(variant, seed, changes, missed, wrong):
     assert ub.metrics.shd(model.adjacency, truth.adjacency) <= wrong
 
 
+@pytest.mark.parametrize("count", [None, 0])
+@pytest.mark.parametrize("seed", [1, 22])
+def test_a_target_that_moves_most_of_a_deep_panel_gets_no_edge_to_the_rest(seed, count):
+    truth = ub.simulate.network(n_genes=16, n_bystanders=0, n_confounders=1, seed=seed)
+    truth = replace(truth, levels=truth.levels + 3)
+    model = ub.fit_confounded(truth.sample(seed=seed).experiment(), n_confounders=count)
+    found = edge_counts(model, truth)
+    assert found.false == 0
+    assert found.true >= 0.9 * found.planted
+    intercepts = model.mechanisms["intercept"]
+    np.testing.assert_allclose(intercepts, -1.6 * truth.shares, atol=0.25)
+
+
+def test_with_a_given_depth_a_target_may_move_most_genes_alike():
+    truth = ub.simulate.network(n_genes=16, n_bystanders=30, n_confounders=0, degree=0)
+    B = truth.B.copy()
+    B[1:13, 0] = 0.4
+    truth = replace(truth, B=B, levels=truth.levels + 3)
+    table, panel = table_of(truth, truth.sample()), list(truth.features[:16])
+    table["umis"] = table.iloc[:, 16:46].sum(axis=1)
+    experiment = ub.read(table, features=panel, context="guide", depth="umis")
+    edges = ub.fit_confounded(experiment, n_confounders=0).edges.query("identified")
+    assert set(edges["effect"]) == set(panel[1:13])
+
+
 def test_intervals_on_counts_cover():
     scores = []
     for truth, model in (fitted(v, seed) for v in ("drift", "off target") for seed in range(2)):

@@ -21,6 +21,7 @@ class Observed:
     contexts: Ints  # (K,) their places in `whole`, ascending
     features: Ints  # (n,) the same, in any order
     hit: Bools  # (K, n) each context's targets
+    depth_given: bool = False  # and not taken from the counts themselves
 
     @property
     def control(self) -> int:

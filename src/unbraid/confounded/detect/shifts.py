@@ -36,6 +36,7 @@ class Shifts:
     spread: Floats  # (n,) the variance of a row; of an effect, if only those are known
     counting: Floats  # (n,) the part of `spread` that is noise of measurement, and causes nothing
     are_counts: bool
+    are_centred: bool  # on the change that most genes have, for want of a given depth
     has_moments: bool
 
     @property
@@ -148,6 +149,7 @@ def shifts_of(observed: Observed) -> Shifts:
         spread=spread / scale**2,
         counting=counting / scale**2,
         are_counts=whole.is_counts,
+        are_centred=whole.is_counts and not observed.depth_given,
         has_moments=whole.has_moments,
     )
 

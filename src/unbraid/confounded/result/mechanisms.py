@@ -40,6 +40,7 @@ def new_equations(
     else:
         gain, added = (part[at] for part in _gains(fit))
     unseen = (direct[at] + carried[at] - measured.estimate[at]) * measured.are_counts
+    carried -= network.levels[:, None]
     carried[network.drift.moved] = 0.0  # in the others it is chance, and part of what they did
     effects = direct + carried
     usual = through(effects, rescaled(solution.B, solution.scale, measured.scale))

@@ -45,6 +45,8 @@ def drift_of(
     A move competes with those edges, at the same `charge` for each term; with None, no context
     moves.
     """
+    if not A.size:
+        return Drift.none(len(left))
     A, sampling = A.astype(left.dtype), sampling.astype(left.dtype)
     step = CACHED // left.shape[1] + 1
     runs = [slice(start, start + step) for start in range(0, len(left), step)]

@@ -29,6 +29,7 @@ class Network:
     residuals: Confounding
     drift: Drift
     reach: Floats  # (n, m) the total effects of what `drift` moves
+    levels: Floats  # (K,) by how much all of a context's effects were off
     equations: Equations
     B: Floats  # that of `equations`, less the edges that would close a cycle if none may
     recurring: Bools  # the edges that the round before had too
@@ -47,6 +48,7 @@ class Network:
             residuals=residuals,
             drift=Drift.none(len(shifts.hit)),
             reach=residuals.A,
+            levels=np.zeros(len(shifts.hit), shifts.estimate.dtype),
             equations=equations,
             B=equations.B,
             recurring=equations.B != 0,
@@ -73,8 +75,10 @@ class Network:
         return self.direct.size < FEATURES_A_MOVE * self.residuals.A.shape[1]
 
     def carried(self) -> Floats:
-        """(K, n) the part of the effects that the confounders carry."""
-        return self._product(self.drift.means, self.reach)
+        """(K, n) the part of the effects that the confounders carry, or that is a wrong level."""
+        carried = self._product(self.drift.means, self.reach)
+        carried += self.levels[:, None]
+        return carried
 
     def left(self) -> Floats:
         """(K, n) what the equations leave of the effects."""

@@ -22,6 +22,7 @@ from unbraid.confounded.detect.shifts import Shifts
 from unbraid.confounded.start.confounders import Confounding, residuals_of
 from unbraid.confounded.start.drift import OUTLYING, Drift, corrected, drift_of
 from unbraid.confounded.start.equations import as_factor, selected, through
+from unbraid.confounded.start.levels import levels_of
 from unbraid.confounded.start.misfit import SAMPLED, misfit_of
 from unbraid.confounded.start.network import Network, charge_for
 from unbraid.numerics.closure import acyclic, total_effects
@@ -137,25 +138,30 @@ def _with_drift(network: Network, shifts: Shifts, charge: float | None) -> Netwo
     """Take what the confounders carry out of the effects, and straighten what is left."""
     B, residuals = network.B, network.residuals
     A, count = residuals.A, residuals.A.shape[1]
-    drift = Drift.none(len(shifts.hit))
-    if count:
-        if shifts.are_counts:  # when most genes move, so does the level that counts as no change
-            A = np.c_[A, np.sqrt(np.mean(A**2)) * (1 - B.sum(axis=1))]
-        left = network.direct.estimate + network.carried()
-        left -= through(left * ~shifts.hit, B) + network.equations.off_target
-        left -= network.equations.baseline
-        weights = network.noise()
-        weights = ~shifts.hit / (weights + weights[shifts.control] + network.doubt())
-        total = as_factor(total_effects(B), count)
+    unit, levels = 1 - B.sum(axis=1), np.zeros_like(network.levels)
+    if count and shifts.are_counts:  # a move of the confounders also moves the level of no change
+        A = np.c_[A, np.sqrt(np.mean(A**2)) * unit]
+    left = network.direct.estimate + network.carried()
+    left -= through(left * ~shifts.hit, B) + network.equations.off_target
+    left -= network.equations.baseline
+    weights = network.noise()
+    weights = ~shifts.hit / (weights + weights[shifts.control] + network.doubt())
+    drift = drift_of(left, weights, A, shifts.by_chance, charge)
+    if shifts.are_centred and charge is not None:
+        levels = levels_of(left, drift.means @ shifts.like_effects(A.T), weights, unit, charge)
+    if levels.any():
+        left -= np.outer(levels, unit)
         drift = drift_of(left, weights, A, shifts.by_chance, charge)
+    if count:
+        total = as_factor(total_effects(B), count)
         driven = network.driven | _driven(drift, total @ A, shifts)
         network, drift = replace(network, driven=driven), drift.without(drift.moved & driven)
         if charge is not None and drift.moved.any():
             drift = _without_hubs(drift, total @ A, shifts, charge)
         A, doubt = corrected(left, weights, A, drift, residuals.doubt[:, 0])
         residuals, A = Confounding(A[:, :count], residuals.noise, doubt[:, :count]), total @ A
-        del left, weights
-    network = replace(network, residuals=residuals, drift=drift, reach=A)
+    del left, weights
+    network = replace(network, residuals=residuals, drift=drift, reach=A, levels=levels)
     direct = straightened(replace(shifts, estimate=shifts.estimate - network.carried()))
     knocked = knockouts(direct, shifts)
     return replace(network, direct=as_knocked_out(direct, knocked), knocked=knocked)

@@ -128,6 +128,7 @@ def _fit(aims: Aims, options: NetworkOptions) -> ConfoundedModel:
         contexts=np.flatnonzero(aims.tested),
         features=features,
         hit=aims.hit[np.ix_(aims.tested, features)],
+        depth_given=experiment.preparation.depth_column is not None,
     )
     targets = {k: list(v) for k, v in experiment.targets.items() if k != experiment.control}
     with one_thread():

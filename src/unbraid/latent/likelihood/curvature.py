@@ -58,8 +58,10 @@ def blocks(fisher: Fisher) -> Blocks:
     looming = extra > rows * LOOMING
     readouts, targets = fisher.readouts[looming] @ axes, own[looming] @ axes
     found = Blocks(axes, direct, crossed, readouts, targets, np.zeros((0, 0)))
-    changes = readouts[:, :, None] * targets[:, None]
-    gram = np.tensordot(changes, found.by_blocks(changes), ((1, 2), (1, 2)))
+    gram = np.empty((len(readouts), len(readouts)))
+    for m, pair in enumerate(zip(readouts, targets, strict=True)):
+        step = found.by_blocks(np.outer(*pair))
+        gram[m, m:] = gram[m:, m] = dots(readouts[m:] @ step, targets[m:])
     return replace(found, core=np.linalg.inv(gram + np.diag(1 / extra[looming])))
 
 

@@ -18,7 +18,7 @@ from functools import cached_property
 import numpy as np
 
 from unbraid.base.arrays import Bools, Floats, Ints
-from unbraid.latent.algebra import TINY, dots
+from unbraid.latent.algebra import TINY, applied, dots
 from unbraid.numerics.moments import Moments
 
 PRIOR_ROWS = 0.1  # of pooled covariance, so that a feature that is 0 in the control stays bounded
@@ -134,7 +134,7 @@ def evaluate(problem: Problem, state: State) -> Evaluation:
     along = shape.directions[problem.target]
     q, b = along[problem.mechanism], shape.context_readouts(problem)
     pairs = np.stack([q, b], axis=1).reshape(-1, d) @ whitening[:d]
-    products = pairs.reshape(len(q), 2, -1) @ contexts.covariances
+    products = applied(contexts.covariances[:, None], pairs.reshape(len(q), 2, -1))
     products = products.reshape(2 * len(q), -1) @ whitening.T
     spread_q, spread_b = products[::2], products[1::2]
     variances = np.maximum(dots(b, spread_b[:, :d]), TINY)

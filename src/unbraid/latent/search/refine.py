@@ -35,8 +35,8 @@ def searched(
         return calibrated(active, problem, fit)
     problem, fit = _reweighed(active, problem, select_links(problem, fit), members, 1)
     if noise is None and fit.state.overlapping.any():
-        # An edge that points the wrong way shows as an overlap, which would pass for noise.
-        fit = reorder(problem, fit)[0]
+        # An edge that is wrong or missing shows as an overlap, which would pass for noise.
+        fit = select_links(problem, reorder(problem, fit)[0])
     return calibrated(active, problem, fit)
 
 

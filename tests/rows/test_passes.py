@@ -1,7 +1,7 @@
 """Passes on a real scheduler and two worker processes, which these tests start on loopback."""
 
+import contextlib
 import os
-import time
 from functools import partial
 
 import numpy as np
@@ -35,14 +35,16 @@ def test_workers_give_the_local_model_even_if_one_is_killed(tmp_path):
             shared.on(client).summarize(lambda scores, _: (len(scores),))
         assert sum(task["key"].startswith("_fold_part") for task in stream.data) == 4
 
-        def squares(doomed, scores, _):
-            if os.getpid() == doomed:
-                os.kill(doomed, 9)
-            time.sleep(0.05)  # so that both workers get a share
+        def squares(mark, scores, _):
+            # The first worker to get a share dies, whichever that is.
+            with contextlib.suppress(FileExistsError):
+                mark.symlink_to(str(os.getpid()))
+                os.kill(os.getpid(), 9)
             return ((scores**2).sum(axis=0),)
 
-        (total,) = shared.summarize(partial(squares, workers[0].pid))
-        assert workers[0].wait(timeout=10) == -9
+        (total,) = shared.summarize(partial(squares, mark := tmp_path / "killed"))
+        (killed,) = (worker for worker in workers if str(worker.pid) == mark.readlink().name)
+        assert killed.wait(timeout=10) == -9
         assert_allclose(total, here.counts @ here.variances)
         model = ub.fit_latent(shared)
         shared.client.close()

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from unbraid.base.arrays import Floats, Ints
+from unbraid.base.arrays import Floats, Ints, runs
 from unbraid.base.errors import InputError, counted, listing
 from unbraid.base.findings import Findings
 from unbraid.experiment.experiment import Experiment
@@ -218,7 +218,6 @@ class ConfoundedModel(Model):
 
             return log_likelihood(*expected) - log_likelihood(*usual)
 
-        step = HELD_COVARIANCES // len(scale) ** 2 + 1
-        for start in range(0, len(contexts), step):
-            some = contexts[start : start + step]
+        for run in runs(len(contexts), HELD_COVARIANCES // len(scale) ** 2 + 1):
+            some = contexts[run]
             yield from map(gain, some, experiment.covariances(None, some))

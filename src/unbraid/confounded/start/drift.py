@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unbraid.base.arrays import Bools, Floats
+from unbraid.base.arrays import Bools, Floats, runs
 
 OUTLYING = 3.0  # standard errors past which a residual is left out, since it may be an edge
 REWEIGHTINGS = 3
@@ -48,9 +48,10 @@ def drift_of(
     if not A.size:
         return Drift.none(len(left))
     A, sampling = A.astype(left.dtype), sampling.astype(left.dtype)
-    step = CACHED // left.shape[1] + 1
-    runs = [slice(start, start + step) for start in range(0, len(left), step)]
-    parts = [_drift_of(left[run], weights[run], A, sampling[run], charge) for run in runs]
+    parts = [
+        _drift_of(left[run], weights[run], A, sampling[run], charge)
+        for run in runs(len(left), CACHED // left.shape[1] + 1)
+    ]
     return Drift(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 

@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from unbraid.base.arrays import Bools, Floats, Ints
+from unbraid.base.arrays import Bools, Floats, Ints, runs
 from unbraid.confounded.detect.shifts import Shifts
 from unbraid.numerics.inverses import positive_inverse
 from unbraid.numerics.stepwise import stepwise
@@ -133,8 +133,8 @@ def standard_errors(found: Equations, moves: Floats, weights: Floats, variances:
 def _promise(instruments: Floats | sparse.csr_array, left: Floats, weights: Floats) -> Floats:
     """(causes, n): what each cause alone would take off each equation's sum of squares."""
     squared, found = instruments**2, np.empty((instruments.shape[0], left.shape[1]), left.dtype)
-    for start in range(0, left.shape[1], EQUATIONS_AT_ONCE):
-        some = np.s_[:, start : start + EQUATIONS_AT_ONCE]
+    for run in runs(left.shape[1], EQUATIONS_AT_ONCE):
+        some = np.s_[:, run]
         own = np.ascontiguousarray(weights[some])
         squares = squared @ own - (instruments @ own) ** 2 / own.sum(axis=0)
         pulls = instruments @ (own * left[some])
